@@ -1,0 +1,1 @@
+//! Compiles a Kubefile into a cluster image.

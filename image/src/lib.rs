@@ -1,0 +1,1 @@
+//! What a cluster image is, and where it rests.

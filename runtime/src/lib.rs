@@ -1,0 +1,1 @@
+//! Installs and changes clusters: observe, plan, apply.

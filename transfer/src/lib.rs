@@ -1,0 +1,1 @@
+//! Reaches hosts over SSH and sends them the bytes they lack.
