@@ -1,1 +1,34 @@
 //! What a cluster image is, and where it rests.
+//!
+//! A cluster image is a standard OCI image. Its config carries a [`Description`] of what
+//! to launch, and each layer ends in an index of its files, so that an [`Image`] gives its
+//! [`Tree`] without unpacking anything. Images rest in a [`Store`] and enter it through a
+//! [`Transaction`], whole or not at all. `docs/image-format.md` has the format.
+//!
+//! Every other crate depends on this one, so it also holds what they all speak:
+//! [`Error`], the [`report`] of progress, and the reading of users' [`text`].
+
+pub mod description;
+pub mod layer;
+pub mod oci;
+pub mod report;
+pub mod text;
+
+mod digest;
+mod error;
+mod image;
+mod path;
+mod platform;
+mod reference;
+mod store;
+mod tree;
+
+pub use description::Description;
+pub use digest::{Digest, Hasher, Verified};
+pub use error::{Context, Error, ErrorKind, Location, Result};
+pub use image::{Image, ImageContent};
+pub use path::{LinkTarget, TreePath};
+pub use platform::Platform;
+pub use reference::Reference;
+pub use store::{BlobWriter, Store, Transaction};
+pub use tree::{Node, Tree, TreeFile, TreeReader};

@@ -1,0 +1,130 @@
+//! What a cluster image says of itself: applications, launch order and container images.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::layer::IndexLocation;
+use crate::oci::{self, Descriptor};
+use crate::{Digest, Error, Reference, Result, TreePath};
+
+/// The config label that holds the [`Description`] as JSON. Labels survive every tool
+/// that copies or converts images; other config fields and annotations do not.
+pub(crate) const LABEL: &str = "io.sealift.image";
+const VERSION: u32 = 1;
+
+/// The label by which a base image says what installs its Kubernetes: `kubeadm`.
+pub const DISTRIBUTION_LABEL: &str = "io.sealift.distribution";
+/// The label that gives a base image's Kubernetes version: `v1.34.3`.
+pub const KUBERNETES_VERSION_LABEL: &str = "io.sealift.kubernetes-version";
+/// The folder in an image's tree that holds its container images, as an OCI layout.
+pub const CONTAINER_IMAGES: &str = "container-images";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Description {
+    pub applications: Vec<Application>,
+    /// What starts once the cluster is up, in order.
+    pub launch: Vec<Launch>,
+    pub container_images: Vec<ContainerImage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Application {
+    pub name: String,
+    pub folder: TreePath,
+    /// How to launch it, in order.
+    pub actions: Vec<Action>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provides: Option<Capability>,
+}
+
+/// One part of launching an application. Paths start at the top of the image's tree.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    /// Apply a file of Kubernetes objects.
+    Manifest(TreePath),
+    /// Install a Helm chart, a folder or an archive, under the application's name.
+    Chart(TreePath),
+    /// Run a file with bash, in the application's folder.
+    Script(TreePath),
+    /// Run shell text in the application's folder.
+    Command(String),
+}
+
+/// A part of the cluster itself that an application supplies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Capability {
+    Cni,
+    Csi,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Launch {
+    /// An application, by name.
+    Application(String),
+    /// Shell text, run at the top of the image's tree.
+    Command(String),
+}
+
+/// A bundled container image. Its blobs lie under [`CONTAINER_IMAGES`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerImage {
+    pub name: Reference,
+    /// Its manifest or index.
+    pub manifest: Descriptor,
+    /// Why it is here, for people: `manifests/web.yaml`.
+    #[serde(default)]
+    pub reasons: Vec<String>,
+}
+
+/// The whole content of [`LABEL`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Label {
+    version: u32,
+    #[serde(flatten)]
+    pub(crate) description: Description,
+    /// Where each layer has its index, by the layer's uncompressed digest.
+    #[serde(default)]
+    pub(crate) indexes: BTreeMap<Digest, IndexLocation>,
+}
+
+impl Label {
+    pub(crate) fn new(description: Description, indexes: BTreeMap<Digest, IndexLocation>) -> Self {
+        Self { version: VERSION, description, indexes }
+    }
+
+    pub(crate) fn parse(json: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let what = format!("the label {LABEL}");
+        let Versioned { version } = oci::parse(json.as_bytes(), &what)?;
+        if version > VERSION {
+            return Err(Error::failed(format!(
+                "the image has format version {version}, and this sealift reads up to {VERSION}"
+            ))
+            .with_help("use a newer sealift"));
+        }
+        oci::parse(json.as_bytes(), &what)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_format_is_refused_by_its_version() {
+        let error = Label::parse(r#"{"version":2,"launch":7}"#).unwrap_err();
+        assert!(error.message().contains("format version 2"), "{error}");
+    }
+}

@@ -1,0 +1,140 @@
+//! One platform's image: reading it from the store, and writing a new one.
+
+use std::collections::BTreeMap;
+
+use crate::description::{self, Label};
+use crate::layer::Layer;
+use crate::oci::{self, Config, Descriptor, Index, Manifest, RootFs, Settings};
+use crate::{Description, Digest, Error, Platform, Result, Store, Transaction, Tree};
+
+/// An image for one platform. One that another tool made has an empty description.
+#[derive(Debug, Clone)]
+pub struct Image {
+    store: Store,
+    manifest: Descriptor,
+    content: ImageContent,
+}
+
+/// All that makes up an image.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ImageContent {
+    pub platform: Platform,
+    pub layers: Vec<Layer>,
+    pub env: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub description: Description,
+}
+
+impl Image {
+    /// The image of each platform under `root`, which is a manifest or an index.
+    pub fn open_all(store: &Store, root: &Descriptor) -> Result<Vec<Self>> {
+        if !root.is_index() {
+            return Ok(vec![Self::open_manifest(store, root)?]);
+        }
+        let Index { manifests, .. } = store.read_document(root)?;
+        // BuildKit lists attestations beside images, under the platform unknown/unknown.
+        let is_image = |entry: &&Descriptor| {
+            entry.is_manifest() && entry.platform.as_ref().is_none_or(|p| p.os != "unknown")
+        };
+        manifests.iter().filter(is_image).map(|entry| Self::open_manifest(store, entry)).collect()
+    }
+
+    /// The image under `root` that serves `platform`.
+    pub fn open(store: &Store, root: &Descriptor, platform: &Platform) -> Result<Self> {
+        let mut images = Self::open_all(store, root)?;
+        match images.iter().position(|image| platform.accepts(&image.platform)) {
+            Some(found) => Ok(images.swap_remove(found)),
+            None => {
+                let has: Vec<String> = images.iter().map(|i| i.platform.to_string()).collect();
+                Err(Error::failed(format!("the image is for {}, not {platform}", has.join(", ")))
+                    .with_help(format!("build it with --platform {platform}")))
+            }
+        }
+    }
+
+    fn open_manifest(store: &Store, descriptor: &Descriptor) -> Result<Self> {
+        let manifest: Manifest = store.read_document(descriptor)?;
+        let Config { platform, config: mut settings, rootfs } =
+            store.read_document(&manifest.config)?;
+        if rootfs.diff_ids.len() != manifest.layers.len() {
+            return Err(Error::damaged("the image's manifest and config list different layers"));
+        }
+        let label = settings.labels.remove(description::LABEL);
+        let label = label.as_deref().map(Label::parse).transpose()?.unwrap_or_default();
+        let layers = manifest.layers.into_iter().zip(rootfs.diff_ids).map(|(blob, diff_id)| {
+            Layer { blob, diff_id, index: label.indexes.get(&diff_id).copied() }
+        });
+        let env = settings.env.iter().filter_map(|pair| pair.split_once('='));
+        let content = ImageContent {
+            platform,
+            layers: layers.collect(),
+            env: env.map(|(name, value)| (name.into(), value.into())).collect(),
+            labels: settings.labels,
+            annotations: manifest.annotations,
+            description: label.description,
+        };
+        Ok(Self { store: store.clone(), manifest: descriptor.clone(), content })
+    }
+
+    /// The digest of this platform's manifest.
+    pub fn digest(&self) -> Digest {
+        self.manifest.digest
+    }
+
+    pub fn manifest(&self) -> &Descriptor {
+        &self.manifest
+    }
+
+    /// Reads the layers' indexes, and unpacks nothing.
+    pub fn tree(&self) -> Result<Tree> {
+        let mut tree = Tree::default();
+        self.layers.iter().try_for_each(|layer| tree.apply(&self.store, layer))?;
+        Ok(tree)
+    }
+}
+
+impl std::ops::Deref for Image {
+    type Target = ImageContent;
+
+    fn deref(&self) -> &ImageContent {
+        &self.content
+    }
+}
+
+impl ImageContent {
+    pub fn empty(platform: Platform) -> Self {
+        Self {
+            platform,
+            layers: Vec::new(),
+            env: BTreeMap::new(),
+            labels: BTreeMap::new(),
+            annotations: BTreeMap::new(),
+            description: Description::default(),
+        }
+    }
+
+    /// Writes the config and the manifest, and gives the manifest.
+    pub fn write(&self, transaction: &Transaction) -> Result<Descriptor> {
+        let indexes = self.layers.iter().filter_map(|layer| Some((layer.diff_id, layer.index?)));
+        let label = oci::to_bytes(&Label::new(self.description.clone(), indexes.collect()))?;
+        let mut labels = self.labels.clone();
+        labels.insert(description::LABEL.into(), String::from_utf8_lossy(&label).into_owned());
+        let env = self.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let diff_ids = self.layers.iter().map(|layer| layer.diff_id).collect();
+        let config = Config {
+            platform: self.platform.clone(),
+            config: Settings { env, labels },
+            rootfs: RootFs { kind: "layers".into(), diff_ids },
+        };
+        let manifest = Manifest {
+            schema_version: 2,
+            media_type: Some(oci::MANIFEST.into()),
+            config: transaction.add_bytes(oci::CONFIG, &oci::to_bytes(&config)?)?,
+            layers: self.layers.iter().map(|layer| layer.blob.clone()).collect(),
+            annotations: self.annotations.clone(),
+        };
+        let written = transaction.add_bytes(oci::MANIFEST, &oci::to_bytes(&manifest)?)?;
+        Ok(Descriptor { platform: Some(self.platform.clone()), ..written })
+    }
+}

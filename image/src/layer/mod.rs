@@ -1,0 +1,31 @@
+//! Layers: a deterministic tar, then an index of its files, compressed in frames that
+//! each stand alone. Any file can be read, or sent as it is, without the rest.
+
+mod frames;
+mod index;
+mod reader;
+mod scan;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub use frames::Frame;
+pub use index::{Chunk, Entry, FileEntry, IndexLocation, chunk_and_hash};
+pub(crate) use reader::HeldFrame;
+pub use reader::LayerReader;
+pub use scan::decompress;
+pub use writer::{Compression, LayerWriter};
+
+use crate::Digest;
+use crate::oci::Descriptor;
+
+/// One layer of an image, as its manifest and config describe it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Layer {
+    pub blob: Descriptor,
+    /// The digest of the uncompressed content.
+    pub diff_id: Digest,
+    /// Layers made by other tools have none; theirs is worked out on first use.
+    pub index: Option<IndexLocation>,
+}

@@ -1,0 +1,122 @@
+//! Progress as events. Libraries never print; the program decides how to show these.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::Serialize;
+
+/// Something that happened. `task` ties the events of one [`Task`] together.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "event", rename_all = "camelCase")]
+pub enum Event {
+    /// `subject` is the host or the image that the work is for.
+    Started {
+        task: u64,
+        subject: String,
+        title: String,
+    },
+    /// The task has `bytes` to get through in all.
+    Sized {
+        task: u64,
+        bytes: u64,
+    },
+    /// The task got through `bytes` more.
+    Advanced {
+        task: u64,
+        bytes: u64,
+    },
+    /// No `outcome` means that the task failed or was given up.
+    Ended {
+        task: u64,
+        outcome: Option<String>,
+    },
+    Note {
+        message: String,
+    },
+    Warning {
+        message: String,
+    },
+}
+
+/// Where events go. Cheap to clone; the default drops them.
+#[derive(Clone)]
+pub struct Reporter {
+    sink: Arc<dyn Fn(Event) + Send + Sync>,
+    tasks: Arc<AtomicU64>,
+}
+
+impl Reporter {
+    pub fn new(sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(sink), tasks: Arc::default() }
+    }
+
+    pub fn task(&self, subject: impl fmt::Display, title: impl Into<String>) -> Task {
+        let task = self.tasks.fetch_add(1, Ordering::Relaxed);
+        (self.sink)(Event::Started { task, subject: subject.to_string(), title: title.into() });
+        Task { reporter: self.clone(), id: task, outcome: None }
+    }
+
+    pub fn note(&self, message: impl Into<String>) {
+        (self.sink)(Event::Note { message: message.into() });
+    }
+
+    pub fn warn(&self, message: impl Into<String>) {
+        (self.sink)(Event::Warning { message: message.into() });
+    }
+}
+
+impl Default for Reporter {
+    fn default() -> Self {
+        Self::new(drop)
+    }
+}
+
+impl fmt::Debug for Reporter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reporter")
+    }
+}
+
+/// Work under way. Dropping it unfinished reports that it failed.
+#[derive(Debug)]
+pub struct Task {
+    reporter: Reporter,
+    id: u64,
+    outcome: Option<String>,
+}
+
+impl Task {
+    pub fn set_total(&self, bytes: u64) {
+        (self.reporter.sink)(Event::Sized { task: self.id, bytes });
+    }
+
+    pub fn advance(&self, bytes: u64) {
+        (self.reporter.sink)(Event::Advanced { task: self.id, bytes });
+    }
+
+    /// `outcome` is a few words on the result, and may be empty.
+    pub fn finish(mut self, outcome: impl Into<String>) {
+        self.outcome = Some(outcome.into());
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        (self.reporter.sink)(Event::Ended { task: self.id, outcome: self.outcome.take() });
+    }
+}
+
+/// A number of bytes for people to read, in powers of 1000: `12.3 MB`.
+#[derive(Debug, Clone, Copy)]
+pub struct Size(pub u64);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")];
+        match units.iter().find(|(unit, _)| self.0 as f64 >= *unit) {
+            Some((unit, name)) => write!(f, "{:.1} {name}", self.0 as f64 / unit),
+            None => write!(f, "{} B", self.0),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The files of an image, with all its layers applied.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::ops::{Bound, Deref};
+use std::sync::Arc;
+
+use crate::layer::{Entry, FileEntry, HeldFrame, Layer, LayerReader};
+use crate::report::Size;
+use crate::{Context, Digest, Error, Hasher, LinkTarget, Result, Store, TreePath, Verified};
+
+/// Paths and what stands at each. Every path's parent is a folder of the tree, so nothing
+/// lies behind a link.
+#[derive(Debug, Clone, Default)]
+pub struct Tree {
+    nodes: BTreeMap<TreePath, Node>,
+    layers: Vec<Arc<LayerReader>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Node {
+    Folder { mode: u32 },
+    File(TreeFile),
+    Link(LinkTarget),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TreeFile {
+    /// Which of [`Tree::layers`] holds the content.
+    pub layer: usize,
+    entry: Arc<FileEntry>,
+}
+
+impl Deref for TreeFile {
+    type Target = FileEntry;
+
+    fn deref(&self) -> &FileEntry {
+        &self.entry
+    }
+}
+
+impl Tree {
+    /// Lays `layer` over the tree. `store` may be a transaction's view.
+    pub fn apply(&mut self, store: &Store, layer: &Layer) -> Result<()> {
+        let (reader, entries) = LayerReader::open(store, layer)?;
+        // Removals reach lower layers only, wherever they stand in this one.
+        for entry in &entries {
+            match entry {
+                Entry::Remove { path } => {
+                    self.clear(path);
+                    self.nodes.remove(path);
+                }
+                Entry::Clear { path: Some(path) } => self.clear(path),
+                Entry::Clear { path: None } => self.nodes.clear(),
+                _ => {}
+            }
+        }
+        let layer = self.layers.len();
+        self.layers.push(Arc::new(reader));
+        for entry in entries {
+            match entry {
+                Entry::Folder { path, mode } => self.put(path, Node::Folder { mode }),
+                Entry::Link { path, target } => self.put(path, Node::Link(target)),
+                Entry::File { path, content } => {
+                    self.put(path, Node::File(TreeFile { layer, entry: Arc::new(content) }));
+                }
+                Entry::Remove { .. } | Entry::Clear { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, path: TreePath, node: Node) {
+        let mut above = path.parent();
+        while let Some(folder) = above.filter(|folder| !self.is_folder(folder)) {
+            above = folder.parent();
+            self.nodes.insert(folder, Node::Folder { mode: 0o755 });
+        }
+        if !matches!(node, Node::Folder { .. }) && self.is_folder(&path) {
+            self.clear(&path);
+        }
+        self.nodes.insert(path, node);
+    }
+
+    fn clear(&mut self, folder: &TreePath) {
+        let paths: Vec<TreePath> = self.below(folder).map(|(path, _)| path.clone()).collect();
+        for path in paths {
+            self.nodes.remove(&path);
+        }
+    }
+
+    pub fn get(&self, path: impl AsRef<[u8]>) -> Option<&Node> {
+        self.nodes.get(path.as_ref())
+    }
+
+    pub fn is_folder(&self, path: impl AsRef<[u8]>) -> bool {
+        matches!(self.get(path), Some(Node::Folder { .. }))
+    }
+
+    pub fn file(&self, path: impl AsRef<[u8]>) -> Option<&TreeFile> {
+        match self.get(path) {
+            Some(Node::File(file)) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// Everything, each folder before what it holds.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&TreePath, &Node)> {
+        self.nodes.iter()
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = (&TreePath, &TreeFile)> {
+        self.iter().filter_map(|(path, node)| match node {
+            Node::File(file) => Some((path, file)),
+            _ => None,
+        })
+    }
+
+    /// All that `folder` holds, at any depth.
+    pub fn below(&self, folder: impl AsRef<[u8]>) -> impl Iterator<Item = (&TreePath, &Node)> {
+        // '0' is the byte after '/'.
+        let [from, to] = [b"/", b"0"].map(|end| [folder.as_ref(), end].concat());
+        self.nodes.range::<[u8], _>((Bound::Included(&from[..]), Bound::Excluded(&to[..])))
+    }
+
+    /// The same tree, less `folder` and what it holds.
+    #[must_use]
+    pub fn without(&self, folder: impl AsRef<[u8]>) -> Self {
+        let mut tree = self.clone();
+        tree.nodes.retain(|path, _| !path.starts_with(&folder));
+        tree
+    }
+
+    /// Names the content: equal trees have one digest, however their layers were cut.
+    pub fn digest(&self) -> Digest {
+        let mut hasher = Hasher::default();
+        for (path, node) in self.iter() {
+            let (kind, mode, content): (u8, u32, &[u8]) = match node {
+                Node::Folder { mode } => (b'd', *mode, b""),
+                Node::File(file) => (b'f', file.mode, file.digest.as_bytes()),
+                Node::Link(target) => (b'l', 0, target.as_bytes()),
+            };
+            for part in [&[kind], &mode.to_be_bytes()[..], path.as_bytes(), b"\0", content, b"\0"] {
+                hasher.update(part);
+            }
+        }
+        hasher.finish()
+    }
+
+    /// The bytes in all files.
+    pub fn size(&self) -> u64 {
+        self.files().fold(0, |sum, (_, file)| sum.saturating_add(file.size))
+    }
+
+    pub fn layers(&self) -> &[Arc<LayerReader>] {
+        &self.layers
+    }
+
+    pub fn reader(&self) -> TreeReader<'_> {
+        TreeReader { tree: self, layer: 0, held: HeldFrame::default() }
+    }
+}
+
+/// Reads files of a [`Tree`]. Small files share frames, so read many with one reader, in
+/// the order of their layers and offsets.
+pub struct TreeReader<'a> {
+    tree: &'a Tree,
+    layer: usize,
+    held: HeldFrame,
+}
+
+impl TreeReader<'_> {
+    /// The content of `file`, checked against its digest as the last byte is read.
+    pub fn open(&mut self, file: &TreeFile) -> impl Read + '_ {
+        if std::mem::replace(&mut self.layer, file.layer) != file.layer {
+            self.held.forget();
+        }
+        let content = self.tree.layers[file.layer].read_from(file.offset, &mut self.held);
+        Verified::new(content, file.digest, file.size)
+    }
+
+    /// The whole file at `path`, or `None` if no file is there.
+    pub fn read(&mut self, path: impl AsRef<[u8]>, limit: u64) -> Result<Option<Vec<u8>>> {
+        let Some(file) = self.tree.file(&path) else { return Ok(None) };
+        let name = String::from_utf8_lossy(path.as_ref());
+        if file.size > limit {
+            return Err(Error::input(format!(
+                "{name} is larger than the limit of {}",
+                Size(limit)
+            )));
+        }
+        let mut bytes = Vec::new();
+        self.open(file).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
+        Ok(Some(bytes))
+    }
+}

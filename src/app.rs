@@ -1,0 +1,100 @@
+//! What every command is handed: the home folder, the store, and the way to the user.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use sealift_image::report::Reporter;
+use sealift_image::{Context, Error, Result, Store};
+use serde::Serialize;
+
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct Options {
+    /// Print results, progress and errors as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Show no progress; results, warnings and errors remain
+    #[arg(short, long, global = true)]
+    quiet: bool,
+}
+
+pub(crate) struct App {
+    options: Options,
+    pub(crate) reporter: Reporter,
+}
+
+impl App {
+    pub(crate) fn new(options: Options) -> Self {
+        Self { reporter: ui::progress::reporter(options.json, options.quiet), options }
+    }
+
+    /// The folder of all that sealift keeps on this machine.
+    pub(crate) fn home(&self) -> Result<PathBuf> {
+        let folder = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+        let data =
+            folder("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        let home =
+            folder("SEALIFT_HOME").or_else(|| Some(data?.join("sealift"))).ok_or_else(|| {
+                Error::input("there is no home folder to keep images in")
+                    .with_help("set SEALIFT_HOME")
+            })?;
+        std::path::absolute(home).context("cannot find the working folder")
+    }
+
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::open(self.home()?.join("store"))
+    }
+
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.options.quiet
+    }
+
+    /// Prints a command's result: `value` under `--json`, else `text`.
+    pub(crate) fn show(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        let text = if self.options.json {
+            serde_json::to_string_pretty(value).context("cannot write JSON")?
+        } else {
+            text()
+        };
+        let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+        match write!(io::stdout(), "{text}{end}") {
+            // The reader has seen enough, as `head` does.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("cannot write to standard output"),
+        }
+    }
+
+    pub(crate) fn show_error(&self, error: &Error) {
+        let text = if self.options.json {
+            serde_json::json!({ "event": "error", "error": error }).to_string()
+        } else {
+            ui::error::render(error)
+        };
+        ui::say(&text);
+    }
+
+    /// Asks before something is destroyed. A script is never asked: it must pass `--yes`.
+    pub(crate) fn confirm(&self, question: &str) -> Result<()> {
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return Err(Error::input(format!("there is no terminal to ask on: {question}"))
+                .with_help("pass --yes to go ahead"));
+        }
+        write!(io::stderr(), "{question} [y/N] ")?;
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(Error::failed("stopped; nothing was changed")),
+        }
+    }
+}
+
+/// Runs the part of a command that talks to hosts.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let threads = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = threads.block_on(work);
+    threads.shutdown_background();
+    result
+}

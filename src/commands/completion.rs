@@ -1,0 +1,20 @@
+//! `sealift completion`.
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use sealift_image::Result;
+
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealift completion bash > /etc/bash_completion.d/sealift")]
+pub(crate) struct Args {
+    shell: Shell,
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut crate::Cli::command(), "sealift", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    app.show(&script, || script.to_string())
+}

@@ -1,0 +1,34 @@
+//! The commands, each in a module with its flags.
+
+mod completion;
+mod version;
+
+use sealift_image::Result;
+
+use crate::app::App;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    // Build
+
+    // Keep
+
+    // Move
+
+    // Install
+
+    // Other
+    /// Print sealift's version
+    Version(version::Args),
+    /// Print a completion script for a shell
+    Completion(completion::Args),
+}
+
+impl Command {
+    pub(crate) fn run(self, app: &App) -> Result<()> {
+        match self {
+            Self::Version(args) => version::run(args, app),
+            Self::Completion(args) => completion::run(args, app),
+        }
+    }
+}

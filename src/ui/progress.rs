@@ -1,0 +1,117 @@
+//! Events as bars on a terminal, plain lines in a pipe, or lines of JSON.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use sealift_image::report::{Event, Reporter, Size};
+
+use super::{printable, say};
+
+/// How often a task that counts bytes tells a pipe how far it is.
+const LINE_EVERY: Duration = Duration::from_secs(10);
+const SPINNER: &str = "{spinner} {prefix}: {wide_msg} {elapsed}";
+const BAR: &str = "{spinner} {prefix}: {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}";
+
+pub(crate) fn reporter(json: bool, quiet: bool) -> Reporter {
+    let bars = MultiProgress::new();
+    let bars = (!json && !quiet && !bars.is_hidden()).then_some(bars);
+    let display = Mutex::new(Display { json, bars, tasks: HashMap::new() });
+    Reporter::new(move |event| {
+        if !quiet || matches!(event, Event::Warning { .. }) {
+            display.lock().unwrap_or_else(PoisonError::into_inner).show(event);
+        }
+    })
+}
+
+struct Display {
+    json: bool,
+    bars: Option<MultiProgress>,
+    tasks: HashMap<u64, Running>,
+}
+
+struct Running {
+    name: String,
+    bar: ProgressBar,
+    last_line: Instant,
+    /// Bytes that no line has told of yet.
+    untold: u64,
+}
+
+impl Display {
+    fn show(&mut self, event: Event) {
+        match &event {
+            Event::Started { task, subject, title } => {
+                let (subject, title) = (printable(subject), printable(title));
+                let name = format!("{subject}: {title}");
+                let bar = ProgressBar::hidden().with_style(look(SPINNER));
+                let bar = bar.with_prefix(subject).with_message(title);
+                match &self.bars {
+                    Some(bars) => {
+                        bars.add(bar.clone()).enable_steady_tick(Duration::from_millis(120))
+                    }
+                    None => self.line(&event, &name),
+                }
+                self.tasks
+                    .insert(*task, Running { name, bar, last_line: Instant::now(), untold: 0 });
+            }
+            Event::Sized { task, bytes } => {
+                if let Some(Running { bar, .. }) = self.tasks.get(task) {
+                    bar.set_length(*bytes);
+                    bar.set_style(look(BAR));
+                }
+                if self.json {
+                    self.line(&event, "");
+                }
+            }
+            Event::Advanced { task, bytes } => {
+                let Some(running) = self.tasks.get_mut(task) else { return };
+                running.bar.inc(*bytes);
+                running.untold += bytes;
+                if self.bars.is_none() && running.last_line.elapsed() >= LINE_EVERY {
+                    running.last_line = Instant::now();
+                    let Running { name, bar, untold, .. } = running;
+                    let total = bar.length().map(|total| format!(" of {}", Size(total)));
+                    let text =
+                        format!("{name}: {}{}", Size(bar.position()), total.unwrap_or_default());
+                    let told = Event::Advanced { task: *task, bytes: std::mem::take(untold) };
+                    self.line(&told, &text);
+                }
+            }
+            Event::Ended { task, outcome } => {
+                let Some(Running { name, bar, .. }) = self.tasks.remove(task) else { return };
+                let took = bar.elapsed().as_secs_f32();
+                bar.finish_and_clear();
+                if let Some(bars) = &self.bars {
+                    bars.remove(&bar);
+                }
+                let outcome = match outcome.as_deref() {
+                    None => style("failed".into()).red(),
+                    Some("") => style("done".into()).green(),
+                    Some(outcome) => style(printable(outcome)).green(),
+                };
+                self.line(&event, &format!("{name}: {} ({took:.1} s)", outcome.for_stderr()));
+            }
+            Event::Note { message } => self.line(&event, &printable(message)),
+            Event::Warning { message } => {
+                let label = style("warning:").yellow().bold().for_stderr();
+                self.line(&event, &format!("{label} {}", printable(message)));
+            }
+        }
+    }
+
+    /// Bars are taken down while a line is written, so that neither tears the other.
+    fn line(&self, event: &Event, text: &str) {
+        match &self.bars {
+            _ if self.json => say(&serde_json::json!(event).to_string()),
+            Some(bars) => bars.suspend(|| say(text)),
+            None => say(text),
+        }
+    }
+}
+
+fn look(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ")
+}

@@ -1,0 +1,7 @@
+//! Tests of the whole program, as a user runs it. They share one binary, to link once.
+
+#![allow(clippy::unwrap_used, reason = "a failed unwrap is how a test fails")]
+
+mod support;
+
+mod version;
