@@ -4,4 +4,5 @@
 
 mod support;
 
+mod lab;
 mod version;
