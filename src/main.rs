@@ -2,6 +2,7 @@
 
 mod app;
 mod commands;
+mod registry_flags;
 mod ui;
 
 use std::process::ExitCode;

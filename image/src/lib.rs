@@ -8,18 +8,22 @@
 //! Every other crate depends on this one, so it also holds what they all speak:
 //! [`Error`], the [`report`] of progress, and the reading of users' [`text`].
 
+pub mod bundle;
 pub mod description;
 pub mod layer;
 pub mod oci;
+pub mod registry;
 pub mod report;
 pub mod text;
 
 mod digest;
 mod error;
 mod image;
+mod parallel;
 mod path;
 mod platform;
 mod reference;
+mod source;
 mod store;
 mod tree;
 
@@ -30,5 +34,6 @@ pub use image::{Image, ImageContent};
 pub use path::{LinkTarget, TreePath};
 pub use platform::Platform;
 pub use reference::Reference;
+pub use source::{BlobReader, Source};
 pub use store::{BlobWriter, Store, Transaction};
 pub use tree::{Node, Tree, TreeFile, TreeReader};

@@ -95,6 +95,13 @@ pub struct Manifest {
     pub annotations: BTreeMap<String, String>,
 }
 
+impl Manifest {
+    pub fn new(config: Descriptor, layers: Vec<Descriptor>) -> Self {
+        let media_type = Some(MANIFEST.into());
+        Self { schema_version: 2, media_type, config, layers, annotations: BTreeMap::new() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
     #[serde(flatten)]
@@ -127,6 +134,33 @@ pub struct RootFs {
 pub fn parse<T: DeserializeOwned>(bytes: &[u8], what: impl std::fmt::Display) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::damaged(error.to_string()).context(format!("{what} is malformed")))
+}
+
+/// Points to the manifest or index `bytes`. What it says of itself counts before `media_type`,
+/// which no digest covers.
+pub(crate) fn describe(bytes: &[u8], media_type: &str) -> Result<Descriptor> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Shape {
+        schema_version: u32,
+        media_type: Option<String>,
+        manifests: Option<serde::de::IgnoredAny>,
+    }
+    let shape: Shape = parse(bytes, "the manifest")?;
+    let media_type = match (shape.media_type.as_deref(), shape.manifests) {
+        (Some(own), _) => own,
+        (None, Some(_)) if media_type != DOCKER_INDEX => INDEX,
+        (None, None) if media_type != DOCKER_MANIFEST => MANIFEST,
+        (None, _) => media_type,
+    };
+    let found = Descriptor::new(media_type, Digest::of(bytes), bytes.len() as u64);
+    if shape.schema_version != 2 || !(found.is_index() || found.is_manifest()) {
+        let version = shape.schema_version;
+        return Err(Error::failed(format!(
+            "the manifest has schema {version} and type {media_type}; only images of schema 2 are read"
+        )));
+    }
+    Ok(found)
 }
 
 /// The one spelling of a document.

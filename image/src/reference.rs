@@ -90,7 +90,7 @@ fn names_a_registry(first_component: &str) -> bool {
     first_component.contains(['.', ':']) || first_component == "localhost"
 }
 
-fn is_registry(text: &str) -> bool {
+pub(crate) fn is_registry(text: &str) -> bool {
     let host = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => {
             if port.starts_with('+') || port.parse::<u16>().is_err() {

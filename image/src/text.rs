@@ -9,13 +9,18 @@ use crate::{Context, Error, ErrorKind, Result};
 
 /// Reads a text file of at most `limit` bytes, as [`decode`] does.
 pub fn read(path: &Path, limit: u64) -> Result<String> {
+    decode(&read_bytes(path, limit)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a file of at most `limit` bytes that the user named.
+pub(crate) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let read = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > limit {
             return Err(Error::input(format!("it is larger than the limit of {}", Size(limit))));
         }
-        decode(&bytes)
+        Ok(bytes)
     };
     read()
         .with_context(|| format!("cannot read {}", path.display()))

@@ -1,10 +1,11 @@
 //! The local store: an OCI layout, with a format version, a cache and scratch space.
 
 mod names;
+mod repositories;
 mod transaction;
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use tempfile::NamedTempFile;
 pub use transaction::{BlobWriter, Transaction};
 
 use crate::oci::{self, Descriptor};
-use crate::{Context, Digest, Error, Result, Verified};
+use crate::{BlobReader, Context, Digest, Error, Result, Source, Verified};
 
 const VERSION: u32 = 1;
 const BLOBS: &str = "blobs/sha256";
@@ -68,7 +69,7 @@ impl Store {
         Transaction::begin(self)
     }
 
-    fn blob_path(&self, digest: Digest) -> PathBuf {
+    pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {
         let pending = self.pending.as_ref().map(|folder| folder.join(digest.hex()));
         pending
             .filter(|path| path.exists())
@@ -77,6 +78,11 @@ impl Store {
 
     pub fn has_blob(&self, digest: Digest) -> bool {
         self.blob_path(digest).exists()
+    }
+
+    /// Whether `blob` is here at its full size.
+    pub(crate) fn holds(&self, blob: &Descriptor) -> bool {
+        self.blob_path(blob.digest).metadata().is_ok_and(|file| file.len() == blob.size)
     }
 
     /// A blob's file, unchecked.
@@ -95,12 +101,7 @@ impl Store {
 
     /// An index, a manifest or a config, byte for byte.
     pub fn read_bytes(&self, blob: &Descriptor) -> Result<Vec<u8>> {
-        if blob.size > oci::MAX_DOCUMENT {
-            return Err(Error::damaged(format!("{} is too large for a document", blob.digest)));
-        }
-        let mut bytes = Vec::new();
-        self.read_blob(blob)?.read_to_end(&mut bytes).context("cannot read from the store")?;
-        Ok(bytes)
+        Source::read_bytes(self, blob).context("cannot read from the store")
     }
 
     pub fn read_document<T: DeserializeOwned>(&self, blob: &Descriptor) -> Result<T> {
@@ -131,5 +132,11 @@ impl Store {
         file.as_file().sync_all()?;
         file.persist(self.root.join(name)).map_err(|failure| failure.error)?;
         Ok(File::open(&self.root)?.sync_all()?)
+    }
+}
+
+impl Source for Store {
+    fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader> {
+        Ok(Box::new(self.open_blob(blob.digest)?))
     }
 }

@@ -2,12 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::path::Path;
 
 use tempfile::{NamedTempFile, TempDir};
 
 use super::{BLOBS, Store};
 use crate::oci::Descriptor;
-use crate::{Context, Hasher, Reference, Result};
+use crate::report::Task;
+use crate::{Context, Hasher, Reference, Result, Source, parallel};
 
 /// Blobs on their way into the store. Dropping it leaves the store as it was.
 /// Several threads may write to one.
@@ -29,7 +31,7 @@ impl Transaction {
     }
 
     pub fn blob_writer(&self) -> Result<BlobWriter<'_>> {
-        let file = BufWriter::with_capacity(1 << 18, self.view.scratch_file()?);
+        let file = StoreFile::new(&self.view)?;
         Ok(BlobWriter { transaction: self, file, hasher: Hasher::default(), size: 0 })
     }
 
@@ -37,6 +39,24 @@ impl Transaction {
         let mut blob = self.blob_writer()?;
         blob.write_all(bytes)?;
         blob.finish(media_type)
+    }
+
+    /// Copies `blobs` side by side, each checked against its digest, and gives their size.
+    pub fn copy_from(&self, source: &dyn Source, blobs: &[Descriptor], task: &Task) -> Result<u64> {
+        let total = blobs.iter().map(|blob| blob.size).sum();
+        task.set_total(total);
+        parallel::each_blob(blobs, |blob| {
+            let place = self.folder.path().join(blob.digest.hex());
+            // Not every file system has links, and then it is copied like any other.
+            if source.checked_file(blob).is_some_and(|file| fs::hard_link(file, &place).is_ok()) {
+                task.advance(blob.size);
+                return Ok(());
+            }
+            let mut file = StoreFile::new(&self.view)?;
+            parallel::copy(source.read_blob(blob)?, &mut file, task)?;
+            file.keep(&place)
+        })?;
+        Ok(total)
     }
 
     /// Moves the blobs into the store, and only then gives each name to its image.
@@ -61,7 +81,7 @@ impl Transaction {
 /// A blob being written. It gets its name only by being finished.
 pub struct BlobWriter<'a> {
     transaction: &'a Transaction,
-    file: BufWriter<NamedTempFile>,
+    file: StoreFile,
     hasher: Hasher,
     size: u64,
 }
@@ -69,16 +89,14 @@ pub struct BlobWriter<'a> {
 impl BlobWriter<'_> {
     pub fn finish(self, media_type: &str) -> Result<Descriptor> {
         let digest = self.hasher.finish();
-        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error);
-        file.and_then(|file| Ok(file.persist(self.transaction.folder.path().join(digest.hex()))?))
-            .context("cannot write to the store")?;
+        self.file.keep(&self.transaction.folder.path().join(digest.hex()))?;
         Ok(Descriptor::new(media_type, digest, self.size))
     }
 }
 
 impl Write for BlobWriter<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let count = self.file.write(bytes).context("cannot write to the store")?;
+        let count = self.file.write(bytes)?;
         self.hasher.update(&bytes[..count]);
         self.size += count as u64;
         Ok(count)
@@ -87,4 +105,37 @@ impl Write for BlobWriter<'_> {
     fn flush(&mut self) -> io::Result<()> {
         self.file.flush()
     }
+}
+
+/// A scratch file whose failures name the store, and which is removed unless it is kept.
+struct StoreFile(BufWriter<NamedTempFile>);
+
+impl StoreFile {
+    fn new(store: &Store) -> Result<Self> {
+        Ok(Self(BufWriter::with_capacity(1 << 18, store.scratch_file()?)))
+    }
+
+    fn keep(self, path: &Path) -> Result<()> {
+        let file = self.0.into_inner().map_err(io::IntoInnerError::into_error);
+        file.and_then(|file| Ok(file.persist(path)?)).map(drop).map_err(unwritable)
+    }
+}
+
+impl Write for StoreFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(self.0.write(bytes).map_err(unwritable)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(self.0.flush().map_err(unwritable)?)
+    }
+}
+
+fn unwritable(error: io::Error) -> crate::Error {
+    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let error = crate::Error::from(error).context("cannot write to the store");
+    if full {
+        return error.with_help("free space with `sealift prune` or `rmi`, or set SEALIFT_HOME");
+    }
+    error
 }

@@ -1,0 +1,275 @@
+//! One registry: its scheme, what it asks for, and the tokens that it gave.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use reqwest::blocking::Response;
+use reqwest::{Method, StatusCode, Url, header};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::credentials::{self, Credentials, Found};
+use super::http::{self, Http, Request};
+use super::{Options, locked};
+use crate::{Context, Error, Result};
+
+pub(super) struct Session {
+    pub(super) http: Http,
+    pub(super) host: String,
+    base: Url,
+    plain_http: bool,
+    options: Arc<Options>,
+    /// Looked up only once the registry asks, since a helper may prompt or fail.
+    credentials: OnceLock<Result<Option<Found>>>,
+    challenge: Mutex<Option<Challenge>>,
+    /// By scope, each with the time until which it is used.
+    tokens: Mutex<HashMap<String, (SecretString, Instant)>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Challenge {
+    Basic,
+    Bearer { realm: String, service: Option<String> },
+}
+
+impl Session {
+    pub(super) fn open(
+        http: &Http,
+        host: &str,
+        plain_http: bool,
+        options: Arc<Options>,
+    ) -> Result<Self> {
+        let address = if host == "docker.io" { "registry-1.docker.io" } else { host };
+        let url = |scheme| Url::parse(&format!("{scheme}://{address}/v2/")).context("bad address");
+        let ping = |url: &Url| http.send(Request::new(Method::GET, url.clone()));
+        let (secure, plain) = (url("https")?, url("http")?);
+        let (base, response) = http.retrying(|| match ping(&secure) {
+            Ok(response) => Ok((&secure, response)),
+            // Advice means that TLS was spoken, and a bad certificate is no reason to drop it.
+            Err(error) if plain_http && error.help().is_none() => Ok((&plain, ping(&plain)?)),
+            Err(error) if error.to_string().contains("corrupt message") => {
+                Err(Error::failed(format!("{host} does not speak TLS"))
+                    .with_help("pass --plain-http if this registry is meant to have none"))
+            }
+            Err(error) => Err(error),
+        })?;
+        Ok(Self {
+            http: http.clone(),
+            host: host.into(),
+            base: base.clone(),
+            plain_http,
+            options,
+            credentials: OnceLock::new(),
+            challenge: Mutex::new(Challenge::of(&response)),
+            tokens: Mutex::default(),
+        })
+    }
+
+    /// `path` is below `/v2/`.
+    pub(super) fn url(&self, path: &str) -> Result<Url> {
+        self.base.join(&format!("./{path}")).context("bad address")
+    }
+
+    /// A place that the registry named. One behind a proxy that ends TLS for it often names
+    /// itself by `http:`, which is put right.
+    pub(super) fn own_or_other(&self, mut url: Url) -> Url {
+        if url.scheme() == "http" && http::host_of(&url) == http::host_of(&self.base) {
+            // Between http and https this cannot fail.
+            let _ = url.set_scheme(self.base.scheme());
+        }
+        url
+    }
+
+    pub(super) fn check_login(&self) -> Result<bool> {
+        let request = Request::new(Method::GET, self.base.clone());
+        self.http.retrying(|| http::success(self.send(request.clone(), "")?))?;
+        Ok(locked(&self.challenge).is_some())
+    }
+
+    /// One try, with a token for `scope`: one or more scopes, joined by blanks.
+    pub(super) fn send(&self, request: Request, scope: &str) -> Result<Response> {
+        self.send_by(request, scope, &mut |request| self.http.send(request))
+    }
+
+    pub(super) fn send_by(
+        &self,
+        request: Request,
+        scope: &str,
+        send: &mut dyn FnMut(Request) -> Result<Response>,
+    ) -> Result<Response> {
+        let mut response = send(self.authorize(request.clone(), scope)?)?;
+        if response.url().origin() != self.base.origin() {
+            return Ok(response);
+        }
+        if let Some(challenge) = Challenge::of(&response) {
+            // The token has run out early, or this is the first path that needs any.
+            let before = locked(&self.challenge).replace(challenge);
+            locked(&self.tokens).remove(scope);
+            if before != Some(Challenge::Basic) {
+                response = send(self.authorize(request, scope)?)?;
+            }
+        }
+        self.unless_denied(response)
+    }
+
+    fn unless_denied(&self, response: Response) -> Result<Response> {
+        if !matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return Ok(response);
+        }
+        let host = &self.host;
+        Err(http::refusal(response).with_help(match self.credentials()? {
+            Some(Found { origin, .. }) => {
+                format!("check the credentials {origin}, what they allow, and the image's name")
+            }
+            None => format!("check the image's name, or run `sealift login {host}`"),
+        }))
+    }
+
+    fn credentials(&self) -> Result<Option<&Found>> {
+        let found = self.credentials.get_or_init(|| credentials::find(&self.options, &self.host));
+        found.as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+
+    fn authorize(&self, request: Request, scope: &str) -> Result<Request> {
+        if request.url.origin() != self.base.origin() {
+            return Ok(request);
+        }
+        let challenge = locked(&self.challenge).clone();
+        match challenge {
+            None => Ok(request),
+            Some(Challenge::Basic) => self.with_password(request),
+            Some(Challenge::Bearer { realm, service }) => {
+                // Held while the token is fetched, so that threads share one.
+                let mut tokens = locked(&self.tokens);
+                let token = match tokens.get(scope).filter(|(_, until)| Instant::now() < *until) {
+                    Some(token) => token.clone(),
+                    None => self.fetch_token(&realm, service.as_deref(), scope)?,
+                };
+                let value = format!("Bearer {}", token.0.expose_secret());
+                tokens.insert(scope.into(), token);
+                request.with(header::AUTHORIZATION, &value)
+            }
+        }
+    }
+
+    fn with_password(&self, request: Request) -> Result<Request> {
+        match self.credentials()?.and_then(|found| found.credentials.encoded()) {
+            Some(pair) => request.with(header::AUTHORIZATION, &format!("Basic {pair}")),
+            None => Ok(request),
+        }
+    }
+
+    fn fetch_token(
+        &self,
+        realm: &str,
+        service: Option<&str>,
+        scope: &str,
+    ) -> Result<(SecretString, Instant)> {
+        #[derive(Deserialize)]
+        struct Answer {
+            token: Option<String>,
+            access_token: Option<String>,
+            expires_in: Option<u32>,
+        }
+        let realm = self.base.join(realm).context("the registry names a bad token server")?;
+        let credentials = self.credentials()?.map(|found| &found.credentials);
+        if credentials.is_some() && realm.scheme() != "https" && !self.plain_http {
+            let server = http::host_of(&realm);
+            return Err(Error::failed(format!("the token server {server} has no TLS"))
+                .with_help("pass --plain-http to send it your password all the same"));
+        }
+        let mut url = realm.clone();
+        url.query_pairs_mut().extend_pairs(service.map(|service| ("service", service)));
+        let request = if let Some(Credentials::Token(token)) = credentials {
+            url.query_pairs_mut().extend_pairs([
+                ("scope", scope),
+                ("grant_type", "refresh_token"),
+                ("client_id", "sealift"),
+                ("refresh_token", token.expose_secret()),
+            ]);
+            let form = url.query().unwrap_or_default();
+            Request::new(Method::POST, realm)
+                .with_body("application/x-www-form-urlencoded", form)?
+        } else {
+            url.query_pairs_mut().extend_pairs(scope.split_whitespace().map(|s| ("scope", s)));
+            self.with_password(Request::new(Method::GET, url))?
+        };
+        let asked = Instant::now();
+        let response = self.http.send(request).and_then(|answer| self.unless_denied(answer));
+        let bytes = response
+            .and_then(|response| http::body(http::success(response)?, 1 << 20))
+            .with_context(|| format!("cannot get a token for {}", self.host))?;
+        let answer = serde_json::from_slice::<Answer>(&bytes).ok();
+        let life = answer.as_ref().and_then(|answer| answer.expires_in).unwrap_or(60);
+        let token = answer
+            .and_then(|answer| answer.token.filter(|t| !t.is_empty()).or(answer.access_token))
+            .ok_or_else(|| Error::failed(format!("{}'s token server gave no token", self.host)))?;
+        Ok((token.into(), asked + Duration::from_secs(life.into()) * 3 / 4))
+    }
+}
+
+impl Challenge {
+    fn of(response: &Response) -> Option<Self> {
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return None;
+        }
+        let values = response.headers().get_all(header::WWW_AUTHENTICATE);
+        Self::parse(&values.iter().filter_map(|v| v.to_str().ok()).collect::<Vec<_>>().join(","))
+    }
+
+    /// Reads RFC 9110's list of challenges, and prefers a token to a password.
+    fn parse(text: &str) -> Option<Self> {
+        let (mut basic, mut in_bearer, mut realm, mut service) = (false, false, None, None);
+        for item in unquoted_items(text) {
+            let (head, value) = item.split_once('=').unwrap_or((&item, ""));
+            let head = head.to_lowercase();
+            let mut words = head.split_whitespace().rev();
+            let key = if item.contains('=') { words.next() } else { None };
+            if let Some(scheme) = words.next() {
+                basic |= scheme == "basic";
+                in_bearer = scheme == "bearer";
+            }
+            match key {
+                Some("realm") if in_bearer => realm = Some(value.trim().to_owned()),
+                Some("service") if in_bearer => service = Some(value.trim().to_owned()),
+                _ => {}
+            }
+        }
+        realm.map(|realm| Self::Bearer { realm, service }).or(basic.then_some(Self::Basic))
+    }
+}
+
+/// Splits at the commas outside quotes, and drops the quotes.
+fn unquoted_items(text: &str) -> Vec<String> {
+    let (mut items, mut item, mut quoted, mut chars) = (vec![], String::new(), false, text.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '"' => quoted = !quoted,
+            '\\' if quoted => item.extend(chars.next()),
+            ',' if !quoted => items.push(std::mem::take(&mut item)),
+            c => item.push(c),
+        }
+    }
+    items.push(item);
+    items
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn challenges_are_read_in_every_spelling() {
+        let bearer = |service: Option<&str>| {
+            let service = service.map(String::from);
+            Some(Challenge::Bearer { realm: "https://a/t?x=1,2".into(), service })
+        };
+        let parse = Challenge::parse;
+        assert_eq!(parse(r#"Bearer realm="https://a/t?x=1,2",service="r""#), bearer(Some("r")));
+        assert_eq!(parse(r#"Basic realm="b", bearer REALM = "https://a/t?x=1,2""#), bearer(None));
+        assert_eq!(parse(r#"Negotiate, BASIC realm="Bearer realm=\"x\"""#), Some(Challenge::Basic));
+        assert_eq!(parse("Basic"), Some(Challenge::Basic));
+        assert_eq!(parse("Negotiate"), None);
+    }
+}

@@ -1,0 +1,353 @@
+//! One HTTP set-up for registries and plain URLs: CAs, proxies, deadlines, redirects, retries.
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use reqwest::blocking::{self, Response};
+use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, StatusCode, Url};
+
+use super::{Trust, locked};
+use crate::report::{Reporter, Size};
+use crate::{BlobReader, Context, Error, ErrorKind, Result, text};
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+/// How long a server may neither take nor give a byte.
+const SILENCE: Duration = Duration::from_secs(120);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(120);
+const MAX_REDIRECTS: usize = 10;
+const RETRIES: u32 = 5;
+
+/// Makes requests. Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+#[derive(Clone)]
+pub struct Http {
+    trust: Arc<Trust>,
+    servers: Arc<Mutex<HashMap<String, Arc<Server>>>>,
+    reporter: Reporter,
+}
+
+/// Each server has its own client, since it has its own CAs and client certificate.
+struct Server {
+    client: blocking::Client,
+    has_answered: AtomicBool,
+    /// From `Retry-After`. It holds for all threads.
+    not_before: Mutex<Instant>,
+}
+
+#[derive(Clone)]
+pub(super) struct Request {
+    pub(super) method: Method,
+    pub(super) url: Url,
+    pub(super) headers: HeaderMap,
+    pub(super) body: Option<Vec<u8>>,
+    /// How long the server may think before it answers.
+    pub(super) patience: Duration,
+    /// Whether a digest vouches for the answer, so that it may come without TLS.
+    pub(super) self_checking: bool,
+}
+
+impl Request {
+    pub(super) fn new(method: Method, url: Url) -> Self {
+        let headers = HeaderMap::new();
+        Self { method, url, headers, body: None, patience: SILENCE, self_checking: false }
+    }
+
+    pub(super) fn with(mut self, name: HeaderName, value: &str) -> Result<Self> {
+        let mut value = HeaderValue::from_str(value)
+            .map_err(|_| Error::failed(format!("the {name} header cannot hold this value")))?;
+        value.set_sensitive(name == header::AUTHORIZATION);
+        self.headers.insert(name, value);
+        Ok(self)
+    }
+
+    pub(super) fn with_body(self, media_type: &str, body: impl Into<Vec<u8>>) -> Result<Self> {
+        let body = body.into();
+        let this = self.with(header::CONTENT_LENGTH, &body.len().to_string())?;
+        Self { body: Some(body), ..this }.with(header::CONTENT_TYPE, media_type)
+    }
+}
+
+impl Http {
+    pub fn new(trust: Trust, reporter: &Reporter) -> Self {
+        Self { trust: trust.into(), servers: Arc::default(), reporter: reporter.clone() }
+    }
+
+    fn server(&self, url: &Url) -> Result<Arc<Server>> {
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(Error::input(format!("{}: is neither http: nor https:", url.scheme())));
+        }
+        let (mut servers, origin) = (locked(&self.servers), url.origin().ascii_serialization());
+        if let Some(server) = servers.get(&origin) {
+            return Ok(server.clone());
+        }
+        let tls_proxy = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"]
+            .iter()
+            .any(|name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:")));
+        let tls = self.trust.config(&host_of(url), url.scheme() == "https" || tls_proxy)?;
+        let client = blocking::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .user_agent(concat!("sealift/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_DEADLINE)
+            .timeout(SILENCE)
+            .build()
+            .context("cannot set up HTTP")?;
+        let not_before = Mutex::new(Instant::now());
+        let server = Server { client, has_answered: false.into(), not_before };
+        Ok(servers.entry(origin).or_insert(server.into()).clone())
+    }
+
+    /// One try, which follows redirects. An answer that asks for another try is an error.
+    pub(super) fn send(&self, mut request: Request) -> Result<Response> {
+        for _ in 0..MAX_REDIRECTS {
+            let (server, mut builder) = self.prepare(&request)?;
+            if let Some(body) = &request.body {
+                builder = builder.body(body.clone());
+            }
+            let sent = builder.timeout(request.patience).send();
+            let response = server.judge(&request.url, sent)?;
+            let reads = matches!(request.method, Method::GET | Method::HEAD);
+            match (response.status().as_u16(), reads) {
+                (307 | 308, _) | (301..=303, true) => {}
+                _ => return Ok(response),
+            }
+            let next = location(&response)?;
+            if request.url.scheme() == "https" && next.scheme() != "https" && !request.self_checking
+            {
+                let (from, to) = (host_of(&request.url), host_of(&next));
+                return Err(Error::failed(format!("{from} redirects from HTTPS to http://{to}")));
+            }
+            if next.origin() != request.url.origin() {
+                if request.method == Method::POST
+                    && request.body.as_ref().is_some_and(|b| !b.is_empty())
+                {
+                    return Err(Error::failed(format!(
+                        "a login is redirected to {}",
+                        host_of(&next)
+                    )));
+                }
+                request.headers.remove(header::AUTHORIZATION);
+            }
+            request.url = next;
+        }
+        Err(Error::failed(format!("{} redirects without end", host_of(&request.url))))
+    }
+
+    /// One try at sending `size` bytes of `body`, which may take any time while bytes move.
+    pub(super) fn send_stream(
+        &self,
+        request: &Request,
+        body: BlobReader,
+        size: u64,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Response> {
+        let (server, builder) = self.prepare(request)?;
+        let state = Arc::new(BodyState::default());
+        let body = blocking::Body::sized(WatchedBody(body, state.clone()), size);
+        // reqwest has only a deadline for the whole request, so another thread makes it.
+        let builder = builder.body(body).timeout(Duration::from_secs(30 * 86_400));
+        let (answer, answered) = mpsc::channel();
+        thread::Builder::new().spawn(move || drop(answer.send(builder.send())))?;
+        let (mut told, mut moved) = (0, Instant::now());
+        loop {
+            let sent = answered.recv_timeout(Duration::from_millis(100));
+            let read = state.read.load(Ordering::Relaxed);
+            if read > told {
+                progress(read);
+                (told, moved) = (read, Instant::now());
+            }
+            if let Some(error) = locked(&state.failure).take() {
+                return Err(error);
+            }
+            match sent {
+                Ok(sent) => return server.judge(&request.url, sent),
+                Err(mpsc::RecvTimeoutError::Timeout) if moved.elapsed() < request.patience => {}
+                Err(_) => return Err(silent(&request.url)),
+            }
+        }
+    }
+
+    fn prepare(&self, request: &Request) -> Result<(Arc<Server>, blocking::RequestBuilder)> {
+        let server = self.server(&request.url)?;
+        let not_before = *locked(&server.not_before);
+        thread::sleep(not_before.saturating_duration_since(Instant::now()));
+        let builder = server.client.request(request.method.clone(), request.url.clone());
+        Ok((server, builder.headers(request.headers.clone())))
+    }
+
+    pub(super) fn backoff(&self) -> Backoff {
+        Backoff { failures: 0, reporter: self.reporter.clone() }
+    }
+
+    pub(super) fn retrying<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let mut backoff = self.backoff();
+        loop {
+            match attempt() {
+                Ok(done) => return Ok(done),
+                Err(error) => backoff.wait_after(error)?,
+            }
+        }
+    }
+}
+
+impl Server {
+    fn judge(&self, url: &Url, sent: reqwest::Result<Response>) -> Result<Response> {
+        let response = sent.map_err(|error| self.explain(url, error))?;
+        self.has_answered.store(true, Ordering::Relaxed);
+        if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524) {
+            return Ok(response);
+        }
+        let wait = header_text(&response, header::RETRY_AFTER).and_then(|text| text.parse().ok());
+        let error = refusal(response);
+        match wait.map(Duration::from_secs) {
+            Some(wait) if wait > MAX_RETRY_AFTER => {
+                return Err(error.with_help(format!("it asks to wait {} s", wait.as_secs())));
+            }
+            Some(wait) => *locked(&self.not_before) = Instant::now() + wait,
+            None => {}
+        }
+        Err(error.with_kind(ErrorKind::Transient))
+    }
+
+    fn explain(&self, url: &Url, error: reqwest::Error) -> Error {
+        let host = host_of(url);
+        // A server that was never there is a wrong address, and waiting does not mend that.
+        let passing = !error.is_connect() || self.has_answered.load(Ordering::Relaxed);
+        let timed_out = error.is_timeout();
+        let full = Error::from_source(&error.without_url());
+        let cause = full.causes().last().map_or(full.message(), String::as_str);
+        let cause = if timed_out { "it did not answer in time" } else { cause };
+        let failure = Error::failed(cause).context(format!("cannot reach {host}"));
+        if cause.contains("invalid peer certificate") {
+            failure.with_help(if cause.contains("UnknownIssuer") {
+                format!(
+                    "give its CA with --ca-file, or put it in /etc/docker/certs.d/{host}/ca.crt"
+                )
+            } else {
+                "check this machine's clock, and the names and dates in the certificate".into()
+            })
+        } else if cause.contains("CertificateRequired") || cause.contains("BadCertificate") {
+            failure.with_help(
+                "give a client certificate that it takes, with --cert-file and --key-file",
+            )
+        } else if passing || cause.contains("reset by peer") {
+            failure.with_kind(ErrorKind::Transient)
+        } else {
+            failure
+        }
+    }
+}
+
+/// Waits longer after each failure in a row, and gives up in the end.
+pub(super) struct Backoff {
+    failures: u32,
+    reporter: Reporter,
+}
+
+impl Backoff {
+    pub(super) fn wait_after(&mut self, error: Error) -> Result<()> {
+        if error.kind() != ErrorKind::Transient {
+            return Err(error);
+        }
+        if self.failures == RETRIES {
+            let error = error.context(format!("gave up after {} tries", RETRIES + 1));
+            return Err(error.with_kind(ErrorKind::Failed));
+        }
+        self.reporter.note(format!("{error}; trying again"));
+        let jitter = u64::from(getrandom::u32().unwrap_or(0) % 100);
+        thread::sleep(Duration::from_millis((250 << self.failures) + jitter));
+        self.failures += 1;
+        Ok(())
+    }
+
+    /// Bytes moved, so the failures so far are no longer in a row.
+    pub(super) fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+#[derive(Default)]
+struct BodyState {
+    read: AtomicU64,
+    /// The body's own failure, which must not be taken for the network's.
+    failure: Mutex<Option<Error>>,
+}
+
+struct WatchedBody(BlobReader, Arc<BodyState>);
+
+impl Read for WatchedBody {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer);
+        match &read {
+            Ok(count) => drop(self.1.read.fetch_add(*count as u64, Ordering::Relaxed)),
+            Err(error) => *locked(&self.1.failure) = Some(Error::from_source(error)),
+        }
+        read
+    }
+}
+
+/// All of a URL that a message may show: its path and query can hold secrets.
+pub(super) fn host_of(url: &Url) -> String {
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}{port}", url.host_str().unwrap_or_default())
+}
+
+fn silent(url: &Url) -> Error {
+    Error::transient(format!("{} has gone silent", host_of(url)))
+}
+
+pub(super) fn header_text(response: &Response, name: impl header::AsHeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+pub(super) fn location(response: &Response) -> Result<Url> {
+    let url = header_text(response, header::LOCATION).and_then(|to| response.url().join(to).ok());
+    url.ok_or_else(|| {
+        let (host, status) = (host_of(response.url()), response.status());
+        Error::failed(format!("{host} answered {status} with no usable Location"))
+    })
+}
+
+/// A whole answer of at most `limit` bytes.
+pub(super) fn body(response: Response, limit: u64) -> Result<Vec<u8>> {
+    let (host, mut bytes) = (host_of(response.url()), Vec::new());
+    if response.take(limit + 1).read_to_end(&mut bytes).is_err() {
+        return Err(Error::transient(format!("the answer from {host} broke off")));
+    }
+    if bytes.len() as u64 > limit {
+        return Err(Error::failed(format!("{host} sent a document of over {}", Size(limit))));
+    }
+    Ok(bytes)
+}
+
+/// `response` if it tells of success.
+pub(super) fn success(response: Response) -> Result<Response> {
+    if response.status().is_success() { Ok(response) } else { Err(refusal(response)) }
+}
+
+/// A failure, in the server's own words where it has any.
+pub(super) fn refusal(response: Response) -> Error {
+    let (host, status) = (host_of(response.url()), response.status());
+    let bytes = body(response, 1 << 16).unwrap_or_default();
+    let said = match serde_json::from_slice::<serde_json::Value>(&bytes) {
+        Ok(json) => [&json["errors"][0]["message"], &json["errors"][0]["detail"], &json["details"]]
+            .iter()
+            .filter_map(|words| words.as_str())
+            .collect::<Vec<_>>()
+            .join(": "),
+        Err(_) => text::decode(&bytes).ok().filter(|text| !text.contains('<')).unwrap_or_default(),
+    };
+    let said: String = said.trim().chars().take(300).collect();
+    let colon = if said.is_empty() { "" } else { ": " };
+    let error = Error::failed(format!("{host} answered {status}{colon}{said}"));
+    match status {
+        StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            error.with_help("put the proxy's user and password in HTTPS_PROXY or HTTP_PROXY")
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,108 @@
+//! Reading from one repository.
+
+use std::collections::HashMap;
+use std::io::Cursor;
+use std::sync::{Arc, Mutex};
+
+use reqwest::blocking::Response;
+use reqwest::{Method, StatusCode, header};
+
+use super::auth::Session;
+use super::http::{self, Request};
+use super::{Download, locked};
+use crate::oci::{self, Descriptor};
+use crate::{BlobReader, Digest, Error, Reference, Result, Source};
+
+/// A repository in a registry. Read it as a [`Source`].
+pub struct Repository {
+    pub(super) session: Arc<Session>,
+    pub(super) name: String,
+    pub(super) scope: String,
+    /// Manifests are fetched once, since registries count those requests against a limit.
+    manifests: Mutex<HashMap<Digest, Arc<[u8]>>>,
+}
+
+impl Repository {
+    pub(super) fn new(session: Arc<Session>, name: String) -> Self {
+        let scope = format!("repository:{name}:pull");
+        Self { session, name, scope, manifests: Mutex::default() }
+    }
+
+    pub(super) fn for_pushing(self) -> Self {
+        Self { scope: format!("{},push", self.scope), ..self }
+    }
+
+    /// `path` is below the repository.
+    pub(super) fn request(&self, method: Method, path: &str) -> Result<Request> {
+        Ok(Request::new(method, self.session.url(&format!("{}/{path}", self.name))?))
+    }
+
+    /// Tries until the registry gives an answer that trying again would not change.
+    pub(super) fn send(&self, request: &Request) -> Result<Response> {
+        self.session.http.retrying(|| self.session.send(request.clone(), &self.scope))
+    }
+
+    pub(super) fn resolve(&self, name: &Reference) -> Result<Descriptor> {
+        let digest = name.digest().map(|digest| digest.to_string());
+        let wanted = digest.as_deref().or(name.tag()).unwrap_or("latest");
+        Ok(self.require_manifest(wanted)?.0)
+    }
+
+    fn require_manifest(&self, wanted: &str) -> Result<(Descriptor, Arc<[u8]>)> {
+        self.manifest(wanted)?.ok_or_else(|| {
+            let joint = if wanted.contains(':') { '@' } else { ':' };
+            let (host, name) = (&self.session.host, &self.name);
+            Error::failed(format!("{host} has no image {name}{joint}{wanted}"))
+        })
+    }
+
+    /// The manifest or index with the tag or digest `wanted`.
+    pub(super) fn manifest(&self, wanted: &str) -> Result<Option<(Descriptor, Arc<[u8]>)>> {
+        let Some((media_type, bytes)) = self.document(&format!("manifests/{wanted}"))? else {
+            return Ok(None);
+        };
+        let found = oci::describe(&bytes, &media_type)?;
+        if wanted.parse().is_ok_and(|digest: Digest| digest != found.digest) {
+            let host = &self.session.host;
+            return Err(Error::damaged(format!("{host} sent {} for {wanted}", found.digest)));
+        }
+        let bytes = Arc::<[u8]>::from(bytes);
+        locked(&self.manifests).insert(found.digest, bytes.clone());
+        Ok(Some((found, bytes)))
+    }
+
+    /// The media type and the bytes of the JSON document at `path`.
+    pub(super) fn document(&self, path: &str) -> Result<Option<(String, Vec<u8>)>> {
+        let accept = [oci::INDEX, oci::MANIFEST, oci::DOCKER_INDEX, oci::DOCKER_MANIFEST];
+        let request = self.request(Method::GET, path)?.with(header::ACCEPT, &accept.join(", "))?;
+        self.session.http.retrying(|| {
+            let response = self.session.send(request.clone(), &self.scope)?;
+            if response.status() == StatusCode::NOT_FOUND {
+                return Ok(None);
+            }
+            let response = http::success(response)?;
+            let media_type = http::header_text(&response, header::CONTENT_TYPE).unwrap_or_default();
+            let media_type = media_type.split(';').next().unwrap_or_default().trim().to_owned();
+            Ok(Some((media_type, http::body(response, oci::MAX_DOCUMENT)?)))
+        })
+    }
+}
+
+impl Source for Repository {
+    fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader> {
+        if blob.is_index() || blob.is_manifest() {
+            let known = locked(&self.manifests).get(&blob.digest).cloned();
+            return Ok(Box::new(Cursor::new(match known {
+                Some(bytes) => bytes,
+                None => self.require_manifest(&blob.digest.to_string())?.1,
+            })));
+        }
+        let request = self.request(Method::GET, &format!("blobs/{}", blob.digest))?;
+        let request = Request { self_checking: true, ..request };
+        let (session, scope) = (self.session.clone(), self.scope.clone());
+        let send = Box::new(move |request| session.send(request, &scope));
+        let download = Download::start(&self.session.http, request, send)
+            .map_err(|error| error.context(format!("cannot fetch blob {}", blob.digest)))?;
+        Ok(Box::new(download))
+    }
+}
