@@ -1,5 +1,6 @@
 //! The commands, each in a module with its flags.
 
+mod build;
 mod completion;
 mod version;
 
@@ -10,6 +11,8 @@ use crate::app::App;
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
     // Build
+    /// Build an image from a Kubefile
+    Build(build::Args),
 
     // Keep
 
@@ -27,6 +30,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
+            Self::Build(args) => build::run(args, app),
             Self::Version(args) => version::run(args, app),
             Self::Completion(args) => completion::run(args, app),
         }

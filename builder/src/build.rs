@@ -1,0 +1,113 @@
+//! A build from start to end.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::sync::{Mutex, PoisonError};
+
+use sealift_image::oci::{self, Descriptor, Index};
+use sealift_image::report::Reporter;
+use sealift_image::{Digest, Platform, Result, Store};
+use serde::Serialize;
+
+use crate::cache::Cache;
+use crate::files::{Folder, Source};
+use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
+use crate::stage::Stages;
+use crate::{Dialect, Options, images, layers};
+
+/// A finished build.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Built {
+    pub digest: Digest,
+    /// `None` where all dialects read the file alike.
+    pub dialect: Option<Dialect>,
+    pub layers_written: usize,
+    pub layers_reused: usize,
+}
+
+/// What all parts of one build share.
+pub(crate) struct Session<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) reporter: &'a Reporter,
+    pub(crate) store: &'a Store,
+    pub(crate) cache: Cache,
+    pub(crate) context: Folder,
+    pub(crate) reading: Reading,
+    file: Kubefile,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+/// Builds the image and gives it its names in `store`.
+pub fn build(store: &Store, options: &Options, reporter: &Reporter) -> Result<Built> {
+    let session = Session::open(store, options, reporter)?;
+    let transaction = store.begin()?;
+    let (mut manifests, mut layers_written, mut layers_reused) = (Vec::new(), 0, 0);
+    for platform in &session.platforms() {
+        let compiler = Compiler::new(&session.file, &session.reading, &options.args, platform)?;
+        let mut stage = Stages::new(&session, &compiler, platform)?.target()?;
+        let users = images::bundle(&session, &mut stage)?;
+        let (written, reused) = layers::write(&session, &transaction, &mut stage, &users)?;
+        (layers_written, layers_reused) = (layers_written + written, layers_reused + reused);
+        stage.image.labels.extend(options.labels.clone());
+        stage.image.annotations.clone_from(&options.annotations);
+        manifests.push(stage.image.write(&transaction)?);
+    }
+    let root: Descriptor = match &manifests[..] {
+        [only] => only.clone(),
+        _ => transaction.add_bytes(oci::INDEX, &oci::to_bytes(&Index::new(manifests))?)?,
+    };
+    transaction.commit(options.names.iter().map(|name| (name.clone(), root.clone())))?;
+    let dialect = session.reading.dialect;
+    Ok(Built { digest: root.digest, dialect, layers_written, layers_reused })
+}
+
+impl<'a> Session<'a> {
+    fn open(store: &'a Store, options: &'a Options, reporter: &'a Reporter) -> Result<Self> {
+        let file = Kubefile::read(&options.file)?;
+        let context = Folder::context(&options.context, &[store.root()])?;
+        let has = |pattern| context.matches(pattern).is_ok_and(|found| !found.is_empty());
+        let scripts = ["", "*/", "*/*/"].into_iter().flat_map(|above| {
+            ["docker", "containerd"].map(|name| format!("{above}scripts/uninstall-{name}.sh"))
+        });
+        let scripts: Vec<String> = scripts.collect();
+        let evidence = Evidence {
+            shim_lists: has("images/shim"),
+            uninstall_scripts: scripts.iter().any(|pattern| has(pattern)),
+        };
+        let reading = file.reading(options.dialect, &evidence);
+        file.check(&reading, &options.args)?;
+        if let Some(dialect) = reading.dialect.filter(|&d| d != Dialect::New && !reading.stated) {
+            let (name, reason) = (options.file.display(), reading.reason);
+            reporter.note(format!("reading {name} in the {dialect} dialect, because {reason}"));
+        }
+        for name in options.args.keys().filter(|name| !file.declares(name)) {
+            reporter.warn(format!("no ARG declares {name}, so --build-arg {name} has no effect"));
+        }
+        let cache = Cache::open(store, !options.no_cache)?;
+        Ok(Self {
+            options,
+            reporter,
+            store,
+            cache,
+            context,
+            reading,
+            file,
+            warned: Mutex::default(),
+        })
+    }
+
+    /// Sorted, so that their order on the command line does not change the digest.
+    fn platforms(&self) -> BTreeSet<Platform> {
+        let local = self.options.platforms.is_empty().then(Platform::local);
+        self.options.platforms.iter().cloned().chain(local).collect()
+    }
+
+    /// Warns once, however many platforms come upon the same thing.
+    pub(crate) fn warn(&self, place: impl Display, message: impl Display) {
+        let warning = format!("{place}: {message}");
+        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
+            self.reporter.warn(warning);
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Files, and where their bytes are.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use cap_std::fs::Dir;
+use sealift_image::oci::Descriptor;
+use sealift_image::report::Size;
+use sealift_image::{
+    Context, Digest, Error, Hasher, Result, Store, Tree, TreeFile, TreePath, TreeReader, layer,
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct File {
+    pub(crate) mode: u32,
+    pub(crate) size: u64,
+    content: Content,
+}
+
+#[derive(Debug, Clone)]
+enum Content {
+    Disk {
+        top: Arc<Dir>,
+        path: TreePath,
+        stamp: Stamp,
+    },
+    Packed {
+        tree: Arc<Tree>,
+        file: TreeFile,
+    },
+    Blob(Arc<(Store, Descriptor)>),
+    Bytes(Arc<[u8]>),
+    /// Another file's content, decompressed or not, which must have this digest.
+    Checked {
+        inner: Arc<File>,
+        decompress: bool,
+        digest: Digest,
+    },
+}
+
+/// Changes whenever a file on disk does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    device: u64,
+    inode: u64,
+    modified: i64,
+    changed: i64,
+}
+
+impl Stamp {
+    pub(super) fn new(device: u64, inode: u64, modified: (i64, i64), changed: (i64, i64)) -> Self {
+        let nanos = |(s, ns): (i64, i64)| s.wrapping_mul(1_000_000_000).wrapping_add(ns);
+        Self { device, inode, modified: nanos(modified), changed: nanos(changed) }
+    }
+
+    pub(crate) fn of(meta: &fs::Metadata) -> Self {
+        let (modified, changed) =
+            ((meta.mtime(), meta.mtime_nsec()), (meta.ctime(), meta.ctime_nsec()));
+        Self::new(meta.dev(), meta.ino(), modified, changed)
+    }
+
+    /// Whether a change after `time` must give another stamp. Some disks count in two seconds.
+    pub(crate) fn is_settled(&self, time: SystemTime) -> bool {
+        let tick = if self.changed % 1_000_000 == 0 { 2000 } else { 20 };
+        let changed = UNIX_EPOCH + Duration::from_nanos(self.changed.max(0).unsigned_abs());
+        changed + Duration::from_millis(tick) < time
+    }
+
+    pub(crate) fn hash(&self, into: &mut Hasher) {
+        into.update(&[self.device, self.inode].map(u64::to_le_bytes).concat());
+        into.update(&[self.modified, self.changed].map(i64::to_le_bytes).concat());
+    }
+}
+
+impl File {
+    pub(super) fn disk(top: &Arc<Dir>, path: TreePath, mode: u32, size: u64, stamp: Stamp) -> Self {
+        Self { mode, size, content: Content::Disk { top: top.clone(), path, stamp } }
+    }
+
+    pub(super) fn packed(tree: &Arc<Tree>, file: &TreeFile) -> Self {
+        let content = Content::Packed { tree: tree.clone(), file: file.clone() };
+        Self { mode: file.mode, size: file.size, content }
+    }
+
+    pub(crate) fn blob(store: &Store, blob: &Descriptor) -> Self {
+        let content = Content::Blob(Arc::new((store.clone(), blob.clone())));
+        Self { mode: 0o644, size: blob.size, content }
+    }
+
+    pub(crate) fn bytes(bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        Self { mode: 0o644, size: bytes.len() as u64, content: Content::Bytes(bytes.into()) }
+    }
+
+    /// The same content, which will be refused unless it is `blob`.
+    pub(crate) fn checked(self, blob: &Descriptor) -> Self {
+        let content =
+            Content::Checked { inner: Arc::new(self), decompress: false, digest: blob.digest };
+        Self { mode: 0o644, size: blob.size, content }
+    }
+
+    /// What this file decompresses to.
+    pub(crate) fn decompressed(self, digest: Digest, size: u64) -> Self {
+        let content = Content::Checked { inner: Arc::new(self), decompress: true, digest };
+        Self { mode: 0o644, size, content }
+    }
+
+    /// The digest, where it is known without reading.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        match &self.content {
+            Content::Disk { .. } => None,
+            Content::Packed { file, .. } => Some(file.digest),
+            Content::Blob(blob) => Some(blob.1.digest),
+            Content::Bytes(bytes) => Some(Digest::of(bytes)),
+            Content::Checked { digest, .. } => Some(*digest),
+        }
+    }
+
+    /// Files whose digest is not known have a stamp.
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        match self.content {
+            Content::Disk { stamp, .. } => Some(stamp),
+            _ => None,
+        }
+    }
+
+    /// Reading in this order decompresses no frame twice.
+    pub(crate) fn position(&self) -> (usize, usize, u64) {
+        match &self.content {
+            Content::Packed { tree, file } => (Arc::as_ptr(tree).addr(), file.layer, file.offset),
+            _ => (0, 0, 0),
+        }
+    }
+}
+
+/// Reads files. Small ones of an image share frames, so one reader should read many.
+#[derive(Default)]
+pub(crate) struct Reader<'a> {
+    packed: Option<(&'a Arc<Tree>, TreeReader<'a>)>,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn open(&mut self, file: &'a File) -> Result<Box<dyn Read + '_>> {
+        Ok(match &file.content {
+            Content::Disk { top, path, stamp } => {
+                let opened =
+                    top.open(path.as_path()).with_context(|| format!("cannot open {path}"))?;
+                Box::new(Unchanged {
+                    file: opened.into_std(),
+                    left: file.size,
+                    path,
+                    stamp: *stamp,
+                })
+            }
+            Content::Packed { tree, file } => {
+                self.packed.take_if(|(held, _)| !Arc::ptr_eq(held, tree));
+                Box::new(self.packed.get_or_insert_with(|| (tree, tree.reader())).1.open(file))
+            }
+            Content::Blob(blob) => Box::new(blob.0.read_blob(&blob.1)?),
+            Content::Bytes(bytes) => Box::new(&bytes[..]),
+            Content::Checked { inner, decompress, digest } => {
+                let inner = self.open(inner)?;
+                let inner = if *decompress { layer::decompress(inner)? } else { inner };
+                Box::new(sealift_image::Verified::new(inner, *digest, file.size))
+            }
+        })
+    }
+
+    pub(crate) fn digest(&mut self, file: &'a File) -> Result<Digest> {
+        if let Some(digest) = file.digest() {
+            return Ok(digest);
+        }
+        let mut hasher = Hasher::default();
+        let room = file.size.clamp(1, 1 << 18) as usize;
+        io::copy(&mut io::BufReader::with_capacity(room, self.open(file)?), &mut hasher)?;
+        Ok(hasher.finish())
+    }
+
+    /// At most the first `count` bytes.
+    pub(crate) fn start(&mut self, file: &'a File, count: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(file)?.take(count).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub(crate) fn whole(&mut self, file: &'a File, limit: u64) -> Result<Vec<u8>> {
+        if file.size > limit {
+            return Err(Error::input(format!("it is larger than the limit of {}", Size(limit))));
+        }
+        self.start(file, limit)
+    }
+}
+
+/// Fails instead of giving the last bytes of a file that changed since it was listed.
+struct Unchanged<'a> {
+    file: fs::File,
+    left: u64,
+    path: &'a TreePath,
+    stamp: Stamp,
+}
+
+impl Read for Unchanged<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.left == 0 || buffer.is_empty() {
+            return Ok(0);
+        }
+        let count = (&self.file).take(self.left).read(buffer)?;
+        self.left -= count as u64;
+        // Another build may link to the file, which changes its ctime and no byte.
+        let changed = |now: Stamp| Stamp { changed: self.stamp.changed, ..now } != self.stamp;
+        if count == 0 || self.left == 0 && changed(Stamp::of(&self.file.metadata()?)) {
+            let error = Error::failed(format!("{} changed during the build", self.path));
+            return Err(error.with_help("build again once nothing writes to it").into());
+        }
+        Ok(count)
+    }
+}

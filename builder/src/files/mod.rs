@@ -1,0 +1,131 @@
+//! The tree of a stage while it is built. It holds names and where each content can be
+//! read, and no content: bytes move once, when the last stage is cut into layers.
+
+mod content;
+mod context;
+mod ignore;
+mod lookup;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use sealift_image::{Error, LinkTarget, Node, Result, Tree, TreePath};
+
+pub(crate) use content::{File, Reader, Stamp};
+pub(crate) use context::{AUTH_LIST, Folder};
+pub(crate) use lookup::{Found, Source, join, name_of};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Item {
+    Folder { mode: u32 },
+    File(File),
+    Link(LinkTarget),
+}
+
+impl Item {
+    pub(crate) const FOLDER: Self = Self::Folder { mode: 0o755 };
+
+    pub(crate) fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder { .. })
+    }
+
+    pub(crate) fn file(&self) -> Option<&File> {
+        match self {
+            Self::File(file) => Some(file),
+            _ => None,
+        }
+    }
+
+    /// Whether `node` is the same, as far as is known without reading anything.
+    pub(crate) fn is(&self, node: Option<&Node>) -> bool {
+        match (self, node) {
+            (Self::Folder { mode }, Some(Node::Folder { mode: other })) => mode == other,
+            (Self::Link(target), Some(Node::Link(other))) => target == other,
+            (Self::File(file), Some(Node::File(other))) => {
+                file.mode == other.mode && file.digest() == Some(other.digest)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Every path's parent is a folder of the tree.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Files(BTreeMap<TreePath, Item>);
+
+impl Files {
+    pub(crate) fn of(tree: &Arc<Tree>) -> Self {
+        let item = |node: &Node| match node {
+            Node::Folder { mode } => Item::Folder { mode: *mode },
+            Node::Link(target) => Item::Link(target.clone()),
+            Node::File(file) => Item::File(File::packed(tree, file)),
+        };
+        Self(tree.iter().map(|(path, node)| (path.clone(), item(node))).collect())
+    }
+
+    pub(crate) fn get(&self, path: impl AsRef<[u8]>) -> Option<&Item> {
+        self.0.get(path.as_ref())
+    }
+
+    /// Everything, each folder before what it holds.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&TreePath, &Item)> {
+        self.0.iter()
+    }
+
+    /// All that `folder` holds, at any depth. The top is the empty name.
+    pub(crate) fn below(
+        &self,
+        folder: impl AsRef<[u8]>,
+    ) -> impl Iterator<Item = (&TreePath, &Item)> {
+        // '0' is the byte after '/'.
+        let [from, to] = [b"/", b"0"].map(|end| [folder.as_ref(), end].concat());
+        self.0.range::<[u8], _>(match folder.as_ref() {
+            [] => (Bound::Unbounded, Bound::Unbounded),
+            _ => (Bound::Included(&from[..]), Bound::Excluded(&to[..])),
+        })
+    }
+
+    /// Puts `item` in place of what is there, and makes the folders above it.
+    pub(crate) fn put(&mut self, path: TreePath, item: Item) -> Result<()> {
+        if let Some(parent) = path.parent() {
+            match self.get(&parent) {
+                Some(Item::Folder { .. }) => {}
+                Some(_) => {
+                    return Err(Error::input(format!("cannot make {path}: {parent} is no folder")));
+                }
+                None => self.put(parent, Item::FOLDER)?,
+            }
+        }
+        if !item.is_folder() && self.get(&path).is_some_and(Item::is_folder) {
+            self.remove(&path);
+        }
+        self.0.insert(path, item);
+        Ok(())
+    }
+
+    pub(crate) fn remove(&mut self, path: impl AsRef<[u8]>) {
+        let held: Vec<TreePath> = self.below(&path).map(|(path, _)| path.clone()).collect();
+        for path in held {
+            self.0.remove(&path);
+        }
+        self.0.remove(path.as_ref());
+    }
+}
+
+impl Source for Files {
+    fn is_context(&self) -> bool {
+        false
+    }
+
+    fn item(&self, path: &[u8]) -> Result<Option<Item>> {
+        Ok(self.get(path).cloned())
+    }
+
+    fn list(&self, folder: &[u8]) -> Result<Vec<Found>> {
+        let depth = folder.len() + 1;
+        let direct =
+            self.below(folder).filter(|(path, _)| !path.as_bytes()[depth..].contains(&b'/'));
+        Ok(direct.map(|(path, item)| (path.as_bytes().into(), item.clone())).collect())
+    }
+}

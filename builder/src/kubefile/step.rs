@@ -1,0 +1,114 @@
+//! What all dialects are compiled to. Variables are expanded by now.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use sealift_image::description::Capability;
+use sealift_image::{Digest, Error, Platform, Reference, Result};
+
+use super::Word;
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    Copy(Copy),
+    Run(Run),
+    Folder(String),
+    Env(String, String),
+    Label(String, String),
+    Image {
+        name: Reference,
+        from: Option<ImageSource>,
+    },
+    App {
+        name: Word,
+        sources: Vec<Word>,
+        provides: Option<Capability>,
+    },
+    AppCommand {
+        name: Word,
+        command: String,
+    },
+    AppEnv {
+        name: Word,
+        env: Vec<(String, String)>,
+    },
+    /// Drops what the base would launch.
+    ForgetLaunch,
+    LaunchApp(Word),
+    LaunchCommand(String),
+    KubeVersion(String),
+    Packages {
+        source: Word,
+        os: Word,
+        platform: Option<Platform>,
+        install: Vec<Word>,
+    },
+    Warning(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Copy {
+    pub(crate) sources: Vec<Word>,
+    pub(crate) destination: Word,
+    pub(crate) rules: Rules,
+    /// A stage or an image, instead of the context.
+    pub(crate) from: Option<Word>,
+    pub(crate) mode: Option<u32>,
+    pub(crate) checksum: Option<Checksum>,
+    /// Whether to unpack tar archives. `None` is ADD's habit: local ones, and no downloads.
+    pub(crate) unpack: Option<bool>,
+    /// A source that matches nothing is no fault.
+    pub(crate) optional: bool,
+}
+
+/// Where COPY puts what it copies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rules {
+    /// The destination is a folder, and sources keep their names.
+    Old,
+    /// A folder's content is copied, and the destination may name a file.
+    Docker,
+    /// The dialect is unknown, which is fine as long as both give the same.
+    Either,
+}
+
+#[derive(Debug)]
+pub(crate) enum Checksum {
+    Digest(Digest),
+    /// The URL of a file of checksums.
+    File(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Run {
+    pub(crate) command: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) folder: String,
+    pub(crate) network: bool,
+    /// Whether the programs are the build machine's. `None`: only if the image has no shell.
+    pub(crate) machine_programs: Option<bool>,
+}
+
+/// A container image in the context.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ImageSource {
+    /// A layout's folder, or an archive.
+    pub(crate) path: String,
+    /// Which image, where there are several.
+    pub(crate) tag: Option<String>,
+}
+
+impl FromStr for ImageSource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.splitn(3, ':');
+        match (parts.next(), parts.next()) {
+            (Some("oci" | "oci-archive" | "docker-archive"), Some(path)) if !path.is_empty() => {
+                Ok(Self { path: path.into(), tag: parts.next().map(Into::into) })
+            }
+            _ => Err(Error::input(format!("{text:?} is not a source of a container image"))
+                .with_help("write oci:FOLDER:TAG, oci-archive:FILE or docker-archive:FILE")),
+        }
+    }
+}

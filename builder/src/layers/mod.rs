@@ -1,0 +1,200 @@
+//! From a finished tree to layers, of which only those that changed are written.
+
+mod cut;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+use std::time::SystemTime;
+
+use sealift_image::layer::{Layer, LayerWriter};
+use sealift_image::report::{Size, Task};
+use sealift_image::{Context, Digest, Hasher, Result, Transaction, TreePath};
+
+use crate::build::Session;
+use crate::files::{File, Files, Item, Reader};
+use crate::stage::Stage;
+use crate::{cache, parallel};
+
+/// overlayfs and several registries stop near 128.
+const MAX_LAYERS: usize = 120;
+/// With less room than this above the base, its files are cut anew with the rest.
+const MIN_ROOM: usize = 8;
+/// Each writer compresses on threads of its own, and holds their buffers.
+const WRITERS: usize = 2;
+
+/// Adds to the stage's image the layers that turn its base into its tree. Gives how many
+/// were written, and how many the store already had.
+pub(crate) fn write(
+    session: &Session,
+    transaction: &Transaction,
+    stage: &mut Stage,
+    users: &BTreeMap<TreePath, String>,
+) -> Result<(usize, usize)> {
+    if stage.image.layers.len() + MIN_ROOM > MAX_LAYERS {
+        stage.image.layers.clear();
+        stage.base = Default::default();
+    }
+    let Stage { files, base, image, .. } = stage;
+    // A folder comes along with what it holds.
+    let changed = files.iter().filter(|(path, item)| !item.is(base.get(path)));
+    let changed = changed.filter(|(path, item)| {
+        !item.is_folder() || base.get(path).is_some() || files.below(path).next().is_none()
+    });
+    let entries: Vec<_> =
+        changed.map(|(path, item)| (path, item.file().map_or(0, |file| file.size))).collect();
+    let in_folder =
+        |path: &TreePath| path.parent().is_none_or(|p| files.get(p).is_some_and(Item::is_folder));
+    let removed = base.iter().map(|(path, _)| path);
+    let removed: Vec<_> =
+        removed.filter(|path| files.get(path).is_none() && in_folder(path)).collect();
+
+    // A quarter is left for images that are built on this one.
+    let room = (MAX_LAYERS - image.layers.len()) * 3 / 4;
+    let mut pieces: Vec<_> = cut::cut(&entries, users, room).into_iter().map(|p| p.paths).collect();
+    // Some tools refuse an image without a layer.
+    if !removed.is_empty() || pieces.is_empty() && image.layers.is_empty() {
+        pieces.push(removed);
+    }
+    let task = session.reporter.task(&image.platform, "write layers");
+    task.set_total(entries.iter().map(|(_, size)| size).sum());
+    let packer = Packer { session, transaction, files, task: &task };
+    let layers = parallel::map(&pieces, WRITERS, |paths| packer.layer(paths));
+    let layers: Vec<(Layer, bool)> = layers.into_iter().collect::<Result<_>>()?;
+
+    let written: Vec<u64> =
+        layers.iter().filter(|(_, new)| *new).map(|(l, _)| l.blob.size).collect();
+    let reused = layers.len() - written.len();
+    task.finish(format!("{} new ({}), {reused} cached", written.len(), Size(written.iter().sum())));
+    image.layers.extend(layers.into_iter().map(|(layer, _)| layer));
+    Ok((written.len(), reused))
+}
+
+struct Packer<'a> {
+    session: &'a Session<'a>,
+    transaction: &'a Transaction,
+    files: &'a Files,
+    task: &'a Task,
+}
+
+/// A path and what the layer puts there. `None` removes what the base has.
+type Entry<'a> = (&'a TreePath, Option<&'a Item>);
+
+impl Packer<'_> {
+    /// The layer of `paths`, and whether it had to be written.
+    ///
+    /// The cache knows a layer by three keys. If no file's stamp changed, nothing is read.
+    /// If only names and sizes are as before, the files are hashed to see whether their
+    /// content is too. Otherwise the layer is new, and each file is read once.
+    fn layer(&self, paths: &[&TreePath]) -> Result<(Layer, bool)> {
+        let (cache, start) = (&self.session.cache, SystemTime::now());
+        let mut folders = BTreeSet::new();
+        for path in paths {
+            let mut above = path.parent();
+            while let Some(folder) = above.filter(|folder| !folders.contains(folder)) {
+                above = folder.parent();
+                folders.insert(folder);
+            }
+        }
+        let all: BTreeSet<&TreePath> = paths.iter().copied().chain(&folders).collect();
+        let entries: Vec<Entry> =
+            all.into_iter().map(|path| (path, self.files.get(path))).collect();
+        let files: Vec<&File> = entries.iter().filter_map(|(_, item)| (*item)?.file()).collect();
+
+        let shape =
+            cache::key("layer shape", &(self.session.options.compression, shape(&entries)))?;
+        let by_stamps = cache::key("layer stamps", &(shape, stamps(&files)))?;
+        let by_content = |digests: &[Digest]| cache::key("layer content", &(shape, digests));
+        let recall = |key| {
+            cache.recall::<Layer>(key).filter(|l| self.transaction.view().has_blob(l.blob.digest))
+        };
+        let size = files.iter().map(|file| file.size).sum();
+        if let Some(layer) = recall(by_stamps) {
+            self.task.advance(size);
+            return Ok((layer, false));
+        }
+        let mut known = None;
+        if cache.recall::<()>(shape).is_some() {
+            let mut reader = Reader::default();
+            let digests: Result<Vec<_>> = files.iter().map(|file| reader.digest(file)).collect();
+            known = recall(by_content(&digests?)?).inspect(|_| self.task.advance(size));
+        }
+        let is_new = known.is_none();
+        let layer = match known {
+            Some(layer) => layer,
+            None => {
+                let (layer, digests) = self.pack(&entries)?;
+                cache.remember(by_content(&digests)?, &layer)?;
+                cache.remember(shape, &())?;
+                layer
+            }
+        };
+        if files.iter().filter_map(|file| file.stamp()).all(|stamp| stamp.is_settled(start)) {
+            cache.remember(by_stamps, &layer)?;
+        }
+        Ok((layer, is_new))
+    }
+
+    fn pack(&self, entries: &[Entry]) -> Result<(Layer, Vec<Digest>)> {
+        let mut writer = LayerWriter::new(self.transaction, self.session.options.compression)?;
+        let digests = pack(&mut writer, entries, |count| self.task.advance(count))?;
+        Ok((writer.finish()?, digests))
+    }
+}
+
+/// Writes `entries`, and gives the digests of the files among them.
+pub(crate) fn pack(
+    writer: &mut LayerWriter,
+    entries: &[Entry],
+    advance: impl Fn(u64),
+) -> Result<Vec<Digest>> {
+    let (mut reader, mut digests) = (Reader::default(), Vec::new());
+    for &(path, item) in entries {
+        match item {
+            None => writer.remove(path)?,
+            Some(Item::Folder { mode }) => writer.add_folder(path, *mode)?,
+            Some(Item::Link(target)) => writer.add_link(path, target)?,
+            Some(Item::File(file)) => {
+                let content = Counted(reader.open(file)?, &advance);
+                let digest = writer.add_file(path, file.mode, file.size, content);
+                digests.push(digest.with_context(|| format!("cannot add {path} to the image"))?);
+            }
+        }
+    }
+    Ok(digests)
+}
+
+/// Names all of `entries` but the content of files.
+pub(crate) fn shape(entries: &[Entry]) -> Digest {
+    let mut hasher = Hasher::default();
+    for (path, item) in entries {
+        let (kind, mode, size, target): (u8, u32, u64, &[u8]) = match item {
+            None => (b'-', 0, 0, b""),
+            Some(Item::Folder { mode }) => (b'd', *mode, 0, b""),
+            Some(Item::Link(target)) => (b'l', 0, 0, target.as_bytes()),
+            Some(Item::File(file)) => (b'f', file.mode, file.size, b""),
+        };
+        let (mode, size) = (mode.to_le_bytes(), size.to_le_bytes());
+        for part in [&[kind], &mode[..], &size, path.as_bytes(), b"\0", target, b"\0"] {
+            hasher.update(part);
+        }
+    }
+    hasher.finish()
+}
+
+fn stamps(files: &[&File]) -> Digest {
+    let mut hasher = Hasher::default();
+    for file in files {
+        file.stamp().inspect(|stamp| stamp.hash(&mut hasher));
+        file.digest().inspect(|digest| hasher.update(digest.as_bytes()));
+    }
+    hasher.finish()
+}
+
+/// Tells a function how much is read.
+pub(crate) struct Counted<R, F>(pub(crate) R, pub(crate) F);
+
+impl<R: Read, F: Fn(u64)> Read for Counted<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| (self.1)(count as u64))
+    }
+}

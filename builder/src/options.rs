@@ -1,0 +1,31 @@
+//! What a build is asked for.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use sealift_image::layer::Compression;
+use sealift_image::{Platform, Reference};
+
+use crate::Dialect;
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub file: PathBuf,
+    /// The folder that sources are read from.
+    pub context: PathBuf,
+    pub names: Vec<Reference>,
+    /// `None` detects it.
+    pub dialect: Option<Dialect>,
+    /// The stage to build, instead of the last.
+    pub target: Option<String>,
+    /// Empty for this machine's.
+    pub platforms: Vec<Platform>,
+    pub args: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub compression: Compression,
+    /// Keep all container images byte for byte, not only those named by digest.
+    pub keep_digests: bool,
+    /// Reuse no layer, download or result of RUN.
+    pub no_cache: bool,
+}

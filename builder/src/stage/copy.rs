@@ -1,0 +1,177 @@
+//! COPY and ADD, by old sealer's rules and by Docker's.
+
+use sealift_image::{Error, Result, TreePath};
+
+use super::{Stage, unpack};
+use crate::build::Session;
+use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
+use crate::kubefile::{Checksum, Copy, Rules, Word};
+
+/// What a copy put into the tree for one of its sources.
+pub(super) type Placed = Vec<TreePath>;
+
+pub(super) fn apply(
+    session: &Session,
+    stage: &mut Stage,
+    from: Option<&Stage>,
+    copy: &Copy,
+) -> Result<()> {
+    let source: &dyn Source = from.map_or(&session.context, |stage| &stage.files);
+    for word in &copy.sources {
+        word.place.blame(one_source(session, &mut stage.files, source, copy, word))?;
+    }
+    Ok(())
+}
+
+pub(super) fn make_folder(files: &mut Files, path: &str) -> Result<()> {
+    match files.resolve(path.as_bytes())? {
+        (path, None) => files.put(TreePath::new(path)?, Item::FOLDER),
+        (_, Some(Item::Folder { .. })) => Ok(()),
+        (_, Some(_)) => Err(Error::input(format!("{path} is a file, not a folder"))),
+    }
+}
+
+pub(super) fn one_source(
+    session: &Session,
+    files: &mut Files,
+    source: &dyn Source,
+    copy: &Copy,
+    word: &Word,
+) -> Result<Placed> {
+    let matches = source.matches(&word.text)?;
+    if matches.is_empty() && !copy.optional {
+        return Err(source.missing(&word.text));
+    }
+    let several = copy.sources.len() > 1 || matches.len() > 1;
+    let mut target = Target { session, files, copy, several, word, placed: Vec::new() };
+    for path in matches {
+        match source.find(&path)? {
+            Some((real, Item::File(file))) if name_of(&real) != AUTH_LIST.as_bytes() => {
+                target.file(name_of(&path), file, copy.unpack.unwrap_or(true))?;
+            }
+            Some((_, Item::File(_))) => target.withhold(),
+            Some((real, _)) => target.folder(name_of(&path), source, &real)?,
+            None => {}
+        }
+    }
+    Ok(target.placed)
+}
+
+struct Target<'a> {
+    session: &'a Session<'a>,
+    files: &'a mut Files,
+    copy: &'a Copy,
+    several: bool,
+    word: &'a Word,
+    placed: Placed,
+}
+
+impl Target<'_> {
+    fn file(&mut self, name: &[u8], mut file: File, unpack: bool) -> Result<()> {
+        if let Some(Checksum::Digest(expected)) = self.copy.checksum {
+            let actual = Reader::default().digest(&file)?;
+            if actual != expected {
+                let name = String::from_utf8_lossy(name);
+                return Err(Error::damaged(format!("{name} has {actual}, not {expected}")));
+            }
+        }
+        if unpack {
+            match unpack::archive(&self.session.cache, &file)? {
+                Some(archive) => return self.folder(b"", &archive, b""),
+                None if self.copy.unpack == Some(true) => {
+                    let name = String::from_utf8_lossy(name);
+                    return Err(Error::input(format!(
+                        "cannot unpack {name}: it is no tar archive"
+                    )));
+                }
+                None => {}
+            }
+        }
+        file.mode = self.copy.mode.unwrap_or(file.mode);
+        let path = TreePath::new(self.path(name, false)?)?;
+        self.placed.push(path.clone());
+        self.files.put(path, Item::File(file))
+    }
+
+    fn folder(&mut self, name: &[u8], source: &dyn Source, folder: &[u8]) -> Result<()> {
+        if self.copy.checksum.is_some() && source.is_context() {
+            return Err(Error::input("--checksum is for a file, and this is a folder"));
+        }
+        let top = self.path(name, true)?;
+        match self.files.get(&top) {
+            None if !top.is_empty() => self.files.put(TreePath::new(&top)?, Item::FOLDER)?,
+            None | Some(Item::Folder { .. }) => {}
+            Some(_) => {
+                let top = String::from_utf8_lossy(&top);
+                return Err(Error::input(format!("cannot copy a folder onto the file {top}")));
+            }
+        }
+        source.walk(folder, &mut |below, mut item| {
+            match &mut item {
+                _ if name_of(below) == AUTH_LIST.as_bytes() => {
+                    self.withhold();
+                    return Ok(());
+                }
+                Item::File(File { mode, .. }) | Item::Folder { mode } => {
+                    *mode = self.copy.mode.unwrap_or(*mode);
+                }
+                Item::Link(to) if source.is_context() && !to.as_bytes().starts_with(b"/") => {
+                    let link = join(folder, below);
+                    if source.resolve(&link).is_err() {
+                        let link = String::from_utf8_lossy(&link);
+                        let message =
+                            format!("{link} is copied as a link, and {to} is not in the context");
+                        self.session.warn(&self.word.place, message);
+                    }
+                }
+                Item::Link(_) => {}
+            }
+            let path = TreePath::new(join(&top, below))?;
+            if !below.contains(&b'/') {
+                self.placed.push(path.clone());
+            }
+            self.files.put(path, item)
+        })
+    }
+
+    fn withhold(&self) {
+        self.session
+            .warn(&self.word.place, format!("{AUTH_LIST} holds passwords, and is left out"));
+    }
+
+    /// Where the file `name` goes, or the content of the folder `name`.
+    fn path(&self, name: &[u8], is_folder: bool) -> Result<Vec<u8>> {
+        let written = self.copy.destination.text.as_bytes();
+        let (destination, there) = self.files.resolve(written)?;
+        let inside = join(&destination, name);
+        let is_there = there.is_some_and(|item| item.is_folder());
+        let names_a_folder = written.ends_with(b"/") || name_of(written).is_empty();
+        let docker = if !is_folder && (is_there || names_a_folder || self.several) {
+            &inside
+        } else {
+            &destination
+        };
+        let same_name = name == name_of(written) && (is_folder || !is_there);
+        let old = if same_name { &destination } else { &inside };
+        match self.copy.rules {
+            Rules::Old => Ok(old.clone()),
+            Rules::Either if old != docker => {
+                let [name, old, docker] = [name, old, docker].map(String::from_utf8_lossy);
+                let (what, end) = if is_folder { ("the content of ", "/") } else { ("", "") };
+                let show =
+                    |path: &str| format!("{}{end}", if path.is_empty() { "." } else { path });
+                Err(Error::input(format!(
+                    "this line has two readings, and nothing in the file says which is meant\n  \
+                     old (sealer 0.8):          {what}{name} goes to {}\n  \
+                     new (sealer 0.9), sealos:  {what}{name} goes to {}",
+                    show(&old),
+                    show(&docker)
+                ))
+                .with_help(
+                    "pass --dialect old or --dialect new, or start the file with `# dialect=new`",
+                ))
+            }
+            Rules::Docker | Rules::Either => Ok(docker.clone()),
+        }
+    }
+}

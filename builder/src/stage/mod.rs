@@ -1,0 +1,180 @@
+//! Carrying out steps. A stage is built only once another needs it.
+
+mod apps;
+mod copy;
+mod unpack;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
+use sealift_image::{Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
+
+use crate::build::Session;
+use crate::files::Files;
+use crate::kubefile::{Compiler, ImageSource, Place, Step, Word};
+use crate::version_range::VersionRange;
+
+/// An image in the making.
+#[derive(Debug, Clone)]
+pub(crate) struct Stage {
+    /// Its layers are still the base's alone.
+    pub(crate) image: ImageContent,
+    pub(crate) base: Arc<Tree>,
+    pub(crate) files: Files,
+    /// Its IMAGE lines.
+    pub(crate) wanted: Vec<(Place, Reference, Option<ImageSource>)>,
+}
+
+impl Stage {
+    fn empty(platform: &Platform) -> Self {
+        let image = ImageContent::empty(platform.clone());
+        Self { image, base: Arc::default(), files: Files::default(), wanted: Vec::new() }
+    }
+}
+
+/// The stages of one file for one platform.
+pub(crate) struct Stages<'a> {
+    session: &'a Session<'a>,
+    compiler: &'a Compiler<'a>,
+    platform: &'a Platform,
+    names: Vec<Option<String>>,
+    built: BTreeMap<usize, Arc<Stage>>,
+}
+
+impl<'a> Stages<'a> {
+    pub(crate) fn new(
+        session: &'a Session<'a>,
+        compiler: &'a Compiler<'a>,
+        platform: &'a Platform,
+    ) -> Result<Self> {
+        let names = compiler.stage_names()?;
+        Ok(Self { session, compiler, platform, names, built: BTreeMap::new() })
+    }
+
+    /// Builds the stage that was asked for, or else the last.
+    pub(crate) fn target(mut self) -> Result<Stage> {
+        let count = self.names.len();
+        let number = match &self.session.options.target {
+            None => count - 1,
+            Some(name) => self.number(name, count).ok_or_else(|| {
+                Error::input(format!("there is no stage {name}")).with_help(self.known(name, count))
+            })?,
+        };
+        let mut stage = self.build(number)?;
+        stage.image.platform = self.platform.clone();
+        Ok(stage)
+    }
+
+    fn number(&self, name: &str, before: usize) -> Option<usize> {
+        let name = Some(name.to_lowercase());
+        self.names[..before].iter().position(|known| *known == name)
+    }
+
+    fn known(&self, typed: &str, before: usize) -> String {
+        let names: Vec<&str> = self.names[..before].iter().flatten().map(String::as_str).collect();
+        match text::nearest(typed, &names) {
+            Some(near) => format!("did you mean the stage {near}?"),
+            None if names.is_empty() => "a stage gets its name by FROM IMAGE AS NAME".into(),
+            None => format!("the stages are {}", names.join(", ")),
+        }
+    }
+
+    /// What FROM or `--from` names in the stage `user`: an earlier stage, or an image.
+    fn source(&mut self, name: &Word, user: usize, platform: &Platform) -> Result<Arc<Stage>> {
+        let by_number = name.text.parse().ok().filter(|&number| number < user);
+        if let Some(number) = self.number(&name.text, user).or(by_number) {
+            if !self.built.contains_key(&number) {
+                let stage = self.build(number)?;
+                self.built.insert(number, Arc::new(stage));
+            }
+            return Ok(self.built[&number].clone());
+        }
+        if name.text == "scratch" {
+            return Ok(Arc::new(Stage::empty(platform)));
+        }
+        if self.number(&name.text, self.names.len()).is_some() && !name.text.contains([':', '/']) {
+            return Err(name
+                .place
+                .error(format!("the stage {} is not above this line", name.text)));
+        }
+        let base = self.base(name, platform).map_err(|error| {
+            let may_be_stage = user > 0 && !name.text.contains([':', '/']);
+            let error = error.context(format!("cannot build on {}", name.text));
+            if may_be_stage { error.context(self.known(&name.text, user)) } else { error }
+        });
+        name.place.blame(base).map(Arc::new)
+    }
+
+    fn base(&self, name: &Word, platform: &Platform) -> Result<Stage> {
+        let store = self.session.store;
+        let image = Image::open(store, &store.resolve(&name.parse()?)?, platform)?;
+        let base = Arc::new(image.tree()?);
+        Ok(Stage { image: (*image).clone(), files: Files::of(&base), base, wanted: Vec::new() })
+    }
+
+    fn build(&mut self, number: usize) -> Result<Stage> {
+        let header = self.compiler.header(number)?;
+        let platform = header.platform.as_ref().unwrap_or(self.platform);
+        let mut stage = Arc::unwrap_or_clone(self.source(&header.base, number, platform)?);
+        let mut apps = apps::Pending::default();
+        let mut ranges = Vec::new();
+        for (place, step) in self.compiler.steps(number, &stage.image.env)? {
+            let (session, image) = (self.session, &mut stage.image);
+            match step {
+                Step::Copy(copy) => {
+                    let from =
+                        copy.from.as_ref().map(|name| self.source(name, number, self.platform));
+                    let from = from.transpose()?;
+                    place.blame(copy::apply(session, &mut stage, from.as_deref(), &copy))?;
+                }
+                Step::Run(_) | Step::Packages { .. } => {
+                    return Err(place.error("this instruction cannot be built yet"));
+                }
+                Step::Folder(path) => place.blame(copy::make_folder(&mut stage.files, &path))?,
+                Step::Env(name, value) => drop(image.env.insert(name, value)),
+                Step::Label(name, value) => drop(image.labels.insert(name, value)),
+                Step::Image { name, from } => stage.wanted.push((place, name, from)),
+                Step::App { name, sources, provides } => {
+                    place.blame(apps.declare(session, &mut stage, name, sources, provides))?;
+                }
+                Step::AppCommand { name, command } => apps::command(image, &name, command)?,
+                Step::AppEnv { name, env } => apps::find(image, &name)?.env.extend(env),
+                Step::ForgetLaunch => image.description.launch.clear(),
+                Step::LaunchApp(name) => apps.launch(image, name),
+                Step::LaunchCommand(command) => {
+                    let (launch, old) = (&mut image.description.launch, session.is_old());
+                    let command = Launch::Command(command);
+                    if !(old && launch.contains(&command)) {
+                        launch.push(command);
+                    }
+                }
+                Step::KubeVersion(range) => ranges.push((place, range)),
+                Step::Warning(message) => session.warn(place, message),
+            }
+        }
+        apps.finish(self.session, &mut stage)?;
+        for (place, range) in ranges {
+            place.blame(require_kubernetes(&mut stage.image, range, &header.base.text))?;
+        }
+        Ok(stage)
+    }
+}
+
+impl Session<'_> {
+    fn is_old(&self) -> bool {
+        self.reading.dialect == Some(crate::Dialect::Old)
+    }
+}
+
+fn require_kubernetes(image: &mut ImageContent, range: String, base: &str) -> Result<()> {
+    if let Some(version) = image.labels.get(KUBERNETES_VERSION_LABEL)
+        && !range.parse::<VersionRange>()?.allows(version)?
+    {
+        return Err(Error::input(format!(
+            "KUBEVERSION asks for {range}, and {base} has Kubernetes {version}"
+        )));
+    }
+    image.labels.insert("app.alpha.sealer.io/supported-kube-version".into(), range);
+    Ok(())
+}
