@@ -1,5 +1,6 @@
 //! The commands, each in a module with its flags.
 
+mod agent;
 mod build;
 mod completion;
 mod version;
@@ -25,6 +26,9 @@ pub(crate) enum Command {
     Version(version::Args),
     /// Print a completion script for a shell
     Completion(completion::Args),
+    /// What runs on hosts
+    #[command(hide = true)]
+    Agent(agent::Args),
 }
 
 impl Command {
@@ -33,6 +37,7 @@ impl Command {
             Self::Build(args) => build::run(args, app),
             Self::Version(args) => version::run(args, app),
             Self::Completion(args) => completion::run(args, app),
+            Self::Agent(args) => agent::run(args, app),
         }
     }
 }

@@ -1,0 +1,40 @@
+//! `sealift agent`: what runs on hosts.
+
+use std::path::PathBuf;
+
+use sealift_image::{Digest, Result};
+use sealift_transfer::agent;
+
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sealift agent receive /var/lib/sealift/my-cluster base sha256:…"
+)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    job: Job,
+}
+
+#[derive(clap::Subcommand)]
+enum Job {
+    /// Assemble a release from what another sealift sends on standard input
+    Receive {
+        /// The cluster's folder
+        root: PathBuf,
+        slot: String,
+        release: Digest,
+        /// Hash every file again
+        #[arg(long)]
+        verify: bool,
+    },
+}
+
+pub(super) fn run(args: Args, _app: &App) -> Result<()> {
+    match args.job {
+        Job::Receive { root, slot, release, verify } => {
+            let order = agent::Order { root, slot, release, verify };
+            agent::receive(&order, std::io::stdin(), std::io::stdout())
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Putting a release together in the folder `incoming`, and then in its place.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use sealift_image::delta::{Span, Unpacked};
+use sealift_image::report::Size;
+use sealift_image::{Context, Digest, Error, Hasher, Result, TreePath};
+
+use super::flusher::Flusher;
+use super::folder::{Folder, Stamp};
+use super::place::{self, Place};
+use super::release::{self, Release, State};
+use crate::listing::{Item, Listing};
+
+/// Left free, for the pack and for the rest of the host.
+const SPARE: u64 = 96 << 20;
+
+/// Where a file with some content lies.
+#[derive(Clone, Copy)]
+struct Source {
+    /// Which of the held releases, or `None` for the incoming one.
+    release: Option<u32>,
+    index: u32,
+}
+
+/// The file that pieces are being appended to.
+struct Writing {
+    index: usize,
+    file: File,
+    hasher: Hasher,
+    length: u64,
+}
+
+pub(super) struct Assembly<'a> {
+    place: &'a Place<'a>,
+    listing: &'a Listing,
+    held: &'a [Release],
+    /// The release as it is in its place, if it only needs mending.
+    mended: Option<&'a Release>,
+    folder: Folder,
+    sources: HashMap<Digest, Source>,
+    /// Of the files that are finished, by position.
+    stamps: Vec<Option<Stamp>>,
+    writing: Option<Writing>,
+    flusher: Flusher,
+}
+
+/// The files that an interrupted delivery left, with their lengths. Whole ones are verified.
+pub(super) fn begun(incoming: &Path, release: Digest) -> Result<Vec<(u32, u64)>> {
+    let (Some(listing), Ok(folder)) =
+        (release::read_listing(incoming, release), Folder::open(incoming))
+    else {
+        place::remove(incoming)?;
+        return Ok(Vec::new());
+    };
+    let mut lengths = Vec::new();
+    for (index, path, file) in listing.files() {
+        let Some(length) = folder.stat(path)?.map(|stat| stat.st_size as u64) else { continue };
+        if length < file.size || folder.hash(path).is_ok_and(|digest| digest == file.digest) {
+            lengths.push((index as u32, length));
+        }
+    }
+    Ok(lengths)
+}
+
+impl<'a> Assembly<'a> {
+    /// Checks the space, and makes all that needs no content.
+    pub(super) fn begin(
+        place: &'a Place<'a>,
+        listing: &'a Listing,
+        held: &'a [Release],
+        begun: &[(u32, u64)],
+    ) -> Result<Self> {
+        fs::create_dir_all(&place.incoming)?;
+        let mut sources = HashMap::new();
+        for (which, release) in held.iter().enumerate() {
+            for (index, _, file) in release.listing.files() {
+                let source = Source { release: Some(which as u32), index: index as u32 };
+                if release.states[index] != State::Spoiled {
+                    sources.entry(file.digest).or_insert(source);
+                }
+            }
+        }
+        let mut assembly = Self {
+            place,
+            listing,
+            held,
+            mended: held.iter().find(|release| release.path == place.release),
+            folder: Folder::open(&place.incoming)?,
+            sources,
+            stamps: vec![None; listing.entries().len()],
+            writing: None,
+            flusher: Flusher::start(),
+        };
+        assembly.check_room(begun.iter().map(|(_, length)| length).sum())?;
+        let packed = listing.pack(&Listing::default())?;
+        release::replace(&place.incoming.with_extension("listing"), &packed, false)?;
+        for (path, item) in listing.entries() {
+            let made = match item {
+                Item::Folder { mode } => assembly.folder.make_folder(path, *mode),
+                Item::Link(target) => assembly.folder.make_link(path, target),
+                Item::File(_) => Ok(()),
+            };
+            made.with_context(|| format!("cannot make {path}"))?;
+        }
+        for &(index, length) in begun {
+            let whole = listing.file(index as usize).filter(|(_, file)| file.size == length);
+            if let Some((path, _)) = whole {
+                assembly.seal(index as usize, assembly.folder.read(path)?)?;
+            }
+        }
+        Ok(assembly)
+    }
+
+    fn is_wanted(&self, index: usize) -> bool {
+        self.mended.is_none_or(|release| release.states[index] != State::Intact)
+    }
+
+    fn check_room(&self, written: u64) -> Result<()> {
+        let (free, free_files, block) = self.folder.room()?;
+        let wanted = self.listing.files().filter(|(index, ..)| self.is_wanted(*index));
+        let (count, bytes) = wanted.fold((0, 0u64), |(count, bytes), (.., file)| {
+            (count + 1, bytes.saturating_add(file.size.div_ceil(block).saturating_mul(block)))
+        });
+        let needed = bytes.saturating_sub(written).saturating_add(bytes.min(SPARE));
+        let root = self.place.order.root.display();
+        let lack = if needed > free {
+            format!("{root} has {} free, and the release needs {}", Size(free), Size(needed))
+        } else if count > free_files && written == 0 {
+            format!("{root} has inodes for {free_files} more files, and the release has {count}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::failed(format!("too little space: {lack}"))
+            .with_help("free some space there, or choose a data root on a larger disk"))
+    }
+
+    /// Appends a piece's spans to their files. A file that comes out wrong stays unfinished.
+    pub(super) fn apply(&mut self, spans: &[(u32, Span)], piece: &Unpacked) -> Result<()> {
+        for (index, span) in spans {
+            let index = *index as usize;
+            let (path, _) =
+                self.listing.file(index).ok_or_else(|| Error::damaged("a piece is for no file"))?;
+            self.append(index, span.offset, piece.get(span)?)
+                .map_err(|error| error.context(format!("cannot write {path}")))?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, index: usize, offset: u64, bytes: &[u8]) -> Result<()> {
+        let Some((path, item)) = self.listing.file(index) else { return Ok(()) };
+        if self.stamps[index].is_some() || offset.saturating_add(bytes.len() as u64) > item.size {
+            return Ok(());
+        }
+        let mut writing = match self.writing.take() {
+            Some(writing) if (writing.index, writing.length) == (index, offset) => writing,
+            _ if offset == 0 => {
+                let file = self.folder.create(path, item.mode)?;
+                Writing { index, file, hasher: Hasher::default(), length: 0 }
+            }
+            _ if self.folder.stat(path)?.is_some_and(|stat| stat.st_size as u64 >= offset) => {
+                let (file, mut hasher) = (self.folder.reopen(path)?, Hasher::default());
+                file.set_len(offset)?;
+                io::copy(
+                    &mut io::BufReader::with_capacity(1 << 18, (&file).take(offset)),
+                    &mut hasher,
+                )?;
+                Writing { index, file, hasher, length: offset }
+            }
+            // An earlier piece of it was lost.
+            _ => return Ok(()),
+        };
+        writing.file.write_all(bytes)?;
+        writing.hasher.update(bytes);
+        writing.length += bytes.len() as u64;
+        if writing.length < item.size {
+            self.writing = Some(writing);
+        } else if writing.hasher.finish() == item.digest {
+            self.seal(index, writing.file)?;
+        }
+        Ok(())
+    }
+
+    /// Takes note of a file whose content is right.
+    fn seal(&mut self, index: usize, file: File) -> Result<()> {
+        let Some((_, item)) = self.listing.file(index) else { return Ok(()) };
+        let mut stat = rustix::fs::fstat(&file).map_err(io::Error::from)?;
+        if stat.st_mode & 0o7777 != item.mode {
+            file.set_permissions(Permissions::from_mode(item.mode))?;
+            stat = rustix::fs::fstat(&file).map_err(io::Error::from)?;
+        }
+        self.stamps[index] = Some(Stamp::of(&stat));
+        self.sources.entry(item.digest).or_insert(Source { release: None, index: index as u32 });
+        self.flusher.add(file, item.size);
+        Ok(())
+    }
+
+    /// Opens a file with that content, if this host has one that is unchanged since it was verified.
+    fn open_source(&self, digest: Digest) -> Option<File> {
+        let Source { release, index } = *self.sources.get(&digest)?;
+        let index = index as usize;
+        let (folder, listing, stamp) = match release.map(|which| &self.held[which as usize]) {
+            Some(release) => (&release.folder, &release.listing, release.stamps[index]),
+            None => (&self.folder, self.listing, self.stamps[index]?),
+        };
+        let file = folder.read(listing.file(index)?.0).ok()?;
+        (Stamp::of(&rustix::fs::fstat(&file).ok()?) == stamp).then_some(file)
+    }
+
+    /// Makes the files whose content this host has, and gives the positions of the others.
+    pub(super) fn copy_known(&mut self) -> Result<Vec<u32>> {
+        let mut lacking = Vec::new();
+        for (index, path, item) in self.listing.files() {
+            if self.stamps[index].is_some() || !self.is_wanted(index) {
+                continue;
+            }
+            let source = self.open_source(item.digest);
+            if source.is_none() && item.size > 0 {
+                self.sources.remove(&item.digest);
+                lacking.push(index as u32);
+                continue;
+            }
+            let copy = || {
+                let mut file = self.folder.create(path, item.mode)?;
+                // Becomes a reflink where the file system has them.
+                source.map(|mut source| io::copy(&mut source, &mut file)).transpose()?;
+                io::Result::Ok(file)
+            };
+            self.seal(index, copy().with_context(|| format!("cannot write {path}"))?)?;
+        }
+        Ok(lacking)
+    }
+
+    /// Puts the finished release in its place, once it is safe from a power cut.
+    pub(super) fn commit(self) -> Result<()> {
+        let Self { place, listing, folder, flusher, stamps, mended, .. } = self;
+        flusher.finish(&folder, listing).context("cannot write the release to disk")?;
+        let mut stamps: Vec<Stamp> = stamps.into_iter().map(Option::unwrap_or_default).collect();
+        let [from, to] = [&place.incoming, &place.release].map(|it| it.with_extension("listing"));
+        release::replace(&to, &fs::read(from)?, true)?;
+        match mended {
+            Some(release) => mend(release, &folder, &mut stamps)?,
+            None => fs::rename(&place.incoming, &place.release)?,
+        }
+        release::write_stamps(&place.release, &stamps)?;
+        Ok(place.release.ancestors().skip(1).take(3).try_for_each(release::sync_folder)?)
+    }
+}
+
+/// Moves fresh files over the spoiled ones, each by one rename: programs may be running.
+fn mend(release: &Release, fresh: &Folder, stamps: &mut [Stamp]) -> Result<()> {
+    let folder = &release.folder;
+    for (index, (path, item)) in release.listing.entries().iter().enumerate() {
+        if release.states[index] == State::Intact {
+            stamps[index] = release.stamps[index];
+            continue;
+        }
+        let mut replace = || {
+            let found = folder.stat(path)?.map(|stat| super::folder::kind(&stat).is_dir());
+            if found.is_some_and(|is_folder| is_folder != matches!(item, Item::Folder { .. })) {
+                // Not ours, so not ours to delete.
+                let suffix = format!(".displaced-{}", std::process::id());
+                folder.rename(
+                    path,
+                    folder,
+                    &TreePath::new([path.as_bytes(), suffix.as_bytes()].concat())?,
+                )?;
+            }
+            match item {
+                Item::Folder { mode } => folder.make_folder(path, *mode)?,
+                _ => fresh.rename(path, folder, path)?,
+            }
+            stamps[index] = folder.stat(path)?.as_ref().map(Stamp::of).unwrap_or_default();
+            Result::<()>::Ok(())
+        };
+        replace().with_context(|| format!("cannot mend {path}"))?;
+    }
+    Ok(folder.sync_file_system()?)
+}

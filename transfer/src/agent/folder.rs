@@ -1,0 +1,125 @@
+//! A release's folder, reached through its handle: paths may be as long as Linux allows.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+use sealift_image::{Digest, Hasher, LinkTarget, TreePath};
+use serde::{Deserialize, Serialize};
+
+pub(super) struct Folder(OwnedFd);
+
+/// A file that was verified counts as unchanged while this is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Stamp {
+    inode: u64,
+    size: i64,
+    times: [(i64, u64); 2],
+}
+
+impl Stamp {
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between processors")]
+    pub(super) fn of(stat: &Stat) -> Self {
+        let times = [
+            (stat.st_mtime as i64, stat.st_mtime_nsec as u64),
+            (stat.st_ctime as i64, stat.st_ctime_nsec as u64),
+        ];
+        Self { inode: stat.st_ino as u64, size: stat.st_size as i64, times }
+    }
+}
+
+pub(super) fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+impl Folder {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    pub(super) fn stat(&self, path: &TreePath) -> io::Result<Option<Stat>> {
+        match fs::statat(&self.0, path.as_path(), AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT | Errno::NOTDIR) => Ok(None),
+            stat => Ok(Some(stat?)),
+        }
+    }
+
+    fn open_file(&self, path: &TreePath, flags: OFlags, mode: u32) -> io::Result<File> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.0, path.as_path(), flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    pub(super) fn read(&self, path: &TreePath) -> io::Result<File> {
+        self.open_file(path, OFlags::RDONLY, 0)
+    }
+
+    /// Opens a file to write it from the start.
+    pub(super) fn create(&self, path: &TreePath, mode: u32) -> io::Result<File> {
+        self.open_file(path, OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC, mode & 0o777 | 0o600)
+    }
+
+    pub(super) fn reopen(&self, path: &TreePath) -> io::Result<File> {
+        self.open_file(path, OFlags::RDWR, 0)
+    }
+
+    pub(super) fn hash(&self, path: &TreePath) -> io::Result<Digest> {
+        let mut hasher = Hasher::default();
+        io::copy(&mut io::BufReader::with_capacity(1 << 18, self.read(path)?), &mut hasher)?;
+        Ok(hasher.finish())
+    }
+
+    /// Leaves a folder that is there already, but gives it `mode`.
+    pub(super) fn make_folder(&self, path: &TreePath, mode: u32) -> io::Result<()> {
+        let mode = Mode::from_raw_mode(mode);
+        match fs::mkdirat(&self.0, path.as_path(), mode) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(fs::chmodat(&self.0, path.as_path(), mode, AtFlags::empty())?)
+    }
+
+    pub(super) fn make_link(&self, path: &TreePath, target: &LinkTarget) -> io::Result<()> {
+        self.remove(path)?;
+        Ok(fs::symlinkat(target.as_path(), &self.0, path.as_path())?)
+    }
+
+    pub(super) fn links_to(&self, path: &TreePath, target: &LinkTarget) -> bool {
+        let found = fs::readlinkat(&self.0, path.as_path(), Vec::new());
+        found.is_ok_and(|found| found.as_bytes() == target.as_bytes())
+    }
+
+    /// Removes anything but a folder, if it is there.
+    pub(super) fn remove(&self, path: &TreePath) -> io::Result<()> {
+        match fs::unlinkat(&self.0, path.as_path(), AtFlags::empty()) {
+            Err(Errno::NOENT) => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+
+    pub(super) fn rename(&self, path: &TreePath, to: &Self, name: &TreePath) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, path.as_path(), &to.0, name.as_path())?)
+    }
+
+    /// Makes the entries of `folder`, or of this folder itself, outlast a power cut.
+    pub(super) fn sync(&self, folder: Option<&TreePath>) -> io::Result<()> {
+        match folder {
+            Some(path) => self.open_file(path, OFlags::DIRECTORY, 0)?.sync_all(),
+            None => Ok(fs::fsync(&self.0)?),
+        }
+    }
+
+    pub(super) fn sync_file_system(&self) -> io::Result<()> {
+        Ok(fs::syncfs(&self.0)?)
+    }
+
+    /// The bytes that may yet be written, the files that may be made, and the size of a block.
+    pub(super) fn room(&self) -> io::Result<(u64, u64, u64)> {
+        let room = fs::fstatvfs(&self.0)?;
+        // Some file systems have no limit on files, and say so with a zero.
+        let files = if room.f_files == 0 { u64::MAX } else { room.f_favail };
+        Ok((room.f_bavail.saturating_mul(room.f_frsize), files, room.f_frsize.max(1)))
+    }
+}

@@ -1,0 +1,133 @@
+//! The host's end of a delivery: say what is here, assemble what arrives, and stage it.
+
+mod assembly;
+mod flusher;
+mod folder;
+mod intake;
+mod place;
+mod release;
+
+use std::fs;
+use std::io::{Read, Write};
+use std::path::PathBuf;
+
+use sealift_image::{Digest, Error, Result};
+
+use self::assembly::Assembly;
+use self::intake::{Intake, Voice, Work};
+use self::place::Place;
+use self::release::{Release, State};
+use crate::listing::Listing;
+use crate::protocol::{Held, Holdings, Outcome, Reply};
+
+/// Which release is to be staged where.
+#[derive(Debug, Clone)]
+pub struct Order {
+    /// The cluster's folder.
+    pub root: PathBuf,
+    pub slot: String,
+    pub release: Digest,
+    /// Hash files even if they look as they did when they were last verified.
+    pub verify: bool,
+}
+
+/// Talks to [`deliver`](crate::deliver) until the release is staged.
+pub fn receive(
+    order: &Order,
+    input: impl Read + Send + 'static,
+    output: impl Write + Send + 'static,
+) -> Result<()> {
+    let voice = Voice::new(output);
+    match stage(order, input, &voice) {
+        Ok(outcome) => voice.say(&Reply::Done(outcome), &[]),
+        Err(error) => {
+            let help = error.help().map(String::from);
+            voice.say(&Reply::Failed { message: error.to_string(), help }, &[]).ok();
+            Err(error)
+        }
+    }
+}
+
+fn stage(order: &Order, input: impl Read + Send + 'static, voice: &Voice) -> Result<Outcome> {
+    crate::delivery::check_slot(&order.slot)?;
+    let place = Place::take(order)?;
+    let own = Release::open(&place.release, order.release, order.verify)?;
+    if own.as_ref().is_some_and(Release::is_intact) {
+        return place.stage(false);
+    }
+    place.tidy(true)?;
+    let mut held: Vec<Release> = own.into_iter().collect();
+    let mut others = place.other_releases()?;
+    others.retain(|other| held.iter().all(|own| own.digest != other.digest));
+    held.append(&mut others);
+    let begun = assembly::begun(&place.incoming, order.release)?;
+    let intake = Intake::start(input, &place)?;
+    let pack = intake.pack_path().to_string_lossy().into();
+    let releases = held.iter().map(summary).collect();
+    voice.say(&Reply::Holdings(Holdings { releases, begun: begun.clone(), pack }), &[])?;
+
+    let listing = agree_on_listing(order, &held, &intake, voice)?;
+    if place.release.is_dir() && held.iter().all(|release| release.path != place.release) {
+        // Its listing was lost, but scripts' files in it must stay.
+        held.push(Release::survey(&place.release, order.release, listing.clone(), true)?);
+    }
+    let mut assembly = Assembly::begin(&place, &listing, &held, &begun)?;
+    loop {
+        match intake.next()? {
+            Work::Piece { spans, piece } => {
+                // What a damaged piece was for is asked for again at the end.
+                if let Ok(piece) = piece {
+                    assembly.apply(&spans, &piece)?;
+                }
+                let bytes = spans.iter().map(|(_, span)| u64::from(span.size)).sum();
+                voice.say(&Reply::Applied { bytes }, &[])?;
+            }
+            Work::Finish => match assembly.copy_known()? {
+                lacking if lacking.is_empty() => break,
+                lacking => voice.say(&Reply::Lacking(lacking), &[])?,
+            },
+            _ => return Err(out_of_turn()),
+        }
+    }
+    assembly.commit()?;
+    let outcome = place.stage(true)?;
+    place.tidy(false)?;
+    Ok(outcome)
+}
+
+fn summary(release: &Release) -> Held {
+    let spoiled = release.states.iter().zip(0..).filter(|(state, _)| **state == State::Spoiled);
+    Held { release: release.digest, spoiled: spoiled.map(|(_, index)| index).collect() }
+}
+
+/// Answers questions about the held releases until the new one's listing arrives.
+fn agree_on_listing(
+    order: &Order,
+    held: &[Release],
+    intake: &Intake,
+    voice: &Voice,
+) -> Result<Listing> {
+    let find =
+        |digest| held.iter().find(|release| release.digest == digest).ok_or_else(out_of_turn);
+    loop {
+        match intake.next()? {
+            Work::Describe(digest) => {
+                let packed = fs::read(find(digest)?.path.with_extension("listing"))?;
+                voice.say(&Reply::Listing, &packed)?;
+            }
+            Work::Listing { base, packed } => {
+                let base = base.map(find).transpose()?.map(|release| &release.listing);
+                return Listing::unpack(
+                    &packed,
+                    base.unwrap_or(&Listing::default()),
+                    order.release,
+                );
+            }
+            _ => return Err(out_of_turn()),
+        }
+    }
+}
+
+fn out_of_turn() -> Error {
+    Error::damaged("a message came out of turn")
+}

@@ -1,0 +1,120 @@
+//! From a login, with whatever shell and profile, to a plain POSIX shell that runs as root.
+
+use sealift_image::{Error, Platform, Result};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use super::Link;
+use super::command::quote;
+use super::process::{Process, STARTED, connection_lost};
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// How a login becomes root.
+#[derive(Clone, Default)]
+pub(super) struct Way {
+    sudo: bool,
+    password: Option<SecretString>,
+}
+
+impl Way {
+    /// Finds the way that works, and learns the platform on it.
+    pub(super) async fn find(
+        link: &Link,
+        is_root: bool,
+        password: Option<&SecretString>,
+    ) -> Result<(Self, Platform)> {
+        let mut way = Self { sudo: !is_root, password: None };
+        loop {
+            let error = match way.probe(link).await {
+                Ok(platform) => return Ok((way, platform)),
+                Err(error) if !way.sudo || error.output().is_none() => return Err(error),
+                Err(error) => error,
+            };
+            let said = error.output().unwrap_or_default().to_lowercase();
+            let refusal = |message, help| {
+                let output = error.output().unwrap_or_default();
+                Err(Error::failed(message).with_help(help).with_output(output))
+            };
+            if way.password.is_some() && said.contains("try again") {
+                return refusal("sudo refuses the password", "check the password");
+            } else if way.password.is_none() && said.contains("password") {
+                if password.is_none() {
+                    let help = "give the user's password, or allow NOPASSWD in sudoers";
+                    return refusal("sudo asks for a password, and none was given", help);
+                }
+                way.password = password.cloned();
+            } else if let Ok(platform) = Self::default().probe(link).await {
+                // Root under another name.
+                return Ok((Self::default(), platform));
+            } else {
+                let help = "log in as root, or as a user whom sudo allows to run any command";
+                return refusal("the user cannot become root with sudo", help);
+            }
+        }
+    }
+
+    /// Has no secret but the password, after which its input ends: so a wrong password is
+    /// tried once, and nothing else is taken for one.
+    async fn probe(&self, link: &Link) -> Result<Platform> {
+        let script = format!("PATH={PATH}; printf {STARTED}; id -u; uname -sm");
+        let mut process = link.start(&self.login_line(&script, "head -n 1 | ")).await?;
+        if self.password.is_some() {
+            send(&mut process, self.password_line().as_bytes()).await;
+        }
+        let mut said = String::new();
+        (&mut process.output).take(1 << 16).read_to_string(&mut said).await?;
+        process.end.status().await?;
+        match said.split_whitespace().collect::<Vec<_>>()[..] {
+            ["0", "Linux", machine, ..] => Ok(Platform::linux(machine)),
+            ["0", system, ..] => Err(Error::failed(format!("it runs {system}, not Linux"))),
+            _ => Err(Error::failed("the login does not run as root").with_output(said)),
+        }
+    }
+
+    /// Starts `script` as root. The text travels on standard input, ahead of the script's own.
+    pub(super) async fn start(&self, link: &Link, script: &str) -> Result<Process> {
+        // Skips the password, should sudo not have asked for it.
+        const READER: &str = r#"while IFS= read -r sealift_line && [ -n "$sealift_line" ]; do :; done; IFS= read -r sealift_line && eval "$sealift_line""#;
+        let script = format!(
+            "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /\n\
+             printf {STARTED}; printf {STARTED} >&2\n{script}"
+        );
+        // One line, since `read` is the only way to take no more from a pipe than is meant.
+        let one_line = quote(&script).replace('\n', r#"'"$sealift_newline"'"#);
+        let text = format!(
+            "{}\nsealift_newline=$(printf '\\n.'); sealift_newline=${{sealift_newline%.}}; \
+             eval {one_line}\n",
+            self.password_line()
+        );
+        let mut process = link.start(&self.login_line(READER, "")).await?;
+        if !send(&mut process, text.as_bytes()).await {
+            process.end.status().await?;
+            return Err(connection_lost());
+        }
+        Ok(process)
+    }
+
+    /// Means the same to sh, bash, zsh, fish and csh, if `script` has no `'`, `\` or `!`.
+    fn login_line(&self, script: &str, password_filter: &str) -> String {
+        let sudo = match (self.sudo, &self.password) {
+            (false, _) => String::new(),
+            (true, None) => "env LC_ALL=C sudo -n ".into(),
+            (true, Some(_)) => format!("{password_filter}env LC_ALL=C sudo -S -k -p '' "),
+        };
+        format!("{sudo}/usr/bin/env -i /bin/sh -c '{script}'")
+    }
+
+    fn password_line(&self) -> String {
+        self.password.iter().map(|password| format!("{}\n", password.expose_secret())).collect()
+    }
+}
+
+/// Whether the process took all of `bytes` before it ended.
+async fn send(process: &mut Process, bytes: &[u8]) -> bool {
+    tokio::select! {
+        biased;
+        written = process.input.write_all(bytes) => written.is_ok(),
+        _ = process.end.status() => false,
+    }
+}

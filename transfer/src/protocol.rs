@@ -1,0 +1,132 @@
+//! What the two ends of a delivery say to each other. Both are always the same version.
+//!
+//! A message is two 32-bit lengths, a postcard header, and raw bytes.
+
+use std::io::{self, Read};
+
+use sealift_image::delta::Span;
+use sealift_image::{Context, Digest, Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const MAX_PART: usize = 256 << 20;
+
+/// From the operator.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Alive,
+    /// Asks for the listing of a release that the host holds.
+    Describe(Digest),
+    /// The bytes are the new release's listing, packed against that of `base`.
+    Listing {
+        base: Option<Digest>,
+    },
+    /// Each span goes to the file at that position in the listing.
+    Piece {
+        spans: Vec<(u32, Span)>,
+        body: Carrier,
+    },
+    /// No more pieces, unless the host lacks some.
+    Finish,
+}
+
+/// Where a piece's bytes are.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Carrier {
+    Attached,
+    /// In the pack file, written over SFTP.
+    Pack(Extent),
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Extent {
+    pub(crate) offset: u64,
+    pub(crate) size: u32,
+}
+
+/// From the host.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    /// The first word, unless there is nothing to do.
+    Holdings(Holdings),
+    /// The bytes are the listing that was asked for.
+    Listing,
+    /// One more piece, of `bytes` content, is dealt with.
+    Applied {
+        bytes: u64,
+    },
+    /// The files at these positions did not come out right.
+    Lacking(Vec<u32>),
+    Done(Outcome),
+    Failed {
+        message: String,
+        help: Option<String>,
+    },
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Holdings {
+    /// The most useful first.
+    pub(crate) releases: Vec<Held>,
+    /// What an interrupted copy left: a position in the listing, and that file's length so far.
+    pub(crate) begun: Vec<(u32, u64)>,
+    /// The file that packs are written to.
+    pub(crate) pack: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Held {
+    pub(crate) release: Digest,
+    /// The positions of files that no longer have their content, in order.
+    pub(crate) spoiled: Vec<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    pub(crate) changed: bool,
+    /// Another release was staged before, and can now be collected.
+    pub(crate) displaced: bool,
+}
+
+/// All of a message but the `attached` bytes that must follow.
+pub(crate) fn head(message: &impl Serialize, attached: usize) -> Result<Vec<u8>> {
+    let header = postcard::to_stdvec(message).context("cannot write a message")?;
+    if header.len().max(attached) > MAX_PART {
+        return Err(Error::failed("the release has too many files"));
+    }
+    let lengths = [header.len() as u32, attached as u32].map(u32::to_le_bytes);
+    Ok([lengths.as_flattened(), &header].concat())
+}
+
+fn buffers(lengths: [[u8; 4]; 2]) -> io::Result<[Vec<u8>; 2]> {
+    let lengths = lengths.map(|length| u32::from_le_bytes(length) as usize);
+    if lengths.iter().any(|&length| length > MAX_PART) {
+        return Err(garbled());
+    }
+    Ok(lengths.map(|length| vec![0; length]))
+}
+
+fn garbled() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "a message is garbled")
+}
+
+pub(crate) fn read<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<(T, Vec<u8>)> {
+    let mut lengths = [[0; 4]; 2];
+    from.read_exact(lengths.as_flattened_mut())?;
+    let [mut header, mut attached] = buffers(lengths)?;
+    from.read_exact(&mut header)?;
+    from.read_exact(&mut attached)?;
+    Ok((postcard::from_bytes(&header).map_err(|_| garbled())?, attached))
+}
+
+pub(crate) async fn receive<T: DeserializeOwned>(
+    from: &mut (impl AsyncRead + Unpin),
+) -> io::Result<(T, Vec<u8>)> {
+    let mut lengths = [[0; 4]; 2];
+    from.read_exact(lengths.as_flattened_mut()).await?;
+    let [mut header, mut attached] = buffers(lengths)?;
+    from.read_exact(&mut header).await?;
+    from.read_exact(&mut attached).await?;
+    Ok((postcard::from_bytes(&header).map_err(|_| garbled())?, attached))
+}
