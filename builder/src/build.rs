@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
 use sealift_image::oci::{self, Descriptor, Index};
+use sealift_image::registry::Client;
 use sealift_image::report::Reporter;
 use sealift_image::{Digest, Platform, Result, Store};
 use serde::Serialize;
@@ -12,6 +13,7 @@ use serde::Serialize;
 use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
+use crate::lock::Lock;
 use crate::stage::Stages;
 use crate::{Dialect, Options, images, layers};
 
@@ -31,7 +33,10 @@ pub(crate) struct Session<'a> {
     pub(crate) options: &'a Options,
     pub(crate) reporter: &'a Reporter,
     pub(crate) store: &'a Store,
+    /// `None` while validating.
+    pub(crate) client: Option<&'a Client>,
     pub(crate) cache: Cache,
+    pub(crate) lock: Lock,
     pub(crate) context: Folder,
     pub(crate) reading: Reading,
     file: Kubefile,
@@ -39,8 +44,13 @@ pub(crate) struct Session<'a> {
 }
 
 /// Builds the image and gives it its names in `store`.
-pub fn build(store: &Store, options: &Options, reporter: &Reporter) -> Result<Built> {
-    let session = Session::open(store, options, reporter)?;
+pub fn build(
+    store: &Store,
+    client: &Client,
+    options: &Options,
+    reporter: &Reporter,
+) -> Result<Built> {
+    let session = Session::open(store, Some(client), options, reporter)?;
     let transaction = store.begin()?;
     let (mut manifests, mut layers_written, mut layers_reused) = (Vec::new(), 0, 0);
     for platform in &session.platforms() {
@@ -58,14 +68,27 @@ pub fn build(store: &Store, options: &Options, reporter: &Reporter) -> Result<Bu
         _ => transaction.add_bytes(oci::INDEX, &oci::to_bytes(&Index::new(manifests))?)?,
     };
     transaction.commit(options.names.iter().map(|name| (name.clone(), root.clone())))?;
+    if let Err(error) = session.lock.save() {
+        reporter.warn(format!("{error}; --lock-file names another place"));
+    }
     let dialect = session.reading.dialect;
     Ok(Built { digest: root.digest, dialect, layers_written, layers_reused })
 }
 
 impl<'a> Session<'a> {
-    fn open(store: &'a Store, options: &'a Options, reporter: &'a Reporter) -> Result<Self> {
+    fn open(
+        store: &'a Store,
+        client: Option<&'a Client>,
+        options: &'a Options,
+        reporter: &'a Reporter,
+    ) -> Result<Self> {
         let file = Kubefile::read(&options.file)?;
-        let context = Folder::context(&options.context, &[store.root()])?;
+        let beside = || options.file.with_added_extension("lock");
+        let lock = Lock::open(options.lock_file.clone().unwrap_or_else(beside), options.lock)?;
+        // What a build writes must not change the next one.
+        let home = store.root().parent().filter(|home| home.join("store") == store.root());
+        let hidden = [&lock.path, &beside(), store.root(), home.unwrap_or(store.root())];
+        let context = Folder::context(&options.context, &hidden)?;
         let has = |pattern| context.matches(pattern).is_ok_and(|found| !found.is_empty());
         let scripts = ["", "*/", "*/*/"].into_iter().flat_map(|above| {
             ["docker", "containerd"].map(|name| format!("{above}scripts/uninstall-{name}.sh"))
@@ -89,7 +112,9 @@ impl<'a> Session<'a> {
             options,
             reporter,
             store,
+            client,
             cache,
+            lock,
             context,
             reading,
             file,

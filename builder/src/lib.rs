@@ -14,15 +14,19 @@
 
 mod build;
 mod cache;
+mod fetch;
 mod files;
 mod images;
 mod kubefile;
 mod layers;
+mod lock;
 mod options;
 mod parallel;
+mod program;
 mod stage;
 mod version_range;
 
 pub use build::{Built, build};
 pub use kubefile::{Dialect, looks_like_kubefile};
+pub use lock::LockMode;
 pub use options::Options;

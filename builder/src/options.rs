@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sealift_image::layer::Compression;
 use sealift_image::{Platform, Reference};
 
-use crate::Dialect;
+use crate::{Dialect, LockMode};
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -28,4 +28,11 @@ pub struct Options {
     pub keep_digests: bool,
     /// Reuse no layer, download or result of RUN.
     pub no_cache: bool,
+    /// Use nothing but the context, the store and the cache.
+    pub offline: bool,
+    /// Pull the base even if the store has it.
+    pub pull: bool,
+    pub lock: LockMode,
+    /// `None` is the Kubefile's name with `.lock` added.
+    pub lock_file: Option<PathBuf>,
 }

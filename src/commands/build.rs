@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use sealift_builder::{Dialect, Options};
+use sealift_builder::{Dialect, LockMode, Options};
 use sealift_image::layer::Compression;
 use sealift_image::{Error, Platform, Reference, Result};
 
 use crate::app::App;
+use crate::registry_flags::RegistryFlags;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift build -f Kubefile -t shop:v1 .")]
@@ -41,6 +42,26 @@ pub(crate) struct Args {
     /// Reuse no layer, download or result of RUN
     #[arg(long)]
     no_cache: bool,
+    /// Use no network: only the context, the store and the cache
+    #[arg(long)]
+    offline: bool,
+    /// Pull the base even if the store has it
+    #[arg(long, conflicts_with = "offline")]
+    pull: bool,
+    /// Fail if anything is not as the lock file pins it
+    #[arg(long, group = "lock")]
+    locked: bool,
+    /// Look up every tag and URL again, and pin them anew
+    #[arg(long, group = "lock")]
+    update_lock: bool,
+    /// Neither read nor write a lock file
+    #[arg(long, group = "lock")]
+    no_lock: bool,
+    /// The lock file [default: the Kubefile's name and .lock]
+    #[arg(long, value_name = "FILE")]
+    lock_file: Option<PathBuf>,
+    #[command(flatten)]
+    registry: RegistryFlags,
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
@@ -59,8 +80,18 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         compression: if args.compression == "gzip" { Compression::Gzip } else { Compression::Zstd },
         keep_digests: args.keep_digests,
         no_cache: args.no_cache,
+        offline: args.offline,
+        pull: args.pull,
+        lock: match (args.locked, args.update_lock, args.no_lock) {
+            (true, ..) => LockMode::Locked,
+            (_, true, _) => LockMode::Update,
+            (.., true) => LockMode::None,
+            _ => LockMode::Keep,
+        },
+        lock_file: args.lock_file,
         ..Options::default()
     };
-    let built = sealift_builder::build(&app.store()?, &options, &app.reporter)?;
+    let client = args.registry.client(app)?;
+    let built = sealift_builder::build(&app.store()?, &client, &options, &app.reporter)?;
     app.show(&built, || built.digest.to_string())
 }

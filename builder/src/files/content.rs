@@ -10,17 +10,17 @@ use cap_std::fs::Dir;
 use sealift_image::oci::Descriptor;
 use sealift_image::report::Size;
 use sealift_image::{
-    Context, Digest, Error, Hasher, Result, Store, Tree, TreeFile, TreePath, TreeReader, layer,
+    Context, Digest, Error, Hasher, Result, Source, Tree, TreeFile, TreePath, TreeReader, layer,
 };
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct File {
     pub(crate) mode: u32,
     pub(crate) size: u64,
     content: Content,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 enum Content {
     Disk {
         top: Arc<Dir>,
@@ -31,12 +31,11 @@ enum Content {
         tree: Arc<Tree>,
         file: TreeFile,
     },
-    Blob(Arc<(Store, Descriptor)>),
+    Blob(Arc<(Arc<dyn Source + Send>, Descriptor)>),
     Bytes(Arc<[u8]>),
-    /// Another file's content, decompressed or not, which must have this digest.
-    Checked {
+    /// What another file decompresses to.
+    Plain {
         inner: Arc<File>,
-        decompress: bool,
         digest: Digest,
     },
 }
@@ -85,8 +84,8 @@ impl File {
         Self { mode: file.mode, size: file.size, content }
     }
 
-    pub(crate) fn blob(store: &Store, blob: &Descriptor) -> Self {
-        let content = Content::Blob(Arc::new((store.clone(), blob.clone())));
+    pub(crate) fn blob(source: Arc<dyn Source + Send>, blob: &Descriptor) -> Self {
+        let content = Content::Blob(Arc::new((source, blob.clone())));
         Self { mode: 0o644, size: blob.size, content }
     }
 
@@ -95,16 +94,9 @@ impl File {
         Self { mode: 0o644, size: bytes.len() as u64, content: Content::Bytes(bytes.into()) }
     }
 
-    /// The same content, which will be refused unless it is `blob`.
-    pub(crate) fn checked(self, blob: &Descriptor) -> Self {
-        let content =
-            Content::Checked { inner: Arc::new(self), decompress: false, digest: blob.digest };
-        Self { mode: 0o644, size: blob.size, content }
-    }
-
     /// What this file decompresses to.
     pub(crate) fn decompressed(self, digest: Digest, size: u64) -> Self {
-        let content = Content::Checked { inner: Arc::new(self), decompress: true, digest };
+        let content = Content::Plain { inner: Arc::new(self), digest };
         Self { mode: 0o644, size, content }
     }
 
@@ -115,7 +107,7 @@ impl File {
             Content::Packed { file, .. } => Some(file.digest),
             Content::Blob(blob) => Some(blob.1.digest),
             Content::Bytes(bytes) => Some(Digest::of(bytes)),
-            Content::Checked { digest, .. } => Some(*digest),
+            Content::Plain { digest, .. } => Some(*digest),
         }
     }
 
@@ -161,9 +153,8 @@ impl<'a> Reader<'a> {
             }
             Content::Blob(blob) => Box::new(blob.0.read_blob(&blob.1)?),
             Content::Bytes(bytes) => Box::new(&bytes[..]),
-            Content::Checked { inner, decompress, digest } => {
-                let inner = self.open(inner)?;
-                let inner = if *decompress { layer::decompress(inner)? } else { inner };
+            Content::Plain { inner, digest } => {
+                let inner = layer::decompress(self.open(inner)?)?;
                 Box::new(sealift_image::Verified::new(inner, *digest, file.size))
             }
         })

@@ -32,12 +32,16 @@ impl Folder {
         Ok(Self { top: Arc::new(top), ignore: None, hidden: Vec::new(), exact_modes: true })
     }
 
+    /// A folder whose modes depend on somebody's umask.
+    pub(crate) fn plain(path: &Path) -> Result<Self> {
+        Ok(Self { exact_modes: false, ..Self::exact(path)? })
+    }
+
     /// A build context, less what its ignore file names and less `hidden`.
     pub(crate) fn context(path: &Path, hidden: &[&Path]) -> Result<Self> {
-        let mut context = Self::exact(path)
+        let mut context = Self::plain(path)
             .with_context(|| format!("cannot open the context {}", path.display()))
             .map_err(|error| error.with_kind(ErrorKind::Input))?;
-        context.exact_modes = false;
         let top = path.canonicalize()?;
         let inside = |path: &&Path| {
             let real = path.canonicalize().ok()?;

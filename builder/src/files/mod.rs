@@ -16,7 +16,7 @@ pub(crate) use content::{File, Reader, Stamp};
 pub(crate) use context::{AUTH_LIST, Folder};
 pub(crate) use lookup::{Found, Source, join, name_of};
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) enum Item {
     Folder { mode: u32 },
     File(File),
@@ -51,7 +51,7 @@ impl Item {
 }
 
 /// Every path's parent is a folder of the tree.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Files(BTreeMap<TreePath, Item>);
 
 impl Files {
@@ -62,6 +62,12 @@ impl Files {
             Node::File(file) => Item::File(File::packed(tree, file)),
         };
         Self(tree.iter().map(|(path, node)| (path.clone(), item(node))).collect())
+    }
+
+    pub(crate) fn read(source: &dyn Source) -> Result<Self> {
+        let mut files = Self::default();
+        source.walk(b"", &mut |path, item| files.put(TreePath::new(path)?, item))?;
+        Ok(files)
     }
 
     pub(crate) fn get(&self, path: impl AsRef<[u8]>) -> Option<&Item> {

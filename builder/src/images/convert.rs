@@ -69,15 +69,14 @@ pub(super) fn convert(
     task.set_total(manifest.layers.iter().map(|layer| layer.size).sum());
     let numbered = Vec::from_iter(manifest.layers.iter().enumerate());
     let layers = parallel::map(&numbered, LAYERS_AT_ONCE, |&(number, layer)| {
-        let file = origin.blob(layer)?;
-        task.advance(layer.size);
+        let file = origin.blob(layer, |count| task.advance(count))?;
         if keep { Ok((layer.digest, file)) } else { plain(session, layer, file, diff_ids[number]) }
     });
     let layers: Vec<(Digest, File)> = layers.into_iter().collect::<Result<_>>()?;
     task.finish(Size(layers.iter().map(|(_, file)| file.size).sum()).to_string());
 
     let mut blobs = BTreeMap::from_iter(layers.iter().cloned());
-    blobs.insert(manifest.config.digest, origin.blob(&manifest.config)?);
+    blobs.insert(manifest.config.digest, origin.blob(&manifest.config, drop)?);
     if keep {
         blobs.extend(documents);
         return Ok(Converted { root, blobs });
@@ -97,7 +96,7 @@ fn read<T: DeserializeOwned>(
     document: &Descriptor,
     seen: &mut BTreeMap<Digest, File>,
 ) -> Result<T> {
-    let file = origin.blob(document)?;
+    let file = origin.blob(document, drop)?;
     let bytes = Reader::default().whole(&file, oci::MAX_DOCUMENT)?;
     seen.insert(document.digest, file);
     oci::parse(&bytes, document.digest)

@@ -9,6 +9,7 @@ use sealift_image::description::{CONTAINER_IMAGES, ContainerImage};
 use sealift_image::oci::{self, Index};
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
+use self::origin::{Archives, Origin};
 use crate::build::Session;
 use crate::files::{File, Files, Item, Reader};
 use crate::kubefile::{ImageSource, Place};
@@ -63,8 +64,22 @@ pub(crate) fn bundle(session: &Session, stage: &mut Stage) -> Result<BTreeMap<Tr
         _ => true,
     });
     let needs = Vec::from_iter(needs);
+    let mut archives = Archives::default();
+    for (_, need) in &needs {
+        if let (Some(ImageSource::Archive { path, .. }), Some(place)) = (&need.source, &need.place)
+        {
+            place.blame(archives.open(session, path))?;
+        }
+    }
     let fetched = parallel::map(&needs, AT_ONCE, |(name, need)| {
-        let image = origin::open(session, name, need.source.as_ref())
+        let origin = match &need.source {
+            Some(ImageSource::Archive { path, tag }) => {
+                archives.origin(session, path, tag.as_deref(), name)
+            }
+            Some(ImageSource::Registry(other)) => Origin::registry(session, other, None),
+            None => Origin::registry(session, name, None),
+        };
+        let image = origin
             .and_then(|origin| convert::convert(session, name, &origin, &stage.image.platform))
             .with_context(|| {
                 let reasons: Vec<&str> = need.reasons.iter().map(String::as_str).collect();

@@ -1,78 +1,127 @@
-//! Where a container image comes from.
+//! Where a container image comes from: an archive in the context, or a registry by way of
+//! the cache.
 
-use sealift_image::oci::{self, Descriptor, Index};
-use sealift_image::{Context, Error, Reference, Result};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::{Arc, OnceLock};
+
+use sealift_image::bundle::Archive;
+use sealift_image::oci::Descriptor;
+use sealift_image::registry::{Client, Repository};
+use sealift_image::{Reference, Result, Source as _};
 
 use crate::build::Session;
-use crate::files::{File, Folder, Item, Reader, Source};
-use crate::kubefile::ImageSource;
+use crate::files::{File, Source};
+use crate::layers::Counted;
+use crate::lock::Kind;
+use crate::{cache, fetch};
 
 /// An image's manifest or index, and the way to its blobs.
-pub(super) struct Origin {
+pub(super) struct Origin<'a> {
     pub(super) root: Descriptor,
-    context: Folder,
-    layout: String,
+    session: &'a Session<'a>,
+    blobs: Blobs<'a>,
 }
 
-pub(super) fn open(
-    session: &Session,
-    name: &Reference,
-    from: Option<&ImageSource>,
-) -> Result<Origin> {
-    let from = from.ok_or_else(|| Error::failed("it cannot be pulled yet"))?;
-    // A layout is often kept out of `COPY . .` by the ignore file.
-    let context = session.context.unfiltered();
-    let index = file(&context, &format!("{}/index.json", from.path))?;
-    let index =
-        Reader::default().whole(&index, oci::MAX_DOCUMENT).context("cannot read index.json")?;
-    let index: Index = oci::parse(&index, format_args!("{}/index.json", from.path))?;
-    let label = |entry: &Descriptor| entry.annotations.get(oci::REF_NAME).cloned();
-    let named = index.manifests.into_iter().map(|entry| (label(&entry), entry));
-    Ok(Origin { root: pick(named.collect(), name, from)?, context, layout: from.path.clone() })
+enum Blobs<'a> {
+    Archive(Arc<Archive>),
+    /// The registry is asked only once the cache lacks something.
+    Registry {
+        name: Reference,
+        client: Option<&'a Client>,
+        opened: OnceLock<Result<Repository>>,
+    },
 }
 
-/// The image of a layout or archive that is meant: by the source's tag, by `name`, or the only one.
-fn pick(
-    images: Vec<(Option<String>, Descriptor)>,
-    name: &Reference,
-    from: &ImageSource,
-) -> Result<Descriptor> {
-    let is = |label: &str, wanted: &str| {
-        label == wanted
-            || label.parse::<Reference>().is_ok_and(|l| wanted.parse().is_ok_and(|w| l == w))
-    };
-    let by = |wanted: &str| {
-        images.iter().find(|(label, _)| label.as_ref().is_some_and(|l| is(l, wanted)))
-    };
-    let found = match &from.tag {
-        Some(tag) => by(tag),
-        None => by(&name.qualified())
-            .or_else(|| images.iter().find(|(_, root)| Some(root.digest) == name.digest()))
-            .or_else(|| {
-                images
-                    .first()
-                    .filter(|(_, first)| images.iter().all(|(_, r)| r.digest == first.digest))
-            })
-            .or_else(|| by(name.tag()?)),
-    };
-    found.map(|(_, root)| root.clone()).ok_or_else(|| {
-        let labels: Vec<&str> = images.iter().filter_map(|(label, _)| label.as_deref()).collect();
-        let wanted = from.tag.clone().unwrap_or_else(|| name.to_string());
-        Error::input(format!("{} has no image {wanted}", from.path))
-            .with_help(format!("add one of its names after a colon: {}", labels.join(", ")))
-    })
-}
+/// Archives and layouts by their path, each opened once however many images it gives.
+#[derive(Default)]
+pub(super) struct Archives(BTreeMap<String, Arc<Archive>>);
 
-impl Origin {
-    pub(super) fn blob(&self, blob: &Descriptor) -> Result<File> {
-        let path = format!("{}/blobs/sha256/{}", self.layout, blob.digest.hex());
-        Ok(file(&self.context, &path)?.checked(blob))
+impl Archives {
+    pub(super) fn open(&mut self, session: &Session, path: &str) -> Result<()> {
+        if let Entry::Vacant(entry) = self.0.entry(path.into()) {
+            // An archive is often kept out of `COPY . .` by the ignore file.
+            let context = session.context.unfiltered();
+            let (real, _) = context.find(path.as_bytes())?.ok_or_else(|| context.missing(path))?;
+            let real = session.options.context.join(OsStr::from_bytes(&real));
+            entry.insert(Arc::new(Archive::open(&real, session.store, session.reporter)?));
+        }
+        Ok(())
+    }
+
+    /// The image with the tag, or else with the name that it is to have, or else the only one.
+    pub(super) fn origin<'a>(
+        &self,
+        session: &'a Session,
+        path: &str,
+        tag: Option<&str>,
+        name: &Reference,
+    ) -> Result<Origin<'a>> {
+        let archive = &self.0[path];
+        let root = match tag {
+            Some(tag) => archive.find(Some(tag)),
+            None => archive.find(Some(&name.qualified())).or_else(|_| archive.find(None)),
+        };
+        Ok(Origin { root: root?.clone(), session, blobs: Blobs::Archive(archive.clone()) })
     }
 }
 
-fn file(context: &Folder, path: &str) -> Result<File> {
-    match context.find(path.as_bytes())? {
-        Some((_, Item::File(file))) => Ok(file),
-        _ => Err(context.missing(path)),
+impl<'a> Origin<'a> {
+    /// `own` is a client with credentials for this image alone.
+    pub(super) fn registry(
+        session: &'a Session,
+        name: &Reference,
+        own: Option<&'a Client>,
+    ) -> Result<Self> {
+        let (cache, key) = (&session.cache, name.qualified());
+        let client = session.client().ok().map(|shared| own.unwrap_or(shared));
+        let pin =
+            if name.digest().is_some() { None } else { session.lock.digest(Kind::Images, &key)? };
+        let exact = pin.map_or_else(|| Ok(name.clone()), |pin| fetch::at_digest(name, pin))?;
+        let note = |name: &Reference| cache::key("image", &name.qualified());
+        let known = cache.recall::<Descriptor>(note(&exact)?);
+        let opened = OnceLock::new();
+        let root = match known.filter(|_| exact.digest().is_some() || client.is_none()) {
+            Some(root) => root,
+            None => {
+                let (repository, root) =
+                    client.map_or_else(|| session.client(), Ok)?.resolve(&exact)?;
+                opened.get_or_init(|| Ok(repository));
+                root
+            }
+        };
+        let mut exact = exact;
+        if name.digest().is_none() {
+            exact = fetch::at_digest(name, root.digest)?;
+            session.lock.pin(Kind::Images, &key, root.digest)?;
+            cache.remember(note(name)?, &root)?;
+        }
+        cache.remember(note(&exact)?, &root)?;
+        Ok(Self { root, session, blobs: Blobs::Registry { name: exact, client, opened } })
+    }
+
+    /// `advance` hears of all the blob's bytes, fetched or not.
+    pub(super) fn blob(&self, blob: &Descriptor, advance: impl Fn(u64)) -> Result<File> {
+        let cache = &self.session.cache;
+        match &self.blobs {
+            Blobs::Archive(archive) => {
+                advance(blob.size);
+                Ok(File::blob(archive.clone(), blob))
+            }
+            Blobs::Registry { name, client, opened } => {
+                let _turn = cache.turn(blob.digest);
+                if cache.blobs.has_blob(blob.digest) {
+                    advance(blob.size);
+                } else {
+                    let client = client.map_or_else(|| self.session.client(), Ok)?;
+                    let repository = opened.get_or_init(|| Ok(client.resolve(name)?.0));
+                    let content = repository.as_ref().map_err(Clone::clone)?.read_blob(blob)?;
+                    cache.add(Counted(content, advance))?;
+                }
+                Ok(cache.file(blob))
+            }
+        }
     }
 }

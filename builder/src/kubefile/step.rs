@@ -89,26 +89,33 @@ pub(crate) struct Run {
     pub(crate) machine_programs: Option<bool>,
 }
 
-/// A container image in the context.
+/// Where IMAGE takes a container image from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct ImageSource {
-    /// A layout's folder, or an archive.
-    pub(crate) path: String,
-    /// Which image, where there are several.
-    pub(crate) tag: Option<String>,
+pub(crate) enum ImageSource {
+    Registry(Reference),
+    /// A layout's folder or an archive, in the context.
+    Archive {
+        path: String,
+        tag: Option<String>,
+    },
 }
 
 impl FromStr for ImageSource {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if let Some(name) = text.strip_prefix("docker://") {
+            return name.parse().map(Self::Registry);
+        }
         let mut parts = text.splitn(3, ':');
         match (parts.next(), parts.next()) {
             (Some("oci" | "oci-archive" | "docker-archive"), Some(path)) if !path.is_empty() => {
-                Ok(Self { path: path.into(), tag: parts.next().map(Into::into) })
+                Ok(Self::Archive { path: path.into(), tag: parts.next().map(Into::into) })
             }
             _ => Err(Error::input(format!("{text:?} is not a source of a container image"))
-                .with_help("write oci:FOLDER:TAG, oci-archive:FILE or docker-archive:FILE")),
+                .with_help(
+                    "write docker://NAME, oci:FOLDER:TAG, oci-archive:FILE or docker-archive:FILE",
+                )),
         }
     }
 }

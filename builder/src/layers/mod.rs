@@ -77,7 +77,7 @@ struct Packer<'a> {
 }
 
 /// A path and what the layer puts there. `None` removes what the base has.
-type Entry<'a> = (&'a TreePath, Option<&'a Item>);
+pub(crate) type Entry<'a> = (&'a TreePath, Option<&'a Item>);
 
 impl Packer<'_> {
     /// The layer of `paths`, and whether it had to be written.

@@ -1,11 +1,12 @@
 //! COPY and ADD, by old sealer's rules and by Docker's.
 
-use sealift_image::{Error, Result, TreePath};
+use sealift_image::{Context, Error, Result, TreePath};
 
 use super::{Stage, unpack};
 use crate::build::Session;
+use crate::fetch::{self, git};
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
-use crate::kubefile::{Checksum, Copy, Rules, Word};
+use crate::kubefile::{Copy, Rules, Word};
 
 /// What a copy put into the tree for one of its sources.
 pub(super) type Placed = Vec<TreePath>;
@@ -38,15 +39,30 @@ pub(super) fn one_source(
     copy: &Copy,
     word: &Word,
 ) -> Result<Placed> {
+    let several = copy.sources.len() > 1;
+    let mut target = Target { session, files, copy, several, word, placed: Vec::new() };
+    if git::is_repository(&word.text) {
+        target.folder(b"", &git::files(session, &word.text)?, b"")?;
+        return Ok(target.placed);
+    }
+    if fetch::is_url(&word.text) {
+        let file = fetch::download(session, &word.text, copy.checksum.as_ref())?;
+        target.file(&fetch::file_name(&word.text), file, copy.unpack.unwrap_or(false))?;
+        return Ok(target.placed);
+    }
     let matches = source.matches(&word.text)?;
     if matches.is_empty() && !copy.optional {
         return Err(source.missing(&word.text));
     }
-    let several = copy.sources.len() > 1 || matches.len() > 1;
-    let mut target = Target { session, files, copy, several, word, placed: Vec::new() };
+    target.several |= matches.len() > 1;
     for path in matches {
         match source.find(&path)? {
             Some((real, Item::File(file))) if name_of(&real) != AUTH_LIST.as_bytes() => {
+                if let Some(checksum) = &copy.checksum {
+                    let expected = fetch::expected(session, checksum, name_of(&path))?;
+                    fetch::verify(Reader::default().digest(&file)?, expected)
+                        .with_context(|| format!("cannot add {}", word.text))?;
+                }
                 target.file(name_of(&path), file, copy.unpack.unwrap_or(true))?;
             }
             Some((_, Item::File(_))) => target.withhold(),
@@ -68,13 +84,6 @@ struct Target<'a> {
 
 impl Target<'_> {
     fn file(&mut self, name: &[u8], mut file: File, unpack: bool) -> Result<()> {
-        if let Some(Checksum::Digest(expected)) = self.copy.checksum {
-            let actual = Reader::default().digest(&file)?;
-            if actual != expected {
-                let name = String::from_utf8_lossy(name);
-                return Err(Error::damaged(format!("{name} has {actual}, not {expected}")));
-            }
-        }
         if unpack {
             match unpack::archive(&self.session.cache, &file)? {
                 Some(archive) => return self.folder(b"", &archive, b""),
@@ -88,7 +97,14 @@ impl Target<'_> {
             }
         }
         file.mode = self.copy.mode.unwrap_or(file.mode);
-        let path = TreePath::new(self.path(name, false)?)?;
+        let path = self.path(name, false)?;
+        if path.is_empty() || self.files.get(&path).is_some_and(Item::is_folder) && name.is_empty()
+        {
+            return Err(Error::input(
+                "the URL ends in no file name, so the destination must give one",
+            ));
+        }
+        let path = TreePath::new(path)?;
         self.placed.push(path.clone());
         self.files.put(path, Item::File(file))
     }

@@ -8,15 +8,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
-use sealift_image::{Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
+use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
 
 use crate::build::Session;
+use crate::fetch;
 use crate::files::Files;
 use crate::kubefile::{Compiler, ImageSource, Place, Step, Word};
 use crate::version_range::VersionRange;
 
 /// An image in the making.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Stage {
     /// Its layers are still the base's alone.
     pub(crate) image: ImageContent,
@@ -98,17 +99,19 @@ impl<'a> Stages<'a> {
                 .place
                 .error(format!("the stage {} is not above this line", name.text)));
         }
-        let base = self.base(name, platform).map_err(|error| {
-            let may_be_stage = user > 0 && !name.text.contains([':', '/']);
-            let error = error.context(format!("cannot build on {}", name.text));
-            if may_be_stage { error.context(self.known(&name.text, user)) } else { error }
-        });
-        name.place.blame(base).map(Arc::new)
+        let names = self.names[..user].iter().flatten();
+        if !name.text.contains([':', '/']) && text::nearest(&name.text, names).is_some() {
+            let error = name.place.error(format!("there is no stage {}", name.text));
+            return Err(error.with_help(self.known(&name.text, user)));
+        }
+        name.place.blame(self.base(name, platform)).map(Arc::new)
     }
 
-    fn base(&self, name: &Word, platform: &Platform) -> Result<Stage> {
-        let store = self.session.store;
-        let image = Image::open(store, &store.resolve(&name.parse()?)?, platform)?;
+    fn base(&self, word: &Word, platform: &Platform) -> Result<Stage> {
+        let name: Reference = word.parse()?;
+        self.session.warn_if_floating(&word.place, &name);
+        let image = Image::open(self.session.store, &fetch::base(self.session, &name)?, platform)
+            .with_context(|| format!("cannot build on {name}"))?;
         let base = Arc::new(image.tree()?);
         Ok(Stage { image: (*image).clone(), files: Files::of(&base), base, wanted: Vec::new() })
     }

@@ -1,15 +1,17 @@
 //! Tar archives as trees.
 
 use std::io::{self, Read};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sealift_image::layer::{self, Layer};
 use sealift_image::oci::Descriptor;
-use sealift_image::{Context, Error, Hasher, Result, Tree};
+use sealift_image::{Context, Hasher, Result, Tree};
 
 use crate::cache::{self, Cache};
 use crate::files::{File, Files, Reader};
+use crate::program;
 
 /// The tree in `file`, or `None` if it is no tar archive, compressed or not.
 pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
@@ -21,8 +23,7 @@ pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
         _ => return Ok(None),
     };
     let key = cache::key("archive", &reader.digest(file)?)?;
-    let known = cache.recall::<Layer>(key).filter(|layer| cache.blobs.has_blob(layer.blob.digest));
-    let layer = match known {
+    let layer = match cache.layer(key) {
         Some(layer) => layer,
         None => {
             let blob = match program {
@@ -59,11 +60,7 @@ fn decompress_with(program: &str, cache: &Cache, mut content: impl Read) -> Resu
     let (mut packed, plain) = (cache.blobs.scratch_file()?, cache.blobs.scratch_file()?);
     io::copy(&mut content, &mut packed)?;
     let mut command = Command::new(program);
-    command.arg("-dc").stdin(packed.reopen()?).stdout(plain.reopen()?).stderr(Stdio::piped());
-    let ran = command.output().context(format!("cannot run {program} to unpack the archive"))?;
-    if !ran.status.success() {
-        return Err(Error::damaged(format!("{program} cannot unpack the archive"))
-            .with_output(String::from_utf8_lossy(&ran.stderr)));
-    }
+    command.arg("-dc").stdin(packed.reopen()?).stdout(plain.reopen()?);
+    program::run(&mut command, Duration::from_secs(3600)).context("cannot unpack the archive")?;
     cache.add(plain)
 }
