@@ -98,9 +98,9 @@ build_sealift() {
 build_shop() {
   local payload
   payload=$(scripts/lab/payload 1.34.3)
-  sealift build -f examples/kubernetes/Kubefile -t kubernetes:v1.34.3 --build-arg SOURCE=packages "$payload"
+  sealift build -f examples/kubernetes/Kubefile -t kubernetes:v1.34.3 --offline --build-arg SOURCE=packages "$payload"
   mkdir -p "$1"
   cp -r --parents Kubefile.example .containerignore examples/shop "$1"
   skopeo copy -q "oci:$payload/oci:busybox" "oci:$1/examples/shop/image:busybox"
-  sealift build -f "$1/Kubefile.example" -t shop:v1 --build-arg WEB=oci:examples/shop/image:busybox "$1"
+  sealift build -f "$1/Kubefile.example" -t shop:v1 --offline --build-arg WEB=oci:examples/shop/image:busybox "$1"
 }
