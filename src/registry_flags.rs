@@ -38,6 +38,10 @@ pub(crate) struct RegistryFlags {
 }
 
 impl RegistryFlags {
+    pub(crate) fn auth_files(&self, app: &App) -> Result<Vec<PathBuf>> {
+        auth_files(self.authfile.clone(), app)
+    }
+
     /// Touches no network until it is used.
     pub(crate) fn client(&self, app: &App) -> Result<Client> {
         let mut folders = vec![app.home()?.join("certs.d")];
@@ -52,7 +56,7 @@ impl RegistryFlags {
         let options = Options {
             plain_http: hosts(self.plain_http.as_deref())?,
             trust,
-            auth_files: auth_files(self.authfile.clone(), app)?,
+            auth_files: self.auth_files(app)?,
             mirrors: self.registry_mirror.clone(),
             ..Options::default()
         };

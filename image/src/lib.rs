@@ -15,6 +15,7 @@ pub mod layer;
 pub mod oci;
 pub mod registry;
 pub mod report;
+pub mod signature;
 pub mod text;
 
 mod digest;
@@ -36,5 +37,5 @@ pub use path::{LinkTarget, TreePath};
 pub use platform::Platform;
 pub use reference::Reference;
 pub use source::{BlobReader, Source};
-pub use store::{BlobWriter, Store, Transaction};
+pub use store::{BlobWriter, Findings, Freed, Store, Transaction};
 pub use tree::{Node, Tree, TreeFile, TreeReader};

@@ -53,6 +53,11 @@ impl Descriptor {
         }
     }
 
+    /// Points to `bytes`.
+    pub fn of(media_type: impl Into<String>, bytes: &[u8]) -> Self {
+        Self::new(media_type, Digest::of(bytes), bytes.len() as u64)
+    }
+
     pub fn is_index(&self) -> bool {
         matches!(self.media_type.as_str(), INDEX | DOCKER_INDEX)
     }
@@ -153,7 +158,7 @@ pub(crate) fn describe(bytes: &[u8], media_type: &str) -> Result<Descriptor> {
         (None, None) if media_type != DOCKER_MANIFEST => MANIFEST,
         (None, _) => media_type,
     };
-    let found = Descriptor::new(media_type, Digest::of(bytes), bytes.len() as u64);
+    let found = Descriptor::of(media_type, bytes);
     if shape.schema_version != 2 || !(found.is_index() || found.is_manifest()) {
         let version = shape.schema_version;
         return Err(Error::failed(format!(
@@ -173,4 +178,24 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+/// Parses one of sealift's own documents, and refuses a `version` above `newest` as such.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(
+    bytes: &[u8],
+    what: &str,
+    newest: u32,
+) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version } = parse(bytes, what)?;
+    if version > newest {
+        return Err(Error::failed(format!(
+            "{what} has format version {version}, and this sealift reads up to {newest}"
+        ))
+        .with_help("use a newer sealift"));
+    }
+    parse(bytes, what)
 }

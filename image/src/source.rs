@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::oci::{self, Descriptor, Index, Manifest};
 use crate::report::Size;
+use crate::signature::Signature;
 use crate::{Digest, Error, Platform, Result, Verified};
 
 const MAX_NESTING: usize = 8;
@@ -20,6 +21,11 @@ pub type BlobReader = Box<dyn Read + Send>;
 pub trait Source: Sync {
     /// What the place holds for `blob`. Read through [`Source::read_blob`] instead.
     fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader>;
+
+    /// The signatures that claim to be for the manifest or index `subject`, unchecked.
+    fn signatures(&self, _subject: Digest) -> Result<Vec<Signature>> {
+        Ok(Vec::new())
+    }
 
     /// A file that this process wrote and hashed as `blob`, which may be linked to.
     fn checked_file(&self, _blob: &Descriptor) -> Option<PathBuf> {

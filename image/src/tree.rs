@@ -156,6 +156,11 @@ impl Tree {
         &self.layers
     }
 
+    /// The content of `file`, unchecked, by a reader that may outlive the tree.
+    pub(crate) fn open_unchecked(&self, file: &TreeFile) -> impl Read + Send + use<> {
+        LayerReader::into_read(self.layers[file.layer].clone(), file.offset).take(file.size)
+    }
+
     pub fn reader(&self) -> TreeReader<'_> {
         TreeReader { tree: self, layer: 0, held: HeldFrame::default() }
     }

@@ -3,6 +3,20 @@
 mod agent;
 mod build;
 mod completion;
+mod fsck;
+mod images;
+mod inspect;
+mod load;
+mod login;
+mod logout;
+mod prune;
+mod pull;
+mod push;
+mod rmi;
+mod save;
+mod sign;
+mod tag;
+mod verify;
 mod version;
 
 use sealift_image::Result;
@@ -16,8 +30,36 @@ pub(crate) enum Command {
     Build(build::Args),
 
     // Keep
+    /// List the images in the store
+    Images(images::Args),
+    /// Show an image's platforms, applications and container images
+    Inspect(inspect::Args),
+    /// Give an image another name
+    Tag(tag::Args),
+    /// Remove images from the store
+    Rmi(rmi::Args),
+    /// Free the space that no named image needs
+    Prune(prune::Args),
+    /// Check the store, and drop what is damaged
+    Fsck(fsck::Args),
 
     // Move
+    /// Keep credentials for a registry
+    Login(login::Args),
+    /// Forget a registry's credentials
+    Logout(logout::Args),
+    /// Send an image to a registry
+    Push(push::Args),
+    /// Fetch an image from a registry
+    Pull(pull::Args),
+    /// Write images to a bundle
+    Save(save::Args),
+    /// Read a bundle into the store
+    Load(load::Args),
+    /// Sign an image with a cosign key
+    Sign(sign::Args),
+    /// Check an image's signature and content
+    Verify(verify::Args),
 
     // Install
 
@@ -35,6 +77,20 @@ impl Command {
     pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Build(args) => build::run(args, app),
+            Self::Images(args) => images::run(args, app),
+            Self::Inspect(args) => inspect::run(args, app),
+            Self::Tag(args) => tag::run(args, app),
+            Self::Rmi(args) => rmi::run(args, app),
+            Self::Prune(args) => prune::run(args, app),
+            Self::Fsck(args) => fsck::run(args, app),
+            Self::Login(args) => login::run(args, app),
+            Self::Logout(args) => logout::run(args, app),
+            Self::Push(args) => push::run(args, app),
+            Self::Pull(args) => pull::run(args, app),
+            Self::Save(args) => save::run(args, app),
+            Self::Load(args) => load::run(args, app),
+            Self::Sign(args) => sign::run(args, app),
+            Self::Verify(args) => verify::run(args, app),
             Self::Version(args) => version::run(args, app),
             Self::Completion(args) => completion::run(args, app),
             Self::Agent(args) => agent::run(args, app),

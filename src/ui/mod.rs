@@ -2,6 +2,7 @@
 
 pub(crate) mod error;
 pub(crate) mod progress;
+pub(crate) mod prompt;
 pub(crate) mod table;
 
 use std::io::{self, Write};
@@ -13,7 +14,7 @@ pub(crate) fn say(text: &str) {
 }
 
 /// Text from files and hosts, made unable to steer the terminal.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let harmless = |c: char| !c.is_control() || c == '\n' || c == '\t';
     console::strip_ansi_codes(text).chars().filter(|&c| harmless(c)).collect()
 }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::contents::Contents;
 use super::extent::Extent;
 use super::members::{Member, Members};
 use crate::oci::{self, Config, Descriptor, Index, Manifest};
 use crate::report::{Reporter, Task};
+use crate::signature::Signature;
 use crate::{
     BlobReader, Context, Digest, Error, ErrorKind, Hasher, Reference, Result, Source, Store,
     Transaction,
@@ -24,6 +26,8 @@ pub(super) const CONTAINERD_NAME: &str = "io.containerd.image.name";
 /// which may be compressed with gzip or zstd.
 pub struct Archive {
     images: Vec<ArchivedImage>,
+    /// Only sealift's own bundles have this.
+    pub(super) contents: Option<Contents>,
     blobs: HashMap<Digest, Member>,
     /// Manifests that the archive's own format lacks.
     made: HashMap<Digest, Arc<[u8]>>,
@@ -42,40 +46,43 @@ impl Archive {
     /// A plain tar or a folder is read where it lies. Anything else is unpacked into `store`'s
     /// scratch space, for as long as the archive is open.
     pub fn open(path: &Path, store: &Store, reporter: &Reporter) -> Result<Self> {
-        let open = || {
-            let kind = path.metadata().map_err(|e| Error::from(e).with_kind(ErrorKind::Input))?;
-            Self::new(store, |spool| {
-                let task = reporter.task(path.display(), "read");
-                let members = if kind.is_dir() {
-                    Members::of_folder(path)?
-                } else if kind.is_file() {
-                    Members::of_tar(&Extent::of([path.to_owned()])?, spool, &task)?
-                } else {
-                    Members::of_stream(File::open(path)?, spool, &task)?
-                };
-                Ok((members, task))
-            })
-        };
-        open().with_context(|| format!("cannot read {}", path.display()))
+        let task = reporter.task(path.display(), "read");
+        let archive = Self::open_path(path, store, &task)
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        task.finish("");
+        Ok(archive)
+    }
+
+    pub(super) fn open_path(path: &Path, store: &Store, task: &Task) -> Result<Self> {
+        let kind = path.metadata().map_err(|e| Error::from(e).with_kind(ErrorKind::Input))?;
+        Self::new(store, task, |spool| {
+            if kind.is_dir() {
+                Members::of_folder(path)
+            } else if kind.is_file() {
+                Members::of_tar(&Extent::of([path.to_owned()])?, spool, task)
+            } else {
+                Members::of_stream(File::open(path)?, spool, task)
+            }
+        })
     }
 
     pub(super) fn new(
         store: &Store,
-        list: impl FnOnce(&Transaction) -> Result<(Members, Task)>,
+        task: &Task,
+        list: impl FnOnce(&Transaction) -> Result<Members>,
     ) -> Result<Self> {
         let spool = store.begin()?;
-        let (members, task) = list(&spool)?;
-        let members = members.without_top_folder();
+        let members = list(&spool)?.without_top_folder();
         let (blobs, made) = (HashMap::new(), HashMap::new());
-        let mut archive = Self { images: Vec::new(), blobs, made, spool };
+        let contents = Contents::read(&members)?;
+        let mut archive = Self { images: Vec::new(), contents, blobs, made, spool };
         archive.images = match members.get("Metadata") {
-            Some(_) => vec![archive.sealer_list(&members, &task)?],
+            Some(_) => vec![archive.sealer_list(&members, task)?],
             None => archive.images_in(&members)?,
         };
         if archive.images.is_empty() {
             return Err(Error::damaged("it lists no image"));
         }
-        task.finish("");
         Ok(archive)
     }
 
@@ -131,6 +138,7 @@ impl Archive {
 
     fn oci_layout(&mut self, members: &Members) -> Result<Vec<ArchivedImage>> {
         let index: Index = oci::parse(&members.read("index.json")?, "index.json")?;
+        self.contents.iter().try_for_each(|contents| contents.check(&index))?;
         let mut images = Vec::new();
         for mut root in index.manifests.into_iter().filter(|e| e.is_index() || e.is_manifest()) {
             let mut notes = std::mem::take(&mut root.annotations);
@@ -176,7 +184,7 @@ impl Archive {
         let mut images = Vec::new();
         for saved in oci::parse::<Vec<Saved>>(list, "manifest.json")? {
             let bytes = members.read(&saved.config)?;
-            let config = Descriptor::new(oci::CONFIG, Digest::of(&bytes), bytes.len() as u64);
+            let config = Descriptor::of(oci::CONFIG, &bytes);
             let digits = saved.config.trim_end_matches(".json").rsplit(['/', ':']).next();
             if digits.is_some_and(|d| Digest::from_hex(d).is_ok_and(|d| d != config.digest)) {
                 return Err(Error::damaged(format!("{} does not match its digest", saved.config)));
@@ -265,6 +273,11 @@ impl Source for Archive {
             (_, Some(member)) => Ok(Box::new(member.extent.reader())),
             _ => Err(Error::damaged(format!("the archive lacks blob {}", blob.digest))),
         }
+    }
+
+    fn signatures(&self, subject: Digest) -> Result<Vec<Signature>> {
+        let listed = self.contents.iter().filter_map(|c| c.signatures.get(&subject)).flatten();
+        listed.map(|blob| oci::parse(&self.read_bytes(blob)?, "a signature")).collect()
     }
 
     fn checked_file(&self, blob: &Descriptor) -> Option<PathBuf> {

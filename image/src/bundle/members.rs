@@ -53,6 +53,7 @@ impl Members {
             }
             allowance.set(MAX_HEADERS);
         }
+        read_end(tar.into_inner().0.take(BLOCK as u64))?;
         Ok(members)
     }
 
@@ -81,7 +82,7 @@ impl Members {
             allowance.set(MAX_HEADERS);
         }
         // A compressor's checksum comes last, and the writer of a pipe expects to be heard out.
-        io::copy(&mut tar.into_inner().0.take(64 << 20), &mut io::sink()).map_err(malformed)?;
+        read_end(tar.into_inner().0.take(64 << 20))?;
         Ok(members)
     }
 
@@ -200,6 +201,14 @@ impl Members {
         extent.reader().read_to_end(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+/// Reads what follows the first of the two empty blocks that end a tar.
+fn read_end(mut rest: impl Read) -> Result<()> {
+    if io::copy(&mut rest, &mut io::sink()).map_err(malformed)? < BLOCK as u64 {
+        return Err(Error::damaged("it is cut off"));
+    }
+    Ok(())
 }
 
 fn is_tar(start: &[u8]) -> bool {

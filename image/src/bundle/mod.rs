@@ -1,7 +1,15 @@
 //! Images as files. A bundle is an OCI archive; other tools' archives are read too.
 
 mod archive;
+mod contents;
 mod extent;
+mod load;
 mod members;
+mod output;
+mod parts;
+mod save;
 
 pub use archive::{Archive, ArchivedImage};
+pub use load::{Input, load, load_from};
+pub use output::Output;
+pub use save::{Saved, save};

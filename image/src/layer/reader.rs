@@ -1,8 +1,10 @@
 //! Reading any part of a layer.
 
+use std::borrow::{Borrow, BorrowMut};
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use super::frames::{self, Frame};
 use super::index::{self, Entry};
@@ -21,7 +23,7 @@ impl LayerReader {
     /// into the store's cache, once.
     pub fn open(store: &Store, layer: &Layer) -> Result<(Self, Vec<Entry>)> {
         let open = || {
-            let blob = store.open_blob(layer.blob.digest)?;
+            let blob = store.open_layer(layer.blob.digest)?;
             match (layer.index, frames::read_table(&blob)?) {
                 (Some(at), Some(frames)) => {
                     let reader = Self { file: blob, frames };
@@ -92,6 +94,10 @@ impl LayerReader {
     pub(crate) fn read_from<'a>(&'a self, offset: u64, held: &'a mut HeldFrame) -> impl Read + 'a {
         Cursor { layer: self, offset, held }
     }
+
+    pub(crate) fn into_read(self: Arc<Self>, offset: u64) -> impl Read + Send {
+        Cursor { layer: self, offset, held: HeldFrame::default() }
+    }
 }
 
 /// The frame that was read last, kept because neighbouring files share it.
@@ -107,21 +113,22 @@ impl HeldFrame {
     }
 }
 
-struct Cursor<'a> {
-    layer: &'a LayerReader,
+struct Cursor<L, H> {
+    layer: L,
     offset: u64,
-    held: &'a mut HeldFrame,
+    held: H,
 }
 
-impl Read for Cursor<'_> {
+impl<L: Borrow<LayerReader>, H: BorrowMut<HeldFrame>> Read for Cursor<L, H> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Some(frame) = self.layer.frames(self.offset, 1).first() else { return Ok(0) };
-        if self.held.frame != Some(*frame) {
-            self.held.forget();
-            self.layer.decompress(frame, &mut self.held.content)?;
-            self.held.frame = Some(*frame);
+        let (layer, held) = (self.layer.borrow(), self.held.borrow_mut());
+        let Some(frame) = layer.frames(self.offset, 1).first() else { return Ok(0) };
+        if held.frame != Some(*frame) {
+            held.forget();
+            layer.decompress(frame, &mut held.content)?;
+            held.frame = Some(*frame);
         }
-        let count = (&self.held.content[(self.offset - frame.offset) as usize..]).read(buffer)?;
+        let count = (&held.content[(self.offset - frame.offset) as usize..]).read(buffer)?;
         self.offset += count as u64;
         Ok(count)
     }

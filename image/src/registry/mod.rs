@@ -8,6 +8,8 @@ mod credentials;
 mod download;
 mod http;
 mod repository;
+mod signatures;
+mod site;
 mod tls;
 mod upload;
 
@@ -20,12 +22,14 @@ pub use credentials::{AuthFile, Credentials};
 pub use download::Download;
 pub use http::Http;
 pub use repository::Repository;
+pub use site::Site;
 pub use tls::Trust;
 pub use upload::Pushed;
 
 use self::auth::Session;
 use crate::oci::Descriptor;
 use crate::report::{Reporter, Size};
+use crate::signature::{self, PublicKey};
 use crate::{Context, Error, Image, Platform, Reference, Result, Source, Store};
 
 /// How to reach registries.
@@ -92,8 +96,7 @@ impl Hosts {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mirror {
     registry: Host,
-    host: Host,
-    prefix: String,
+    site: Site,
     plain_http: bool,
 }
 
@@ -102,17 +105,8 @@ impl FromStr for Mirror {
 
     fn from_str(text: &str) -> Result<Self> {
         let (registry, place) = text.split_once('=').unwrap_or(("docker.io", text));
-        let rest = place.split_once("://").map_or(place, |(_, rest)| rest);
-        let prefix: String = rest
-            .split('/')
-            .skip(1)
-            .filter(|part| !part.is_empty())
-            .flat_map(|p| [p, "/"])
-            .collect();
-        Reference::from_str(&format!("localhost/{prefix}name"))
-            .map_err(|_| Error::input(format!("{prefix:?} cannot start a repository's name")))?;
         let plain_http = place.starts_with("http://");
-        Ok(Self { registry: registry.parse()?, host: place.parse()?, prefix, plain_http })
+        Ok(Self { registry: registry.parse()?, site: place.parse()?, plain_http })
     }
 }
 
@@ -169,9 +163,11 @@ impl Client {
         };
         let mut failures = Vec::new();
         for mirror in self.options.mirrors.iter().filter(|m| m.registry.0 == name.registry()) {
-            match ask(&mirror.host.0, &mirror.prefix, mirror.plain_http) {
+            match ask(&mirror.site.host.0, &mirror.site.prefix, mirror.plain_http) {
                 Ok(found) => return Ok(found),
-                Err(error) => failures.push(error.context(format!("mirror {}", mirror.host.0))),
+                Err(error) => {
+                    failures.push(error.context(format!("mirror {}", mirror.site.host.0)))
+                }
             }
         }
         match failures.len() {
@@ -188,14 +184,34 @@ impl Client {
         name: &Reference,
         platform: Option<&Platform>,
     ) -> Result<Descriptor> {
+        self.pull_signed(store, name, platform, None)
+    }
+
+    /// As [`Client::pull`], but fetches no layer unless `key` signed the image.
+    pub fn pull_signed(
+        &self,
+        store: &Store,
+        name: &Reference,
+        platform: Option<&Platform>,
+        key: Option<&PublicKey>,
+    ) -> Result<Descriptor> {
         let pull = || {
             let task = self.reporter.task(name, "pull");
             let (repository, mut root) = self.resolve(name)?;
+            // One platform alone would not have the digest that the name asks for.
             if let Some(platform) = platform {
-                root = repository.select(&root, platform)?;
+                let selected = repository.select(&root, platform)?;
+                root = if name.digest().is_some() { root } else { selected };
+            }
+            if let Some(key) = key {
+                signature::require(&repository.signatures(root.digest)?, root.digest, key)?;
             }
             let transaction = store.begin()?;
             let blobs = repository.blobs(std::slice::from_ref(&root))?;
+            // A registry that will not talk of signatures must not bar its images.
+            if let Err(error) = transaction.copy_signatures(&repository, &blobs) {
+                self.reporter.warn(format!("{name} comes without its signatures: {error}"));
+            }
             let missing: Vec<_> = blobs.into_iter().filter(|blob| !store.holds(blob)).collect();
             let fetched = transaction.copy_from(&repository, &missing, &task)?;
             Image::open_all(transaction.view(), &root)?;
@@ -261,8 +277,11 @@ mod tests {
     #[test]
     fn a_mirror_may_have_a_scheme_and_a_prefix() {
         let mirror: Mirror = "quay.io=http://cache:5000/proxy/quay/".parse().unwrap();
-        assert_eq!((mirror.registry.as_str(), mirror.host.as_str()), ("quay.io", "cache:5000"));
-        assert_eq!((mirror.prefix.as_str(), mirror.plain_http), ("proxy/quay/", true));
+        assert_eq!(
+            (mirror.registry.as_str(), mirror.site.host.as_str()),
+            ("quay.io", "cache:5000")
+        );
+        assert_eq!((mirror.site.prefix.as_str(), mirror.plain_http), ("proxy/quay/", true));
         assert!("quay.io=cache/Bad".parse::<Mirror>().is_err());
     }
 }

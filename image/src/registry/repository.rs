@@ -11,6 +11,7 @@ use super::auth::Session;
 use super::http::{self, Request};
 use super::{Download, locked};
 use crate::oci::{self, Descriptor};
+use crate::signature::Signature;
 use crate::{BlobReader, Digest, Error, Reference, Result, Source};
 
 /// A repository in a registry. Read it as a [`Source`].
@@ -89,6 +90,10 @@ impl Repository {
 }
 
 impl Source for Repository {
+    fn signatures(&self, subject: Digest) -> Result<Vec<Signature>> {
+        self.fetch_signatures(subject)
+    }
+
     fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader> {
         if blob.is_index() || blob.is_manifest() {
             let known = locked(&self.manifests).get(&blob.digest).cloned();

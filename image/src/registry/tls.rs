@@ -58,6 +58,7 @@ impl Trust {
         if speaks_tls {
             roots.add_parsable_certificates(SYSTEM.iter().cloned());
         }
+        #[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
         let provider = Arc::new(crypto::ring::default_provider());
         let algorithms = provider.signature_verification_algorithms;
         let verifier =

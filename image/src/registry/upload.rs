@@ -12,8 +12,8 @@ use serde::Serialize;
 use super::http::{self, Request, header_text};
 use super::{Repository, locked};
 use crate::oci::Descriptor;
-use crate::report::Task;
-use crate::{Context, Digest, Error, ErrorKind, Result, Source, parallel};
+use crate::report::{Reporter, Task};
+use crate::{BlobReader, Context, Digest, Error, ErrorKind, Result, Source, parallel};
 
 const OCTETS: &str = "application/octet-stream";
 /// The piece that is sent at a time once a whole blob has failed. It is above S3's least part.
@@ -59,8 +59,17 @@ impl Repository {
                 .with_context(|| format!("cannot send blob {}", blob.digest.short()))
         })?;
         for manifest in &manifests {
+            let (bytes, signatures) =
+                (source.read_bytes(manifest)?, source.signatures(manifest.digest)?);
             let tag = tag.filter(|_| manifest.digest == root.digest);
-            self.put_manifest(manifest, source.read_bytes(manifest)?, tag)?;
+            if !signatures.is_empty() {
+                self.put_manifest(manifest, bytes.clone(), None)?;
+                self.push_signatures(manifest, &signatures)
+                    .context("cannot send the signatures")?;
+            }
+            if signatures.is_empty() || tag.is_some() {
+                self.put_manifest(manifest, bytes, tag)?;
+            }
         }
         Ok(*locked(&pushed))
     }
@@ -82,6 +91,19 @@ impl Repository {
             }
             _ => Ok(response),
         }
+    }
+
+    /// Sends a blob that is small enough to hold in memory.
+    pub(super) fn put_bytes(&self, media_type: &str, bytes: &[u8]) -> Result<Descriptor> {
+        struct Bytes<'a>(&'a [u8]);
+        impl Source for Bytes<'_> {
+            fn open_unchecked(&self, _: &Descriptor) -> Result<BlobReader> {
+                Ok(Box::new(io::Cursor::new(self.0.to_vec())))
+            }
+        }
+        let (blob, task) = (Descriptor::of(media_type, bytes), Reporter::default().task("", ""));
+        self.push_blob(&Bytes(bytes), &blob, &[], &task, &Mutex::default())?;
+        Ok(blob)
     }
 
     fn has_blob(&self, blob: &Descriptor) -> Result<bool> {

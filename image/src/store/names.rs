@@ -3,37 +3,55 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::time::{Duration, Instant};
 
-use super::Store;
+use super::{Store, pins};
 use crate::oci::{self, Descriptor, Index};
-use crate::{Context, Error, Reference, Result, text};
+use crate::{Context, Error, ErrorKind, Reference, Result, text};
 
-const INDEX: &str = "index.json";
-const LOCK_DEADLINE: Duration = Duration::from_secs(60);
+pub(super) const INDEX: &str = "index.json";
+/// The fewest digits of a digest that stand for an image.
+const SHORT_DIGEST: usize = 12;
 
 impl Store {
     /// Every name, with the manifest or index that it stands for.
     pub fn names(&self) -> Result<BTreeMap<Reference, Descriptor>> {
         let path = self.root.join(INDEX);
-        let index: Index = match fs::read(&path) {
+        let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeMap::new()),
-            bytes => oci::parse(&bytes.context("cannot read the store's names")?, path.display())?,
+            bytes => bytes.context("cannot read the store's names")?,
         };
-        let named = index.manifests.into_iter().filter_map(|mut root| {
-            let name = root.annotations.remove(oci::REF_NAME)?;
-            Some(name.parse().map(|name| (name, root)))
-        });
-        named.collect()
+        let parse = || {
+            let index: Index = oci::parse(&bytes, path.display())?;
+            let named = index.manifests.into_iter().filter_map(|mut root| {
+                let name = root.annotations.remove(oci::REF_NAME)?;
+                Some(name.parse().map(|name| (name, root)))
+            });
+            named.collect::<Result<_>>()
+        };
+        parse().map_err(|error| error.with_kind(ErrorKind::Damaged).with_help("run `sealift fsck`"))
+    }
+
+    /// The names that `name` means: itself, or else all those of the image with its digest.
+    /// A digest alone, or its first 12 digits or more, will also do.
+    pub fn matching(&self, name: &Reference) -> Result<BTreeMap<Reference, Descriptor>> {
+        let mut names = self.names()?;
+        if let Some(exact) = names.remove_entry(name) {
+            return Ok([exact].into());
+        }
+        let typed = name.to_string();
+        let alone = typed.strip_prefix("sha256:").or(typed.strip_suffix(":latest"));
+        let alone = alone.filter(|digits| digits.len() >= SHORT_DIGEST).map(String::from);
+        let digits = name.digest().map(|digest| digest.hex()).or(alone);
+        names.retain(|_, root| digits.as_ref().is_some_and(|d| root.digest.hex().starts_with(d)));
+        Ok(names)
     }
 
     /// What `name` stands for. A name with a digest finds that image under any name.
     pub fn find(&self, name: &Reference) -> Result<Option<Descriptor>> {
-        let mut names = self.names()?;
-        Ok(match name.digest() {
-            Some(digest) => names.into_values().find(|root| root.digest == digest),
-            None => names.remove(name),
-        })
+        let _lock = self.lock_names()?;
+        let found = self.matching(name)?.into_values().next();
+        self.reach(found.as_slice(), |digest| self.pins.hold(&digest.hex()))?;
+        Ok(found)
     }
 
     /// As [`Store::find`], but a missing image is an error.
@@ -48,27 +66,22 @@ impl Store {
         }))
     }
 
-    /// Changes the names, with other processes kept out meanwhile.
-    pub(super) fn edit_names<T>(
-        &self,
-        edit: impl FnOnce(&mut BTreeMap<Reference, Descriptor>) -> Result<T>,
-    ) -> Result<T> {
+    /// Keeps other commands from changing the names, or pruning by them, until it is dropped.
+    pub(super) fn lock_names(&self) -> Result<File> {
         let lock = File::create(self.root.join("names.lock")).context("cannot lock the store")?;
-        let start = Instant::now();
-        while let Err(error) = lock.try_lock() {
-            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LOCK_DEADLINE {
-                return Err(error).context("cannot lock the store");
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        let mut names = self.names()?;
-        let result = edit(&mut names)?;
-        let manifests = names.into_iter().map(|(name, mut root)| {
+        pins::wait_for(|| match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(false),
+            taken => Ok(taken.map(|()| true)?),
+        })?;
+        Ok(lock)
+    }
+
+    pub(super) fn write_names(&self, names: &BTreeMap<Reference, Descriptor>) -> Result<()> {
+        let manifests = names.iter().map(|(name, root)| {
+            let mut root = root.clone();
             root.annotations.insert(oci::REF_NAME.into(), name.to_string());
             root
         });
         self.replace(INDEX, &oci::to_bytes(&Index::new(manifests.collect()))?)
-            .context("cannot write the store's names")?;
-        Ok(result)
     }
 }

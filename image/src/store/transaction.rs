@@ -2,14 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{BLOBS, Store};
-use crate::oci::Descriptor;
+use super::{BLOBS, REBUILT, SIGNATURES, Store, entries, unwritable};
+use crate::oci::{self, Descriptor};
 use crate::report::Task;
-use crate::{Context, Hasher, Reference, Result, Source, parallel};
+use crate::signature::Signature;
+use crate::{Digest, Error, Hasher, Reference, Result, Source, parallel};
 
 /// Blobs on their way into the store. Dropping it leaves the store as it was.
 /// Several threads may write to one.
@@ -22,6 +23,7 @@ pub struct Transaction {
 impl Transaction {
     pub(super) fn begin(store: &Store) -> Result<Self> {
         let folder = store.scratch_folder()?;
+        fs::create_dir_all(folder.path().join(BLOBS)).map_err(unwritable)?;
         Ok(Self { view: Store { pending: Some(folder.path().into()), ..store.clone() }, folder })
     }
 
@@ -46,7 +48,7 @@ impl Transaction {
         let total = blobs.iter().map(|blob| blob.size).sum();
         task.set_total(total);
         parallel::each_blob(blobs, |blob| {
-            let place = self.folder.path().join(blob.digest.hex());
+            let place = self.place(BLOBS, blob.digest);
             // Not every file system has links, and then it is copied like any other.
             if source.checked_file(blob).is_some_and(|file| fs::hard_link(file, &place).is_ok()) {
                 task.advance(blob.size);
@@ -59,23 +61,68 @@ impl Transaction {
         Ok(total)
     }
 
+    /// Keeps `signature` as one that claims to be for `subject`.
+    pub(crate) fn add_signature(&self, subject: Digest, signature: &Signature) -> Result<()> {
+        let (bytes, folder) = (oci::to_bytes(signature)?, self.place(SIGNATURES, subject));
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(folder.join(Digest::of(&bytes).hex()), bytes))
+            .map_err(unwritable)
+    }
+
+    /// Keeps the signatures that `source` has for the manifests and indexes among `blobs`.
+    pub(crate) fn copy_signatures(&self, source: &dyn Source, blobs: &[Descriptor]) -> Result<()> {
+        for subject in blobs.iter().filter(|blob| blob.is_index() || blob.is_manifest()) {
+            for signature in source.signatures(subject.digest)? {
+                self.add_signature(subject.digest, &signature)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn place(&self, folder: &str, digest: Digest) -> PathBuf {
+        self.folder.path().join(folder).join(digest.hex())
+    }
+
     /// Moves the blobs into the store, and only then gives each name to its image.
     pub fn commit(self, names: impl IntoIterator<Item = (Reference, Descriptor)>) -> Result<()> {
-        let blobs = self.view.root.join(BLOBS);
-        let move_blobs = || -> io::Result<()> {
-            for blob in fs::read_dir(self.folder.path())? {
-                let blob = blob?;
-                File::open(blob.path())?.sync_all()?;
-                fs::rename(blob.path(), blobs.join(blob.file_name()))?;
+        let names: Vec<_> = names.into_iter().collect();
+        if let Some((name, root)) =
+            names.iter().find(|(name, root)| name.digest().is_some_and(|d| d != root.digest))
+        {
+            return Err(Error::input(format!("{name} cannot name the image {}", root.digest)));
+        }
+        for folder in [BLOBS, REBUILT, SIGNATURES] {
+            let (from, to) = (self.folder.path().join(folder), self.view.root.join(folder));
+            for (name, _) in entries(&from)? {
+                self.view.pins.hold(&name)?;
             }
-            File::open(&blobs)?.sync_all()
-        };
-        move_blobs().context("cannot write to the store")?;
-        self.view.edit_names(|known| {
-            known.extend(names);
-            Ok(())
-        })
+            if from.exists() {
+                move_durably(&from, &to).map_err(unwritable)?;
+            }
+        }
+        if names.is_empty() {
+            return Ok(());
+        }
+        let _lock = self.view.lock_names()?;
+        let mut known = self.view.names()?;
+        known.extend(names);
+        self.view.write_names(&known)
     }
+}
+
+/// Moves what the folder `from` holds into `to`, so that it outlasts a loss of power.
+fn move_durably(from: &Path, to: &Path) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            move_durably(&entry.path(), &to.join(entry.file_name()))?;
+        } else {
+            File::open(entry.path())?.sync_all()?;
+            fs::rename(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    File::open(to)?.sync_all()
 }
 
 /// A blob being written. It gets its name only by being finished.
@@ -89,7 +136,7 @@ pub struct BlobWriter<'a> {
 impl BlobWriter<'_> {
     pub fn finish(self, media_type: &str) -> Result<Descriptor> {
         let digest = self.hasher.finish();
-        self.file.keep(&self.transaction.folder.path().join(digest.hex()))?;
+        self.file.keep(&self.transaction.place(BLOBS, digest))?;
         Ok(Descriptor::new(media_type, digest, self.size))
     }
 }
@@ -129,13 +176,4 @@ impl Write for StoreFile {
     fn flush(&mut self) -> io::Result<()> {
         Ok(self.0.flush().map_err(unwritable)?)
     }
-}
-
-fn unwritable(error: io::Error) -> crate::Error {
-    let full = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
-    let error = crate::Error::from(error).context("cannot write to the store");
-    if full {
-        return error.with_help("free space with `sealift prune` or `rmi`, or set SEALIFT_HOME");
-    }
-    error
 }

@@ -1,0 +1,109 @@
+//! A bundle in parts: `FILE.001`, `FILE.002` and so on, listed in `FILE.sha256`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::{Digest, Error, Hasher, Result, text};
+
+pub(super) const MAX_PARTS: usize = 9999;
+const CHECKSUMS: &str = "sha256";
+
+pub(super) fn part_path(whole: &Path, number: usize) -> PathBuf {
+    whole.with_added_extension(format!("{number:03}"))
+}
+
+pub(super) fn checksums_path(whole: &Path) -> PathBuf {
+    whole.with_added_extension(CHECKSUMS)
+}
+
+/// A line that `sha256sum -c` reads.
+pub(super) fn checksum_line(digest: Digest, part: &Path) -> String {
+    format!("{}  {}\n", digest.hex(), part.file_name().unwrap_or_default().display())
+}
+
+pub(super) struct Parts {
+    whole: PathBuf,
+    /// Empty if the checksum file was left behind.
+    digests: Vec<Digest>,
+    pub(super) files: Vec<PathBuf>,
+}
+
+impl Parts {
+    /// The parts that `path` stands for: it is one of them, their checksum file, or the
+    /// whole that they would make.
+    pub(super) fn find(path: &Path) -> Result<Option<Self>> {
+        let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
+        let numbered = (3..=4).contains(&extension.len()) && extension.parse::<u16>().is_ok();
+        let whole = match path {
+            _ if numbered || extension == CHECKSUMS => path.with_extension(""),
+            _ if path.exists() => return Ok(None),
+            _ => path.to_owned(),
+        };
+        let (list, part) = (checksums_path(&whole), |number| part_path(&whole, number));
+        let digests = if list.is_file() { read_checksums(&list)? } else { Vec::new() };
+        if digests.is_empty() && !part(1).exists() && !part(2).exists() {
+            return Ok(None);
+        }
+        let last_found = || (1..=MAX_PARTS).rev().find(|&number| part(number).exists());
+        let count = if digests.is_empty() { last_found().unwrap_or(0) } else { digests.len() };
+        let files: Vec<PathBuf> = (1..=count).map(part).collect();
+        let missing: Vec<_> = files.iter().filter(|file| !file.is_file()).collect();
+        if !missing.is_empty() {
+            let tally = format!("{} of its {count} parts", missing.len());
+            return Err(Error::damaged(format!("it lacks {tally}: {}", names(&missing)))
+                .with_help("put all the parts in one folder"));
+        }
+        Ok(Some(Self { whole, digests, files }))
+    }
+
+    /// Names the parts behind `error`. They are hashed only now, so that a sound bundle is
+    /// read from its slow medium once.
+    pub(super) fn blame(&self, error: Error) -> Error {
+        if self.digests.is_empty() {
+            let next = part_path(&self.whole, self.files.len() + 1);
+            let (next, list) = (next.display(), checksums_path(&self.whole));
+            return error
+                .with_help(format!("{next} may be missing; {} would tell", list.display()));
+        }
+        let differs = |(file, digest): &(&PathBuf, &Digest)| {
+            let mut hasher = Hasher::default();
+            let read = File::open(file).and_then(|mut file| io::copy(&mut file, &mut hasher));
+            read.is_err() || hasher.finish() != **digest
+        };
+        let damaged = self.files.iter().zip(&self.digests).filter(differs).map(|(file, _)| file);
+        match damaged.collect::<Vec<_>>()[..] {
+            [] => error,
+            [one] => Error::damaged(format!("the part {} is damaged", one.display()))
+                .with_help("copy that part again"),
+            ref many => Error::damaged(format!("these parts are damaged: {}", names(many)))
+                .with_help("copy those parts again"),
+        }
+    }
+}
+
+/// The digests in order. Names are not used, so that a list cannot point anywhere else.
+fn read_checksums(list: &Path) -> Result<Vec<Digest>> {
+    let text = text::read(list, 4 << 20)?;
+    let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    let mut digests = Vec::new();
+    for (line, number) in lines.zip(1..=MAX_PARTS) {
+        let digest = line.split_whitespace().next().and_then(|hex| Digest::from_hex(hex).ok());
+        match digest.filter(|_| line.ends_with(&format!(".{number:03}"))) {
+            Some(digest) => digests.push(digest),
+            // It is someone's checksum of a whole file.
+            None if number == 1 => break,
+            None => {
+                let list = list.display();
+                return Err(Error::damaged(format!("{list} has no checksum for part {number}")));
+            }
+        }
+    }
+    Ok(digests)
+}
+
+fn names(files: &[&PathBuf]) -> String {
+    let shown: Vec<_> = files.iter().take(10).map(|file| file.display().to_string()).collect();
+    shown.join(", ") + if files.len() > shown.len() { " and more" } else { "" }
+}

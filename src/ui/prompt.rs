@@ -1,0 +1,20 @@
+//! Asking for what must not be seen.
+
+use std::io::{self, IsTerminal};
+
+use console::Term;
+use sealift_image::{Context, Error, Result};
+use secrecy::SecretString;
+
+/// Asks on the terminal, with no echo. `instead` tells a script what to do.
+pub(crate) fn secret(question: &str, instead: &str) -> Result<SecretString> {
+    let terminal = Term::stderr();
+    if !(io::stdin().is_terminal() && terminal.is_term()) {
+        return Err(
+            Error::input("there is no terminal to ask for the password on").with_help(instead)
+        );
+    }
+    let answer =
+        terminal.write_str(&format!("{question}: ")).and_then(|()| terminal.read_secure_line());
+    answer.map(SecretString::from).context("cannot read the password")
+}
