@@ -57,7 +57,7 @@ set_up() {
   done
   rust_will_do || rust="rust>=$MINIMUM_RUST"
 
-  package="${conda[*]%:*}${rust:+ $rust}"
+  package=$(xargs <<<"${conda[*]%:*} $rust")
   cat >&2 <<END
 $0 needs root: it boots throw-away hosts in namespaces of this machine (scripts/lab/README.md).
 It will install what is missing:
