@@ -14,8 +14,8 @@ use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
 use crate::lock::Lock;
-use crate::stage::Stages;
-use crate::{Dialect, Options, images, layers};
+use crate::stage::{Stage, Stages};
+use crate::{Dialect, Options, discover, images, layers};
 
 /// A finished build.
 #[derive(Debug, Serialize)]
@@ -54,9 +54,9 @@ pub fn build(
     let transaction = store.begin()?;
     let (mut manifests, mut layers_written, mut layers_reused) = (Vec::new(), 0, 0);
     for platform in &session.platforms() {
-        let compiler = Compiler::new(&session.file, &session.reading, &options.args, platform)?;
-        let mut stage = Stages::new(&session, &compiler, platform)?.target()?;
-        let users = images::bundle(&session, &mut stage)?;
+        let mut stage = session.stage(platform)?;
+        let needs = discover::needs(&session, &stage)?;
+        let users = images::bundle(&session, &mut stage, needs)?;
         let (written, reused) = layers::write(&session, &transaction, &mut stage, &users)?;
         (layers_written, layers_reused) = (layers_written + written, layers_reused + reused);
         stage.image.labels.extend(options.labels.clone());
@@ -76,7 +76,7 @@ pub fn build(
 }
 
 impl<'a> Session<'a> {
-    fn open(
+    pub(crate) fn open(
         store: &'a Store,
         client: Option<&'a Client>,
         options: &'a Options,
@@ -87,7 +87,9 @@ impl<'a> Session<'a> {
         let lock = Lock::open(options.lock_file.clone().unwrap_or_else(beside), options.lock)?;
         // What a build writes must not change the next one.
         let home = store.root().parent().filter(|home| home.join("store") == store.root());
-        let hidden = [&lock.path, &beside(), store.root(), home.unwrap_or(store.root())];
+        let beside = beside();
+        let mut hidden = vec![&lock.path, &beside, store.root()];
+        hidden.extend(home.into_iter().chain(options.auth_list.as_deref()));
         let context = Folder::context(&options.context, &hidden)?;
         let has = |pattern| context.matches(pattern).is_ok_and(|found| !found.is_empty());
         let scripts = ["", "*/", "*/*/"].into_iter().flat_map(|above| {
@@ -123,9 +125,19 @@ impl<'a> Session<'a> {
     }
 
     /// Sorted, so that their order on the command line does not change the digest.
-    fn platforms(&self) -> BTreeSet<Platform> {
+    pub(crate) fn platforms(&self) -> BTreeSet<Platform> {
         let local = self.options.platforms.is_empty().then(Platform::local);
         self.options.platforms.iter().cloned().chain(local).collect()
+    }
+
+    /// The stage that becomes the image, before it has container images or layers.
+    pub(crate) fn stage(&self, platform: &Platform) -> Result<Stage> {
+        let compiler = Compiler::new(&self.file, &self.reading, &self.options.args, platform)?;
+        Stages::new(self, &compiler, platform)?.target()
+    }
+
+    pub(crate) fn is_validating(&self) -> bool {
+        self.client.is_none()
     }
 
     /// Warns once, however many platforms come upon the same thing.

@@ -7,13 +7,16 @@
 //! |---|---|
 //! | `kubefile` | Text in any [`Dialect`] to one list of steps |
 //! | `stage` | Steps to a tree of `files` that says where each content lies |
-//! | `images` | Finds the container images that the tree needs, and adds them |
+//! | `fetch`, `sandbox` | What steps need from outside: the network, pinned by the `lock`, and RUN |
+//! | `discover` | Finds the container images that the tree needs |
+//! | `images` | Adds them to the tree |
 //! | `layers` | Cuts the tree into layers, and writes those that the `cache` lacks |
 //!
 //! `docs/kubefile.md` is the manual.
 
 mod build;
 mod cache;
+mod discover;
 mod fetch;
 mod files;
 mod images;
@@ -23,10 +26,14 @@ mod lock;
 mod options;
 mod parallel;
 mod program;
+mod sandbox;
 mod stage;
+mod validate;
 mod version_range;
 
 pub use build::{Built, build};
 pub use kubefile::{Dialect, looks_like_kubefile};
 pub use lock::LockMode;
 pub use options::Options;
+pub use sandbox::confine;
+pub use validate::{Valid, check_syntax, validate};

@@ -24,6 +24,15 @@ pub struct Options {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub compression: Compression,
+    /// Files that name more container images.
+    pub image_lists: Vec<PathBuf>,
+    /// Instead of the context's `imageListWithAuth.yaml`.
+    pub auth_list: Option<PathBuf>,
+    /// Container images that are not bundled, whatever names them.
+    pub ignored_images: Vec<Reference>,
+    pub ignored_image_lists: Vec<PathBuf>,
+    /// Bundle no container image from a registry.
+    pub lite: bool,
     /// Keep all container images byte for byte, not only those named by digest.
     pub keep_digests: bool,
     /// Reuse no layer, download or result of RUN.

@@ -1,6 +1,7 @@
 //! `sealift build`.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use sealift_builder::{Dialect, LockMode, Options};
 use sealift_image::layer::Compression;
@@ -8,6 +9,8 @@ use sealift_image::{Error, Platform, Reference, Result};
 
 use crate::app::App;
 use crate::registry_flags::RegistryFlags;
+
+const FILE_NAMES: [&str; 4] = ["Kubefile", "Sealfile", "Dockerfile", "Containerfile"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift build -f Kubefile -t shop:v1 .")]
@@ -21,7 +24,51 @@ pub(crate) struct Args {
     /// A name for the image; may be repeated
     #[arg(short, long = "tag", alias = "imageName", value_name = "NAME", required = true)]
     tags: Vec<Reference>,
-    /// A value for an ARG
+    #[command(flatten)]
+    reading: ReadingFlags,
+    /// A label for the image
+    #[arg(long = "label", value_name = "NAME=VALUE")]
+    labels: Vec<String>,
+    /// An annotation for the image's manifest
+    #[arg(long = "annotation", value_name = "NAME=VALUE")]
+    annotations: Vec<String>,
+    /// How layers are compressed; gzip is for old tools
+    #[arg(long, value_parser = ["zstd", "gzip"], default_value = "zstd")]
+    compression: String,
+    /// sealer's kind of image. sealift goes by what the image holds
+    #[arg(long = "type", hide = true, value_parser = ["kube-installer", "app-installer"])]
+    _kind: Option<String>,
+
+    /// Also bundle the images that this file names, one a line
+    #[arg(long, value_name = "FILE", help_heading = "Container images")]
+    image_list: Vec<PathBuf>,
+    /// Also bundle these private images [default: imageListWithAuth.yaml in the context]
+    #[arg(long, value_name = "FILE", help_heading = "Container images")]
+    image_list_with_auth: Option<PathBuf>,
+    /// Neither bundle this image nor warn of it
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Container images")]
+    ignore_image: Vec<Reference>,
+    /// The same for the images that this file names
+    #[arg(long, value_name = "FILE", help_heading = "Container images")]
+    ignored_image_list: Vec<PathBuf>,
+    /// With lite, bundle no image from a registry: the cluster must pull them itself
+    #[arg(long, value_parser = ["all", "lite"], default_value = "all")]
+    #[arg(value_name = "MODE", help_heading = "Container images")]
+    build_mode: String,
+    /// Keep every container image byte for byte, so that its vendor's signature holds
+    #[arg(long, help_heading = "Container images")]
+    keep_digests: bool,
+
+    #[command(flatten)]
+    pins: PinFlags,
+    #[command(flatten)]
+    registry: RegistryFlags,
+}
+
+/// What decides the meaning of a Kubefile.
+#[derive(clap::Args)]
+pub(super) struct ReadingFlags {
+    /// A value for an ARG; NAME alone takes it from the environment
     #[arg(long = "build-arg", value_name = "NAME=VALUE")]
     args: Vec<String>,
     /// Read the file as old (sealer 0.8), new (sealer 0.9) or sealos [default: detect]
@@ -33,21 +80,11 @@ pub(crate) struct Args {
     /// The platforms to build for, as linux/amd64,linux/arm64 [default: this machine's]
     #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
-    /// How layers are compressed; gzip is for old tools
-    #[arg(long, value_parser = ["zstd", "gzip"], default_value = "zstd")]
-    compression: String,
-    /// Keep every container image byte for byte, so that its vendor's signature holds
-    #[arg(long)]
-    keep_digests: bool,
-    /// Reuse no layer, download or result of RUN
-    #[arg(long)]
-    no_cache: bool,
-    /// Use no network: only the context, the store and the cache
-    #[arg(long)]
-    offline: bool,
-    /// Pull the base even if the store has it
-    #[arg(long, conflicts_with = "offline")]
-    pull: bool,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Lock file and cache")]
+struct PinFlags {
     /// Fail if anything is not as the lock file pins it
     #[arg(long, group = "lock")]
     locked: bool,
@@ -60,38 +97,95 @@ pub(crate) struct Args {
     /// The lock file [default: the Kubefile's name and .lock]
     #[arg(long, value_name = "FILE")]
     lock_file: Option<PathBuf>,
-    #[command(flatten)]
-    registry: RegistryFlags,
+    /// Use no network: only the context, the store and the cache
+    #[arg(long)]
+    offline: bool,
+    /// Reuse no layer, download or result of RUN
+    #[arg(long)]
+    no_cache: bool,
+    /// When to pull the base; by default only if the store lacks it
+    #[arg(long, value_name = "WHEN", value_parser = ["always", "missing", "ifnewer"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "always")]
+    pull: Option<String>,
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
-    let pair = |text: &String| match text.split_once('=') {
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
-        None => Err(Error::input(format!("write --build-arg {text}=VALUE"))),
-    };
+    if let Some(name) = args.tags.iter().find(|name| name.digest().is_some()) {
+        return Err(Error::input(format!("{name} has a digest, which only the build can tell")));
+    }
+    let file = args.file.map_or_else(|| default_file(&args.context), Ok)?;
+    let pins = args.pins;
     let options = Options {
-        file: args.file.unwrap_or_else(|| args.context.join("Kubefile")),
-        context: args.context,
         names: args.tags,
-        dialect: args.dialect,
-        target: args.target,
-        platforms: args.platform,
-        args: args.args.iter().map(pair).collect::<Result<_>>()?,
+        labels: pairs("--label", &args.labels, |_| Some(String::new()))?,
+        annotations: pairs("--annotation", &args.annotations, |_| Some(String::new()))?,
         compression: if args.compression == "gzip" { Compression::Gzip } else { Compression::Zstd },
+        image_lists: args.image_list,
+        auth_list: args.image_list_with_auth,
+        ignored_images: args.ignore_image,
+        ignored_image_lists: args.ignored_image_list,
+        lite: args.build_mode == "lite",
         keep_digests: args.keep_digests,
-        no_cache: args.no_cache,
-        offline: args.offline,
-        pull: args.pull,
-        lock: match (args.locked, args.update_lock, args.no_lock) {
+        no_cache: pins.no_cache,
+        offline: pins.offline,
+        pull: pins.pull.is_some_and(|when| when != "missing"),
+        lock: match (pins.locked, pins.update_lock, pins.no_lock) {
             (true, ..) => LockMode::Locked,
             (_, true, _) => LockMode::Update,
             (.., true) => LockMode::None,
             _ => LockMode::Keep,
         },
-        lock_file: args.lock_file,
-        ..Options::default()
+        lock_file: pins.lock_file,
+        ..args.reading.options(file, args.context)?
     };
     let client = args.registry.client(app)?;
     let built = sealift_builder::build(&app.store()?, &client, &options, &app.reporter)?;
     app.show(&built, || built.digest.to_string())
+}
+
+impl ReadingFlags {
+    pub(super) fn options(self, file: PathBuf, context: PathBuf) -> Result<Options> {
+        Ok(Options {
+            file,
+            context,
+            args: pairs("--build-arg", &self.args, |name| std::env::var(name).ok())?,
+            dialect: self.dialect,
+            target: self.target,
+            platforms: self.platform,
+            ..Options::default()
+        })
+    }
+}
+
+/// sealer looks in the working folder, and sealos in the context.
+fn default_file(context: &Path) -> Result<PathBuf> {
+    let folder = if context == Path::new(".") { Path::new("") } else { context };
+    let mut places = FILE_NAMES.iter().map(|name| folder.join(name)).chain([FILE_NAMES[0].into()]);
+    places.find(|path| path.is_file()).ok_or_else(|| {
+        Error::input(format!("there is no Kubefile in {}", context.display()))
+            .with_help("name the file with -f")
+    })
+}
+
+/// Reads `NAME=VALUE`. As in sealer, `A=1,B=2` is two, while `A=1,2` is one.
+fn pairs(
+    flag: &str,
+    given: &[String],
+    alone: impl Fn(&str) -> Option<String>,
+) -> Result<BTreeMap<String, String>> {
+    let is_pair = |text: &str| {
+        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        text.split_once('=').is_some_and(|(name, _)| is_name(name))
+    };
+    let split = given.iter().flat_map(|text| {
+        if text.split(',').all(is_pair) { text.split(',').collect() } else { vec![text.as_str()] }
+    });
+    let pair = |text: &str| match text.split_once('=') {
+        Some(("", _)) => Err(Error::input(format!("{flag} needs a name before ="))),
+        Some((name, value)) => Ok((name.into(), value.into())),
+        None => alone(text).map(|value| (text.into(), value)).ok_or_else(|| {
+            Error::input(format!("{flag} {text} has no value, and the environment has none"))
+        }),
+    };
+    split.map(pair).collect()
 }

@@ -3,6 +3,7 @@
 mod agent;
 mod build;
 mod completion;
+mod confine;
 mod fsck;
 mod images;
 mod inspect;
@@ -16,6 +17,7 @@ mod rmi;
 mod save;
 mod sign;
 mod tag;
+mod validate;
 mod verify;
 mod version;
 
@@ -28,6 +30,10 @@ pub(crate) enum Command {
     // Build
     /// Build an image from a Kubefile
     Build(build::Args),
+    /// Check a Kubefile or a cluster file, with no network
+    Validate(validate::Args),
+    #[command(hide = true)]
+    Confine(confine::Args),
 
     // Keep
     /// List the images in the store
@@ -77,6 +83,8 @@ impl Command {
     pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
             Self::Build(args) => build::run(args, app),
+            Self::Validate(args) => validate::run(args, app),
+            Self::Confine(args) => confine::run(&args),
             Self::Images(args) => images::run(args, app),
             Self::Inspect(args) => inspect::run(args, app),
             Self::Tag(args) => tag::run(args, app),

@@ -3,6 +3,7 @@
 
 mod content;
 mod context;
+mod disk;
 mod ignore;
 mod lookup;
 
@@ -10,10 +11,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use sealift_image::{Error, LinkTarget, Node, Result, Tree, TreePath};
+use sealift_image::{Digest, Error, Hasher, LinkTarget, Node, Result, Tree, TreePath};
 
-pub(crate) use content::{File, Reader, Stamp};
+use content::Stamp;
+pub(crate) use content::{File, Reader};
 pub(crate) use context::{AUTH_LIST, Folder};
+pub(crate) use disk::unlock;
 pub(crate) use lookup::{Found, Source, join, name_of};
 
 #[derive(Clone)]
@@ -70,6 +73,11 @@ impl Files {
         Ok(files)
     }
 
+    /// The tree's own copy of `path`.
+    pub(crate) fn key(&self, path: &[u8]) -> Option<&TreePath> {
+        self.0.get_key_value(path).map(|(path, _)| path)
+    }
+
     pub(crate) fn get(&self, path: impl AsRef<[u8]>) -> Option<&Item> {
         self.0.get(path.as_ref())
     }
@@ -90,6 +98,27 @@ impl Files {
             [] => (Bound::Unbounded, Bound::Unbounded),
             _ => (Bound::Included(&from[..]), Bound::Excluded(&to[..])),
         })
+    }
+
+    /// Of `paths`, the topmost that this tree does not have.
+    pub(crate) fn lacks<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a TreePath>,
+    ) -> impl Iterator<Item = &'a TreePath> {
+        let has_folder = |folder| self.get(folder).is_some_and(Item::is_folder);
+        paths.filter(move |path| self.get(path).is_none() && path.parent().is_none_or(has_folder))
+    }
+
+    /// Names the whole content, for which files on disk are read.
+    pub(crate) fn digest(&self) -> Result<Digest> {
+        let (mut hasher, mut reader) = (Hasher::default(), Reader::default());
+        for (path, item) in self.iter() {
+            hash_entry(&mut hasher, path, Some(item));
+            if let Item::File(file) = item {
+                hasher.update(reader.digest(file)?.as_bytes());
+            }
+        }
+        Ok(hasher.finish())
     }
 
     /// Puts `item` in place of what is there, and makes the folders above it.
@@ -133,5 +162,19 @@ impl Source for Files {
         let direct =
             self.below(folder).filter(|(path, _)| !path.as_bytes()[depth..].contains(&b'/'));
         Ok(direct.map(|(path, item)| (path.as_bytes().into(), item.clone())).collect())
+    }
+}
+
+/// Hashes all of an entry but a file's content. `None` is an entry that removes.
+pub(crate) fn hash_entry(hasher: &mut Hasher, path: &TreePath, item: Option<&Item>) {
+    let (kind, mode, size, target): (u8, u32, u64, &[u8]) = match item {
+        None => (b'-', 0, 0, b""),
+        Some(Item::Folder { mode }) => (b'd', *mode, 0, b""),
+        Some(Item::Link(target)) => (b'l', 0, 0, target.as_bytes()),
+        Some(Item::File(file)) => (b'f', file.mode, file.size, b""),
+    };
+    let (mode, size) = (mode.to_le_bytes(), size.to_le_bytes());
+    for part in [&[kind], &mode[..], &size, path.as_bytes(), b"\0", target, b"\0"] {
+        hasher.update(part);
     }
 }

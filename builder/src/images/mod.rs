@@ -1,4 +1,4 @@
-//! Container images: which the tree needs, and putting them into it.
+//! Putting container images into the tree, as an OCI layout.
 
 mod convert;
 mod origin;
@@ -7,99 +7,47 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sealift_image::description::{CONTAINER_IMAGES, ContainerImage};
 use sealift_image::oci::{self, Index};
-use sealift_image::{Context, Error, Reference, Result, TreePath, text};
+use sealift_image::registry::Client;
+use sealift_image::{Context, Error, Platform, Reference, Result, TreePath};
 
+use self::convert::Converted;
 use self::origin::{Archives, Origin};
 use crate::build::Session;
-use crate::files::{File, Files, Item, Reader};
-use crate::kubefile::{ImageSource, Place};
+use crate::discover::{Need, Needs, Private};
+use crate::files::{File, Files, Item};
+use crate::kubefile::ImageSource;
 use crate::parallel;
 use crate::stage::Stage;
 
 const AT_ONCE: usize = 6;
 
-/// Why an image is needed, and where it may be had.
-#[derive(Debug, Default)]
-struct Need {
-    reasons: BTreeSet<String>,
-    /// Its IMAGE line.
-    place: Option<Place>,
-    source: Option<ImageSource>,
-}
-
-pub(crate) fn is_chart(files: &Files, path: &TreePath) -> bool {
-    files.get([path.as_bytes(), b"/Chart.yaml"].concat()).is_some()
-}
-
-pub(crate) fn is_manifest(_: &Files, path: &TreePath) -> Result<bool> {
-    let name = path.name().strip_suffix(b".tmpl").unwrap_or(path.name());
-    Ok(name.ends_with(b".yaml") || name.ends_with(b".yml"))
-}
-
-/// Adds the container images that the stage needs to its tree and its description. Gives,
-/// for the path of each blob, the images that it belongs to.
-pub(crate) fn bundle(session: &Session, stage: &mut Stage) -> Result<BTreeMap<TreePath, String>> {
-    let mut needs = BTreeMap::<Reference, Need>::new();
-    for (place, name, source) in &stage.wanted {
-        let need = needs.entry(name.clone()).or_default();
-        need.reasons.insert("IMAGE".into());
-        if need.source.is_none() || source.is_some() {
-            (need.place, need.source) = (Some(place.clone()), source.clone());
-        }
-    }
-    if let Some(Item::File(list)) = stage.files.get("manifests/imageList") {
-        let list = text::decode(&Reader::default().whole(list, 1 << 20)?)?;
-        for line in list.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#')) {
-            needs.entry(line.parse()?).or_default().reasons.insert("manifests/imageList".into());
-        }
-    }
-
+/// Adds the images to the stage's tree and description, but for those that its base has.
+/// Gives, for the path of each new blob, the images that it belongs to.
+pub(crate) fn bundle(
+    session: &Session,
+    stage: &mut Stage,
+    needs: Needs,
+) -> Result<BTreeMap<TreePath, String>> {
+    let Needs { mut images, private } = needs;
     let known = &mut stage.image.description.container_images;
-    needs.retain(|name, need| match known.iter_mut().find(|image| image.name == *name) {
-        Some(inherited) if need.source.is_none() => {
-            need.reasons.extend(inherited.reasons.drain(..));
-            inherited.reasons.extend(need.reasons.iter().cloned());
-            false
+    images.retain(|name, need| {
+        let from_archive = matches!(need.source, Some(ImageSource::Archive { .. }));
+        let inherited = known.iter_mut().find(|image| image.name == *name && need.source.is_none());
+        if let Some(inherited) = inherited {
+            let all: BTreeSet<_> = inherited.reasons.iter().chain(&need.reasons).cloned().collect();
+            inherited.reasons = all.into_iter().collect();
+            return false;
         }
-        _ => true,
+        if !from_archive {
+            session.warn_if_floating(need.reasons.first().map_or("", String::as_str), name);
+        }
+        from_archive || !session.options.lite
     });
-    let needs = Vec::from_iter(needs);
-    let mut archives = Archives::default();
-    for (_, need) in &needs {
-        if let (Some(ImageSource::Archive { path, .. }), Some(place)) = (&need.source, &need.place)
-        {
-            place.blame(archives.open(session, path))?;
-        }
-    }
-    let fetched = parallel::map(&needs, AT_ONCE, |(name, need)| {
-        let origin = match &need.source {
-            Some(ImageSource::Archive { path, tag }) => {
-                archives.origin(session, path, tag.as_deref(), name)
-            }
-            Some(ImageSource::Registry(other)) => Origin::registry(session, other, None),
-            None => Origin::registry(session, name, None),
-        };
-        let image = origin
-            .and_then(|origin| convert::convert(session, name, &origin, &stage.image.platform))
-            .with_context(|| {
-                let reasons: Vec<&str> = need.reasons.iter().map(String::as_str).collect();
-                format!("cannot bundle {name}, named by {}", reasons.join(" and "))
-            });
-        match &need.place {
-            Some(place) => place.blame(image),
-            None => image,
-        }
-    });
+    let images = Vec::from_iter(images);
+    let fetched = fetch(session, &images, &private, &stage.image.platform)?;
 
-    let (mut users, mut errors) = (BTreeMap::<TreePath, String>::new(), Vec::new());
-    for ((name, need), image) in needs.iter().zip(fetched) {
-        let image = match image {
-            Ok(image) => image,
-            Err(error) => {
-                errors.push(error);
-                continue;
-            }
-        };
+    let mut users = BTreeMap::<TreePath, String>::new();
+    for ((name, need), image) in images.iter().zip(fetched) {
         for (digest, file) in image.blobs {
             let path = TreePath::new(format!("{CONTAINER_IMAGES}/blobs/sha256/{}", digest.hex()))?;
             users.entry(path.clone()).or_default().push_str(&format!("/{name}"));
@@ -109,16 +57,77 @@ pub(crate) fn bundle(session: &Session, stage: &mut Stage) -> Result<BTreeMap<Tr
         known.retain(|inherited| inherited.name != *name);
         known.push(ContainerImage { name: name.clone(), manifest: image.root, reasons });
     }
-    if errors.len() > 1 {
-        let summary = format!("{} of {} container images are missing", errors.len(), needs.len());
-        return Err(Error::several(summary, errors));
-    }
-    errors.pop().map_or(Ok(()), Err)?;
     known.sort_by(|a, b| a.name.cmp(&b.name));
-    if !needs.is_empty() {
+    if !known.is_empty() {
         write_layout(&mut stage.files, known)?;
     }
     Ok(users)
+}
+
+/// Opens the archives that `needs` name, and finds their images in them.
+pub(crate) fn check_archives(session: &Session, needs: &Needs, platform: &Platform) -> Result<()> {
+    let local = needs
+        .images
+        .iter()
+        .filter(|(_, need)| matches!(need.source, Some(ImageSource::Archive { .. })));
+    let local: Vec<_> = local.map(|(name, need)| (name.clone(), need.clone())).collect();
+    fetch(session, &local, &[], platform).map(drop)
+}
+
+/// Tries all, so that one build names every image that is missing.
+fn fetch(
+    session: &Session,
+    images: &[(Reference, Need)],
+    private: &[Private],
+    platform: &Platform,
+) -> Result<Vec<Converted>> {
+    let blame = |need: &Need, error: Error| match &need.place {
+        Some(place) => error.at(place.location()),
+        None => error,
+    };
+    let mut archives = Archives::default();
+    for (_, need) in images {
+        if let Some(ImageSource::Archive { path, .. }) = &need.source {
+            archives.open(session, path).map_err(|error| blame(need, error))?;
+        }
+    }
+    let own_client = |section: &Private| {
+        Some(session.client?.with_credentials(&section.registry, section.credentials.clone()?))
+    };
+    let clients: Vec<(&Private, Client)> =
+        private.iter().filter_map(|s| Some((s, own_client(s)?))).collect();
+    let from_registry = |name: &Reference| {
+        let listed = clients.iter().find(|(section, _)| section.images.contains(name));
+        let same_host =
+            || clients.iter().find(|(section, _)| section.registry.as_str() == name.registry());
+        Origin::registry(session, name, listed.or_else(same_host).map(|(_, client)| client))
+    };
+    let results = parallel::map(images, AT_ONCE, |(name, need)| {
+        let origin = match &need.source {
+            Some(ImageSource::Archive { path, tag }) => {
+                archives.origin(session, path, tag.as_deref(), name)
+            }
+            Some(ImageSource::Registry(other)) => from_registry(other),
+            None => from_registry(name),
+        };
+        let reasons: Vec<&str> = need.reasons.iter().map(String::as_str).collect();
+        origin
+            .and_then(|origin| convert::convert(session, name, &origin, platform))
+            .with_context(|| format!("cannot bundle {name}, named by {}", reasons.join(" and ")))
+            .map_err(|error| match need.place {
+                Some(_) => blame(need, error),
+                None => error.with_help(format!(
+                    "if the cluster does not need it, pass --ignore-image {name}"
+                )),
+            })
+    });
+    let errors: Vec<Error> =
+        results.iter().filter_map(|result| result.as_ref().err().cloned()).collect();
+    if errors.len() > 1 {
+        let summary = format!("{} of {} container images are missing", errors.len(), images.len());
+        return Err(Error::several(summary, errors));
+    }
+    results.into_iter().collect()
 }
 
 fn write_layout(files: &mut Files, images: &[ContainerImage]) -> Result<()> {

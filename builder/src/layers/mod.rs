@@ -11,7 +11,7 @@ use sealift_image::report::{Size, Task};
 use sealift_image::{Context, Digest, Hasher, Result, Transaction, TreePath};
 
 use crate::build::Session;
-use crate::files::{File, Files, Item, Reader};
+use crate::files::{File, Files, Item, Reader, hash_entry};
 use crate::stage::Stage;
 use crate::{cache, parallel};
 
@@ -42,11 +42,7 @@ pub(crate) fn write(
     });
     let entries: Vec<_> =
         changed.map(|(path, item)| (path, item.file().map_or(0, |file| file.size))).collect();
-    let in_folder =
-        |path: &TreePath| path.parent().is_none_or(|p| files.get(p).is_some_and(Item::is_folder));
-    let removed = base.iter().map(|(path, _)| path);
-    let removed: Vec<_> =
-        removed.filter(|path| files.get(path).is_none() && in_folder(path)).collect();
+    let removed: Vec<_> = files.lacks(base.iter().map(|(path, _)| path)).collect();
 
     // A quarter is left for images that are built on this one.
     let room = (MAX_LAYERS - image.layers.len()) * 3 / 4;
@@ -87,17 +83,7 @@ impl Packer<'_> {
     /// content is too. Otherwise the layer is new, and each file is read once.
     fn layer(&self, paths: &[&TreePath]) -> Result<(Layer, bool)> {
         let (cache, start) = (&self.session.cache, SystemTime::now());
-        let mut folders = BTreeSet::new();
-        for path in paths {
-            let mut above = path.parent();
-            while let Some(folder) = above.filter(|folder| !folders.contains(folder)) {
-                above = folder.parent();
-                folders.insert(folder);
-            }
-        }
-        let all: BTreeSet<&TreePath> = paths.iter().copied().chain(&folders).collect();
-        let entries: Vec<Entry> =
-            all.into_iter().map(|path| (path, self.files.get(path))).collect();
+        let entries = entries(self.files, paths);
         let files: Vec<&File> = entries.iter().filter_map(|(_, item)| (*item)?.file()).collect();
 
         let shape =
@@ -163,21 +149,21 @@ pub(crate) fn pack(
     Ok(digests)
 }
 
-/// Names all of `entries` but the content of files.
-pub(crate) fn shape(entries: &[Entry]) -> Digest {
-    let mut hasher = Hasher::default();
-    for (path, item) in entries {
-        let (kind, mode, size, target): (u8, u32, u64, &[u8]) = match item {
-            None => (b'-', 0, 0, b""),
-            Some(Item::Folder { mode }) => (b'd', *mode, 0, b""),
-            Some(Item::Link(target)) => (b'l', 0, 0, target.as_bytes()),
-            Some(Item::File(file)) => (b'f', file.mode, file.size, b""),
-        };
-        let (mode, size) = (mode.to_le_bytes(), size.to_le_bytes());
-        for part in [&[kind], &mode[..], &size, path.as_bytes(), b"\0", target, b"\0"] {
-            hasher.update(part);
+/// `paths` and the folders above them, in order, each with what `files` has there.
+pub(crate) fn entries<'a>(files: &'a Files, paths: &[&'a TreePath]) -> Vec<Entry<'a>> {
+    let mut all = BTreeSet::new();
+    for &path in paths {
+        let mut next = Some(path);
+        while let Some(path) = next.filter(|&path| all.insert(path)) {
+            next = path.parent().and_then(|folder| files.key(folder.as_bytes()));
         }
     }
+    all.into_iter().map(|path| (path, files.get(path))).collect()
+}
+
+fn shape(entries: &[Entry]) -> Digest {
+    let mut hasher = Hasher::default();
+    entries.iter().for_each(|(path, item)| hash_entry(&mut hasher, path, *item));
     hasher.finish()
 }
 

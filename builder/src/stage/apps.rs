@@ -1,12 +1,14 @@
 //! Applications: their folders, and how each is launched.
 
+use std::collections::BTreeSet;
+
 use sealift_image::description::{Action, Application, Capability, Launch};
 use sealift_image::{Error, ImageContent, Result, TreePath, text};
 
-use super::{Stage, copy};
+use super::{Stage, copy, foreign};
 use crate::build::Session;
+use crate::discover;
 use crate::files::{Files, Item};
-use crate::images;
 use crate::kubefile::{Copy, Rules, Word};
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
@@ -42,20 +44,20 @@ impl Pending {
             unpack: Some(false),
             optional: false,
         };
-        let mut placed = Vec::new();
+        let (mut placed, mut seen) = (Vec::new(), BTreeSet::new());
         for word in &copy.sources {
-            let paths = copy::one_source(session, &mut stage.files, &session.context, &copy, word);
+            let paths = copy::one_source(session, stage, &session.context, &copy, word);
             for path in word.place.blame(paths)? {
-                if placed.contains(&path) && !stage.files.get(&path).is_some_and(Item::is_folder) {
-                    return Err(word.place.error(format!("two sources would both become {path}")));
+                // Replacing a chart's values is what a second source is often for.
+                let is_file = stage.files.get(&path).is_some_and(|item| !item.is_folder());
+                if !seen.insert(path.clone()) && is_file && path.name() != b"values.yaml" {
+                    session.warn(&word.place, format!("this replaces {path} of an earlier source"));
                 }
                 placed.push(path);
             }
         }
         if let Some(capability) = provides {
-            let kind = if capability == Capability::Cni { "cni" } else { "csi" };
-            let label = format!("cluster.alpha.sealer.io/kube-{kind}-{}", name.text);
-            stage.image.labels.insert(label, "true".into());
+            stage.image.labels.insert(foreign::label(capability, &name.text), "true".into());
         }
         let applications = &mut stage.image.description.applications;
         applications.retain(|inherited| inherited.name != name.text);
@@ -71,16 +73,16 @@ impl Pending {
     }
 
     pub(super) fn finish(self, session: &Session, stage: &mut Stage) -> Result<()> {
-        for name in &self.launched {
+        for name in self.launched.iter().filter(|_| !stage.partial) {
             find(&mut stage.image, name)?;
         }
         for (name, placed) in &self.declared {
             let application = find(&mut stage.image, name)?;
             if application.actions.is_empty() {
-                let actions = actions(&stage.files, &application.folder, placed)?;
-                application.actions = actions;
+                application.actions =
+                    name.place.blame(actions(&stage.files, &application.folder, placed))?;
             }
-            if application.actions.is_empty() {
+            if application.actions.is_empty() && !stage.partial {
                 let name_text = &name.text;
                 return Err(name
                     .place
@@ -132,8 +134,11 @@ pub(super) fn command(image: &mut ImageContent, name: &Word, command: String) ->
 /// A chart is installed. Otherwise manifests are applied and scripts run in the order of the
 /// sources, and anything else is material for them.
 fn actions(files: &Files, folder: &TreePath, placed: &[TreePath]) -> Result<Vec<Action>> {
-    if images::is_chart(files, folder) {
+    if discover::is_chart(files, folder) {
         return Ok(vec![Action::Chart(folder.clone())]);
+    }
+    if files.get(folder.join("kustomization.yaml")?).is_some() {
+        return Ok(vec![Action::Command("kubectl apply -k .".into())]);
     }
     let mut actions = Vec::new();
     for top in placed {
@@ -143,14 +148,14 @@ fn actions(files: &Files, folder: &TreePath, placed: &[TreePath]) -> Result<Vec<
                 continue;
             }
             let name = path.as_bytes().strip_suffix(b".tmpl").unwrap_or(path.as_bytes());
-            let action = if images::is_chart(files, path) {
+            let action = if discover::is_chart(files, path) {
                 charts.push(path);
                 Action::Chart(path.clone())
             } else if files.get(path).is_none_or(Item::is_folder) {
                 continue;
             } else if name.ends_with(b".sh") {
                 Action::Script(TreePath::new(name)?)
-            } else if images::is_manifest(files, path)? {
+            } else if discover::is_manifest(files, path)? {
                 Action::Manifest(TreePath::new(name)?)
             } else {
                 continue;

@@ -6,7 +6,7 @@ use super::{Stage, unpack};
 use crate::build::Session;
 use crate::fetch::{self, git};
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
-use crate::kubefile::{Copy, Rules, Word};
+use crate::kubefile::{Checksum, Copy, Rules, Word};
 
 /// What a copy put into the tree for one of its sources.
 pub(super) type Placed = Vec<TreePath>;
@@ -18,8 +18,13 @@ pub(super) fn apply(
     copy: &Copy,
 ) -> Result<()> {
     let source: &dyn Source = from.map_or(&session.context, |stage| &stage.files);
+    // What was not fetched or run cannot be copied from.
+    let unsure = from.is_some_and(|stage| stage.partial);
+    stage.partial |= unsure;
     for word in &copy.sources {
-        word.place.blame(one_source(session, &mut stage.files, source, copy, word))?;
+        if !(unsure && source.matches(&word.text)?.is_empty()) {
+            word.place.blame(one_source(session, stage, source, copy, word))?;
+        }
     }
     Ok(())
 }
@@ -34,12 +39,16 @@ pub(super) fn make_folder(files: &mut Files, path: &str) -> Result<()> {
 
 pub(super) fn one_source(
     session: &Session,
-    files: &mut Files,
+    stage: &mut Stage,
     source: &dyn Source,
     copy: &Copy,
     word: &Word,
 ) -> Result<Placed> {
-    let several = copy.sources.len() > 1;
+    if session.is_validating() && (fetch::is_url(&word.text) || git::is_repository(&word.text)) {
+        stage.partial = true;
+        return Ok(Placed::new());
+    }
+    let (files, several) = (&mut stage.files, copy.sources.len() > 1);
     let mut target = Target { session, files, copy, several, word, placed: Vec::new() };
     if git::is_repository(&word.text) {
         target.folder(b"", &git::files(session, &word.text)?, b"")?;
@@ -58,7 +67,10 @@ pub(super) fn one_source(
     for path in matches {
         match source.find(&path)? {
             Some((real, Item::File(file))) if name_of(&real) != AUTH_LIST.as_bytes() => {
-                if let Some(checksum) = &copy.checksum {
+                let is_known = |sum: &&Checksum| {
+                    matches!(sum, Checksum::Digest(_)) || !session.is_validating()
+                };
+                if let Some(checksum) = copy.checksum.as_ref().filter(is_known) {
                     let expected = fetch::expected(session, checksum, name_of(&path))?;
                     fetch::verify(Reader::default().digest(&file)?, expected)
                         .with_context(|| format!("cannot add {}", word.text))?;

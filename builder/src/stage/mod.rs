@@ -1,7 +1,10 @@
 //! Carrying out steps. A stage is built only once another needs it.
 
 mod apps;
+mod architecture;
 mod copy;
+mod foreign;
+mod run;
 mod unpack;
 
 use std::collections::BTreeMap;
@@ -25,12 +28,20 @@ pub(crate) struct Stage {
     pub(crate) files: Files,
     /// Its IMAGE lines.
     pub(crate) wanted: Vec<(Place, Reference, Option<ImageSource>)>,
+    /// While validating: a base, a download or a RUN was skipped, so files may be missing.
+    pub(crate) partial: bool,
 }
 
 impl Stage {
     fn empty(platform: &Platform) -> Self {
         let image = ImageContent::empty(platform.clone());
-        Self { image, base: Arc::default(), files: Files::default(), wanted: Vec::new() }
+        Self {
+            image,
+            base: Arc::default(),
+            files: Files::default(),
+            wanted: Vec::new(),
+            partial: false,
+        }
     }
 }
 
@@ -63,7 +74,19 @@ impl<'a> Stages<'a> {
             })?,
         };
         let mut stage = self.build(number)?;
+        if !self.platform.accepts(&stage.image.platform) {
+            let (made, wanted) = (&stage.image.platform, self.platform);
+            return Err(Error::input(format!(
+                "FROM makes an image for {made}, and {wanted} is wanted"
+            ))
+            .with_help(format!("pass --platform {made}, or take --platform off the last FROM")));
+        }
         stage.image.platform = self.platform.clone();
+        architecture::check(&stage)?;
+        if stage.files.get("registry/docker/registry/v2").is_some() {
+            let advice = "its images are carried as files and not served; name them with IMAGE";
+            self.session.warn("registry/", advice);
+        }
         Ok(stage)
     }
 
@@ -110,10 +133,19 @@ impl<'a> Stages<'a> {
     fn base(&self, word: &Word, platform: &Platform) -> Result<Stage> {
         let name: Reference = word.parse()?;
         self.session.warn_if_floating(&word.place, &name);
-        let image = Image::open(self.session.store, &fetch::base(self.session, &name)?, platform)
-            .with_context(|| format!("cannot build on {name}"))?;
-        let base = Arc::new(image.tree()?);
-        Ok(Stage { image: (*image).clone(), files: Files::of(&base), base, wanted: Vec::new() })
+        let session = self.session;
+        if session.is_validating() && session.store.find(&name)?.is_none() {
+            session.warn(&word.place, format!("{name} is not in the store, so it was not checked"));
+            return Ok(Stage { partial: true, ..Stage::empty(platform) });
+        }
+        let root = fetch::base(session, &name)?;
+        let open = || {
+            let image = Image::open(session.store, &root, platform)?;
+            let (base, mut image) = (Arc::new(image.tree()?), (*image).clone());
+            foreign::inherit(&mut image)?;
+            Ok::<_, Error>(Stage { image, files: Files::of(&base), base, ..Stage::empty(platform) })
+        };
+        open().with_context(|| format!("cannot build on {name}"))
     }
 
     fn build(&mut self, number: usize) -> Result<Stage> {
@@ -121,7 +153,7 @@ impl<'a> Stages<'a> {
         let platform = header.platform.as_ref().unwrap_or(self.platform);
         let mut stage = Arc::unwrap_or_clone(self.source(&header.base, number, platform)?);
         let mut apps = apps::Pending::default();
-        let mut ranges = Vec::new();
+        let (mut ranges, mut runs) = (Vec::new(), 0);
         for (place, step) in self.compiler.steps(number, &stage.image.env)? {
             let (session, image) = (self.session, &mut stage.image);
             match step {
@@ -131,7 +163,18 @@ impl<'a> Stages<'a> {
                     let from = from.transpose()?;
                     place.blame(copy::apply(session, &mut stage, from.as_deref(), &copy))?;
                 }
-                Step::Run(_) | Step::Packages { .. } => {
+                Step::Run(_) if session.is_validating() => stage.partial = true,
+                Step::Run(run) => {
+                    runs += 1;
+                    place.blame(run::apply(
+                        session,
+                        &mut stage,
+                        &run,
+                        self.platform,
+                        (number, runs),
+                    ))?;
+                }
+                Step::Packages { .. } => {
                     return Err(place.error("this instruction cannot be built yet"));
                 }
                 Step::Folder(path) => place.blame(copy::make_folder(&mut stage.files, &path))?,
@@ -141,6 +184,8 @@ impl<'a> Stages<'a> {
                 Step::App { name, sources, provides } => {
                     place.blame(apps.declare(session, &mut stage, name, sources, provides))?;
                 }
+                Step::AppCommand { name, .. } | Step::AppEnv { name, .. }
+                    if stage.partial && apps::find(image, &name).is_err() => {}
                 Step::AppCommand { name, command } => apps::command(image, &name, command)?,
                 Step::AppEnv { name, env } => apps::find(image, &name)?.env.extend(env),
                 Step::ForgetLaunch => image.description.launch.clear(),

@@ -1,0 +1,136 @@
+//! Charts, rendered by the real `helm`.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::process::Command;
+use std::time::Duration;
+
+use sealift_image::{Context, Result, TreePath, layer};
+
+use super::commands::Install;
+use super::manifest::{self, Findings};
+use super::read_text;
+use crate::build::Session;
+use crate::files::{File, Files, Item, Reader, Source};
+use crate::{cache, program};
+
+const DEADLINE: Duration = Duration::from_secs(300);
+
+/// A folder with a `Chart.yaml`, or an archive of one.
+pub(crate) fn is_chart(files: &Files, path: &TreePath) -> bool {
+    match files.get(path) {
+        Some(Item::File(file))
+            if path.name().ends_with(b".tgz") || path.name().ends_with(b".tar.gz") =>
+        {
+            is_packed_chart(file).unwrap_or(false)
+        }
+        _ => files.get([path.as_bytes(), b"/Chart.yaml"].concat()).is_some(),
+    }
+}
+
+fn is_packed_chart(file: &File) -> Result<bool> {
+    let mut reader = Reader::default();
+    // helm puts it first, and plain tar may not. Large archives are other things.
+    let mut archive = tar::Archive::new(layer::decompress(reader.open(file)?)?.take(16 << 20));
+    for entry in archive.entries()? {
+        let path = TreePath::new(entry?.path_bytes());
+        if path.is_ok_and(|path| path.name() == b"Chart.yaml" && path.as_path().iter().count() == 2)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// What the chart gives when it is installed and when it is upgraded, hooks included.
+pub(super) fn render(
+    session: &Session,
+    files: &Files,
+    install: &Install,
+    env: &BTreeMap<String, String>,
+    kubernetes: Option<&str>,
+) -> Result<Findings> {
+    let inputs = inputs(files, install, env)?;
+    let is_release = !install.release.is_empty()
+        && install
+            .release
+            .bytes()
+            .all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && !install.release.starts_with('-');
+    let release = if is_release { &install.release } else { "release" };
+    let mut args = ["template", release, "./chart"].map(String::from).to_vec();
+    args.extend(kubernetes.map(|version| format!("--kube-version={version}")));
+    args.extend((0..install.values.len()).map(|number| format!("--values=values/{number}")));
+    args.extend(install.flags.iter().cloned());
+
+    let key = cache::key("chart", &(inputs.digest()?, &args))?;
+    if let Some(found) = session.cache.recall(key) {
+        return Ok(found);
+    }
+    let task = session.reporter.task(&install.chart, "render");
+    let scratch = session.store.scratch_folder()?;
+    inputs.write_to(scratch.path())?;
+    let mut found = Findings::default();
+    for upgrade in [None, Some("--is-upgrade")] {
+        let mut helm = Command::new("helm");
+        // No cluster, repository or plugin of the user's has a say.
+        helm.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        helm.env("HOME", scratch.path()).current_dir(scratch.path()).args(&args).args(upgrade);
+        match program::output(&mut helm, DEADLINE) {
+            Ok(text) => found.read_manifests(&text),
+            // Many charts want the live release's passwords for an upgrade.
+            Err(error) if upgrade.is_some() => {
+                let why =
+                    error.output().and_then(|said| said.lines().find(|l| l.starts_with("Error")));
+                let why = why.unwrap_or(error.message());
+                found.doubts.insert(format!("images of an upgrade alone may be missing: {why}"));
+            }
+            Err(error) => {
+                return Err(error.with_help(format!(
+                    "values that it needs go into its values.yaml, or into {}.values.yaml",
+                    install.chart
+                )));
+            }
+        }
+    }
+    task.finish(format!("names {} images", found.images.len()));
+    session.cache.remember(key, &found)?;
+    Ok(found)
+}
+
+/// The chart as `chart` and its values as `values/N`, with no link left for helm to follow.
+fn inputs(files: &Files, install: &Install, env: &BTreeMap<String, String>) -> Result<Files> {
+    let mut inputs = Files::default();
+    let mut left = vec![(b"chart".to_vec(), install.chart.as_bytes().to_vec())];
+    let values = install.values.iter().enumerate();
+    left.extend(values.map(|(n, path)| (format!("values/{n}").into(), path.as_bytes().to_vec())));
+    let mut budget = 100_000u32;
+    while let Some((to, from)) = left.pop() {
+        budget =
+            budget.checked_sub(1).ok_or(sealift_image::Error::input("it has too many files"))?;
+        match files.find(&from)? {
+            Some((_, Item::File(file))) => match to.strip_suffix(b".tmpl") {
+                Some(to) => {
+                    let text = read_text(&mut Reader::default(), &file)?;
+                    inputs.put(
+                        TreePath::new(to)?,
+                        Item::File(File::bytes(manifest::fill_in(&text, env))),
+                    )?;
+                }
+                None if inputs.get(&to).is_some() => {}
+                None => inputs.put(TreePath::new(to)?, Item::File(file))?,
+            },
+            Some((folder, _)) => {
+                TreePath::new(&to).context("its links form a loop")?;
+                let held = files.list(&folder)?.into_iter().map(|(path, _)| path);
+                left.extend(
+                    held.map(|path| {
+                        ([&to, &b"/"[..], crate::files::name_of(&path)].concat(), path)
+                    }),
+                );
+            }
+            None => {}
+        }
+    }
+    Ok(inputs)
+}

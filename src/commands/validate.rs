@@ -1,0 +1,50 @@
+//! `sealift validate`.
+
+use std::path::{Path, PathBuf};
+
+use sealift_image::{Result, text};
+use serde::Serialize;
+
+use super::build::ReadingFlags;
+use crate::app::App;
+
+const MAX_FILE: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  sealift validate Kubefile\n  sealift validate Clusterfile")]
+pub(crate) struct Args {
+    /// A Kubefile or a cluster file; its content tells which
+    file: PathBuf,
+    /// The folder of a Kubefile's sources [default: the file's folder]
+    context: Option<PathBuf>,
+    /// Check the file alone, without its context or materials
+    #[arg(long)]
+    syntax_only: bool,
+    #[command(flatten)]
+    reading: ReadingFlags,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+enum Verdict {
+    Kubefile(sealift_builder::Valid),
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let name = args.file.display().to_string();
+    if !sealift_builder::looks_like_kubefile(&text::read(&args.file, MAX_FILE)?) {
+        return Err(sealift_image::Error::input(format!("{name} is not a Kubefile")));
+    }
+    let beside = args.file.parent().filter(|folder| *folder != Path::new(""));
+    let context = args.context.unwrap_or_else(|| beside.unwrap_or(Path::new(".")).into());
+    let options = args.reading.options(args.file, context)?;
+    let valid = if args.syntax_only {
+        sealift_builder::check_syntax(&options)?
+    } else {
+        sealift_builder::validate(&app.store()?, &options, &app.reporter)?
+    };
+    let dialect = valid.dialect.map(|dialect| format!(" in the {dialect} dialect"));
+    let mut lines = vec![format!("{name} is a valid Kubefile{}", dialect.unwrap_or_default())];
+    lines.extend(valid.container_images.iter().flatten().map(|image| format!("  bundles {image}")));
+    app.show(&Verdict::Kubefile(valid), || lines.join("\n"))
+}
