@@ -4,5 +4,6 @@
 
 mod support;
 
+mod base_image;
 mod lab;
 mod version;
