@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use sealift_image::delta::{Span, Unpacked};
+use sealift_image::delta::{Mapped, Span, Unpacked};
 use sealift_image::report::Size;
 use sealift_image::{Context, Digest, Error, Hasher, Result, TreePath};
 
@@ -139,16 +139,30 @@ impl<'a> Assembly<'a> {
             .with_help("free some space there, or choose a data root on a larger disk"))
     }
 
-    /// Appends a piece's spans to their files. A file that comes out wrong stays unfinished.
-    pub(super) fn apply(&mut self, spans: &[(u32, Span)], piece: &Unpacked) -> Result<()> {
-        for (index, span) in spans {
-            let index = *index as usize;
-            let (path, _) =
-                self.listing.file(index).ok_or_else(|| Error::damaged("a piece is for no file"))?;
-            self.append(index, span.offset, piece.get(span)?)
+    /// Appends a piece's spans to their files. A file that comes out wrong, or whose piece is
+    /// damaged, stays unfinished and is asked for again at the end.
+    pub(super) fn apply(&mut self, spans: &[(u32, Span)], piece: Unpacked) -> Result<()> {
+        let Some(content) = self.content(spans, piece) else { return Ok(()) };
+        let mut rest = &content[..];
+        for &(index, span) in spans {
+            let found = self.listing.file(index as usize).zip(rest.split_off(..span.size as usize));
+            let ((path, _), bytes) =
+                found.ok_or_else(|| Error::damaged("a piece is for no file"))?;
+            self.append(index as usize, span.offset, bytes)
                 .map_err(|error| error.context(format!("cannot write {path}")))?;
         }
         Ok(())
+    }
+
+    fn content(&self, spans: &[(u32, Span)], piece: Unpacked) -> Option<Vec<u8>> {
+        let (first_path, first) = self.listing.file(spans.first()?.0 as usize)?;
+        let map = |&digest: &Digest| {
+            let begun = || self.folder.read(first_path).ok().filter(|_| digest == first.digest);
+            Mapped::new(&self.open_source(digest).or_else(begun)?).ok()
+        };
+        let sources: Vec<Mapped> = piece.sources().iter().map(map).collect::<Option<_>>()?;
+        let spans: Vec<Span> = spans.iter().map(|(_, span)| *span).collect();
+        piece.content(&spans, &sources).ok()
     }
 
     fn append(&mut self, index: usize, offset: u64, bytes: &[u8]) -> Result<()> {

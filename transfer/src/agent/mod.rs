@@ -77,7 +77,7 @@ fn stage(order: &Order, input: impl Read + Send + 'static, voice: &Voice) -> Res
             Work::Piece { spans, piece } => {
                 // What a damaged piece was for is asked for again at the end.
                 if let Ok(piece) = piece {
-                    assembly.apply(&spans, &piece)?;
+                    assembly.apply(&spans, piece)?;
                 }
                 let bytes = spans.iter().map(|(_, span)| u64::from(span.size)).sum();
                 voice.say(&Reply::Applied { bytes }, &[])?;

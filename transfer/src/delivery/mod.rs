@@ -143,14 +143,12 @@ async fn copy(target: &Target, program: &Program, verify: bool, task: &Task) -> 
     let listing = Listing::of(tree);
     let positions: HashMap<Digest, u32> =
         listing.files().map(|(index, _, file)| (file.digest, index as u32)).collect();
-    let missing: Vec<_> = tree
-        .files()
-        .map(|(_, file)| file)
-        .filter(|file| file.size > 0 && have.insert(file.digest))
-        .collect();
-    let sent_files = missing.len() as u64;
-    task.set_total(missing.iter().map(|file| file.size).sum());
-    let pieces = delta::plan(tree, missing);
+    let held: Vec<_> =
+        delta::HeldFile::all_of(tree).filter(|file| have.contains(&file.digest)).collect();
+    let pieces = delta::plan(tree, &held, |_| 0);
+    let sent_files =
+        pieces.iter().flat_map(|it| it.spans()).filter(|it| it.1.offset == 0).count() as u64;
+    task.set_total(pieces.iter().map(|piece| piece.size()).sum());
     let send = async {
         sent_bytes +=
             say(&mut input, &Request::Listing { base: None }, &listing.pack(&Listing::default())?)
@@ -164,8 +162,8 @@ async fn copy(target: &Target, program: &Program, verify: bool, task: &Task) -> 
         let mut carried = stream::iter(pieces.into_iter().zip(0u64..))
             .map(|(piece, number)| async move {
                 let spans =
-                    piece.spans.iter().map(|(digest, span)| (positions[digest], *span)).collect();
-                let body = blocking(move || piece.stored()).await?;
+                    piece.spans().iter().map(|(digest, span)| (positions[digest], *span)).collect();
+                let body = blocking(move || piece.stored()?.into_bytes()).await?;
                 let Some((handle, sftp)) = sftp else {
                     return Ok((Request::Piece { spans, body: Carrier::Attached }, body, 0));
                 };
