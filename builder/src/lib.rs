@@ -16,6 +16,7 @@
 
 mod build;
 mod cache;
+mod diff;
 mod discover;
 mod fetch;
 mod files;
@@ -24,6 +25,7 @@ mod kubefile;
 mod layers;
 mod lock;
 mod options;
+mod packages;
 mod parallel;
 mod program;
 mod sandbox;
@@ -32,6 +34,7 @@ mod validate;
 mod version_range;
 
 pub use build::{Built, build};
+pub use diff::{Change, Diff, Difference, Entry, diff};
 pub use kubefile::{Dialect, looks_like_kubefile};
 pub use lock::LockMode;
 pub use options::Options;

@@ -27,6 +27,8 @@ pub struct Description {
     /// What starts once the cluster is up, in order.
     pub launch: Vec<Launch>,
     pub container_images: Vec<ContainerImage>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<PackageSet>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,6 +87,37 @@ pub struct ContainerImage {
     pub reasons: Vec<String>,
 }
 
+/// A repository of OS packages in the image's tree.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PackageSet {
+    /// The hosts that it is for, by `ID:VERSION_ID` of their os-release: `debian:12`.
+    pub systems: Vec<String>,
+    pub format: PackageFormat,
+    pub folder: TreePath,
+    /// The packages to install. The others are there as what these may depend on.
+    pub install: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PackageFormat {
+    Deb,
+    Rpm,
+}
+
+impl PackageSet {
+    /// `rocky:9` serves 9.4 too, and `debian` alone serves any release.
+    pub fn serves(&self, id: &str, version: &str) -> bool {
+        let host = format!("{id}:{version}").to_lowercase();
+        let rests =
+            self.systems.iter().filter_map(|system| Some((system, host.strip_prefix(system)?)));
+        rests.into_iter().any(|(system, rest)| {
+            rest.is_empty() || rest.starts_with(if system.contains(':') { '.' } else { ':' })
+        })
+    }
+}
+
 /// The whole content of [`LABEL`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Label {
@@ -121,6 +154,22 @@ impl Label {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn packages_serve_a_release_and_its_minor_versions_alone() {
+        let set = PackageSet {
+            systems: vec!["rocky:9".into(), "debian".into()],
+            format: PackageFormat::Rpm,
+            folder: TreePath::new("a").unwrap(),
+            install: Vec::new(),
+        };
+        assert!(
+            set.serves("rocky", "9") && set.serves("Rocky", "9.4") && set.serves("debian", "12")
+        );
+        assert!(
+            !set.serves("rocky", "90") && !set.serves("rhel", "9") && !set.serves("debian2", "")
+        );
+    }
 
     #[test]
     fn a_newer_format_is_refused_by_its_version() {

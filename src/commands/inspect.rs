@@ -106,7 +106,7 @@ fn files(tree: &Tree) -> Vec<File> {
 
 impl Details<'_> {
     fn render(&self) -> String {
-        let Description { applications, launch, container_images, .. } = self.description;
+        let Description { applications, launch, container_images, packages } = self.description;
         let launch = launch.iter().zip(1..).map(|(step, number)| match step {
             Launch::Application(name) => format!("{number}. {name}"),
             Launch::Command(command) => format!("{number}. command {command}"),
@@ -127,10 +127,17 @@ impl Details<'_> {
             });
         let pairs =
             |map: &BTreeMap<String, String>| map.iter().map(|(k, v)| format!("{k}={v}")).collect();
-        let sections: [(&str, Vec<String>); 6] = [
+        let sections: [(&str, Vec<String>); 7] = [
             ("Applications", applications.iter().map(render_application).collect()),
             ("Launch order", launch.collect()),
             ("Container images", containers.collect()),
+            (
+                "OS packages",
+                packages
+                    .iter()
+                    .map(|set| format!("{}: {}", set.systems.join(", "), set.install.join(" ")))
+                    .collect(),
+            ),
             ("Env", pairs(self.env)),
             ("Labels", pairs(self.labels)),
             ("Files", files.collect()),

@@ -4,6 +4,7 @@ mod agent;
 mod build;
 mod completion;
 mod confine;
+mod diff;
 mod fsck;
 mod images;
 mod inspect;
@@ -40,6 +41,8 @@ pub(crate) enum Command {
     Images(images::Args),
     /// Show an image's platforms, applications and container images
     Inspect(inspect::Args),
+    /// Show what differs between two images, and what an upgrade would send
+    Diff(diff::Args),
     /// Give an image another name
     Tag(tag::Args),
     /// Remove images from the store
@@ -84,6 +87,7 @@ impl Command {
         match self {
             Self::Build(args) => build::run(args, app),
             Self::Validate(args) => validate::run(args, app),
+            Self::Diff(args) => diff::run(args, app),
             Self::Confine(args) => confine::run(&args),
             Self::Images(args) => images::run(args, app),
             Self::Inspect(args) => inspect::run(args, app),

@@ -1,8 +1,8 @@
 //! Files, and where their bytes are.
 
 use std::fs;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,7 +10,8 @@ use cap_std::fs::Dir;
 use sealift_image::oci::Descriptor;
 use sealift_image::report::Size;
 use sealift_image::{
-    Context, Digest, Error, Hasher, Result, Source, Tree, TreeFile, TreePath, TreeReader, layer,
+    Context, Digest, Error, Hasher, Result, Source, Store, Tree, TreeFile, TreePath, TreeReader,
+    Verified, layer,
 };
 
 #[derive(Clone)]
@@ -33,6 +34,12 @@ enum Content {
     },
     Blob(Arc<(Arc<dyn Source + Send>, Descriptor)>),
     Bytes(Arc<[u8]>),
+    /// A stretch of an open file.
+    Part {
+        disk: Arc<fs::File>,
+        offset: u64,
+        digest: Digest,
+    },
     /// What another file decompresses to.
     Plain {
         inner: Arc<File>,
@@ -94,6 +101,23 @@ impl File {
         Self { mode: 0o644, size: bytes.len() as u64, content: Content::Bytes(bytes.into()) }
     }
 
+    pub(crate) fn part_of(disk: &Arc<fs::File>, offset: u64, size: u64) -> Result<Self> {
+        let mut hasher = Hasher::default();
+        copy(At(disk, offset), size, &mut hasher)?;
+        let content = Content::Part { disk: disk.clone(), offset, digest: hasher.finish() };
+        Ok(Self { mode: 0o644, size, content })
+    }
+
+    /// The content as a real file, which is a nameless copy unless it already is one.
+    pub(crate) fn on_disk(&self, store: &Store) -> Result<fs::File> {
+        if let Content::Disk { top, path, .. } = &self.content {
+            return Ok(top.open(path.as_path())?.into_std());
+        }
+        let mut scratch = store.scratch_file()?;
+        copy(Reader::default().open(self)?, self.size, &mut scratch)?;
+        Ok(scratch.reopen()?)
+    }
+
     /// What this file decompresses to.
     pub(crate) fn decompressed(self, digest: Digest, size: u64) -> Self {
         let content = Content::Plain { inner: Arc::new(self), digest };
@@ -107,7 +131,7 @@ impl File {
             Content::Packed { file, .. } => Some(file.digest),
             Content::Blob(blob) => Some(blob.1.digest),
             Content::Bytes(bytes) => Some(Digest::of(bytes)),
-            Content::Plain { digest, .. } => Some(*digest),
+            Content::Part { digest, .. } | Content::Plain { digest, .. } => Some(*digest),
         }
     }
 
@@ -153,9 +177,12 @@ impl<'a> Reader<'a> {
             }
             Content::Blob(blob) => Box::new(blob.0.read_blob(&blob.1)?),
             Content::Bytes(bytes) => Box::new(&bytes[..]),
+            Content::Part { disk, offset, digest } => {
+                Box::new(Verified::new(At(disk, *offset), *digest, file.size))
+            }
             Content::Plain { inner, digest } => {
                 let inner = layer::decompress(self.open(inner)?)?;
-                Box::new(sealift_image::Verified::new(inner, *digest, file.size))
+                Box::new(Verified::new(inner, *digest, file.size))
             }
         })
     }
@@ -165,8 +192,7 @@ impl<'a> Reader<'a> {
             return Ok(digest);
         }
         let mut hasher = Hasher::default();
-        let room = file.size.clamp(1, 1 << 18) as usize;
-        io::copy(&mut io::BufReader::with_capacity(room, self.open(file)?), &mut hasher)?;
+        copy(self.open(file)?, file.size, &mut hasher)?;
         Ok(hasher.finish())
     }
 
@@ -182,6 +208,21 @@ impl<'a> Reader<'a> {
             return Err(Error::input(format!("it is larger than the limit of {}", Size(limit))));
         }
         self.start(file, limit)
+    }
+}
+
+/// Copies `size` bytes, in large pieces if there are many.
+pub(super) fn copy(from: impl Read, size: u64, to: &mut impl Write) -> io::Result<()> {
+    let room = size.clamp(1, 1 << 18) as usize;
+    io::copy(&mut io::BufReader::with_capacity(room, from.take(size)), to).map(drop)
+}
+
+/// Reads from an offset, and leaves the file's own position alone.
+struct At<'a>(&'a fs::File, u64);
+
+impl Read for At<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
     }
 }
 

@@ -36,8 +36,7 @@ impl Files {
         for (path, file) in files {
             let mut write = || -> Result<()> {
                 let mut out = fs::File::create_new(top.join(path.as_path()))?;
-                let room = file.size.clamp(1, 1 << 18) as usize;
-                io::copy(&mut io::BufReader::with_capacity(room, reader.open(file)?), &mut out)?;
+                super::content::copy(reader.open(file)?, file.size, &mut out)?;
                 Ok(finish(out, file.mode)?)
             };
             write().with_context(|| format!("cannot unpack {path}"))?;

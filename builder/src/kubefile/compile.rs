@@ -443,13 +443,25 @@ impl Scope<'_> {
 
     fn packages(&mut self, line: &Instruction) -> Result<Step> {
         let mut cursor = Cursor::new(line);
-        let mut flags = self.flags(line, &mut cursor, &["os", "arch"])?;
+        let mut flags = self.flags(line, &mut cursor, &["os", "arch", "checksum"])?;
         let mut words = self.list(line, &mut cursor)?.into_iter();
         let (Some(os), Some(source)) = (flags.remove("os"), words.next()) else {
             return Err(usage(line, "--os=ID:VERSION [--arch=ARCH] SOURCE [PACKAGE...]"));
         };
         let platform = flags.get("arch").map(|arch| Platform::linux(&arch.text));
-        Ok(Step::Packages { source, os, platform, install: words.collect() })
+        let systems: Vec<String> = os.text.to_lowercase().split(',').map(Into::into).collect();
+        let is_word = |word: &str| {
+            !word.is_empty() && word.chars().all(|c| is_name_char(c) || ".-".contains(c))
+        };
+        if !systems.iter().all(|system| system.splitn(2, ':').all(is_word)) {
+            return Err(os
+                .place
+                .error("--os is ID:VERSION_ID of /etc/os-release, as in debian:12"));
+        }
+        let checksum = flags.get("checksum").map(checksum).transpose()?;
+        let top = source.with("");
+        let source = Copy { checksum, unpack: None, ..Copy::into_folder(vec![source], top) };
+        Ok(Step::Packages { source, systems, platform, install: words.collect() })
     }
 
     /// `A=1 B=2`, or the older `A the rest of the line`.

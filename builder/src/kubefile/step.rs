@@ -38,8 +38,8 @@ pub(crate) enum Step {
     LaunchCommand(String),
     KubeVersion(String),
     Packages {
-        source: Word,
-        os: Word,
+        source: Copy,
+        systems: Vec<String>,
         platform: Option<Platform>,
         install: Vec<Word>,
     },
@@ -59,6 +59,22 @@ pub(crate) struct Copy {
     pub(crate) unpack: Option<bool>,
     /// A source that matches nothing is no fault.
     pub(crate) optional: bool,
+}
+
+impl Copy {
+    /// From the context or the network into `folder`, by Docker's rules and with no flags.
+    pub(crate) fn into_folder(sources: Vec<Word>, folder: Word) -> Self {
+        Self {
+            sources,
+            destination: folder.with(format!("{}/", folder.text)),
+            rules: Rules::Docker,
+            from: None,
+            mode: None,
+            checksum: None,
+            unpack: Some(false),
+            optional: false,
+        }
+    }
 }
 
 /// Where COPY puts what it copies.

@@ -9,7 +9,7 @@ use super::{Stage, copy, foreign};
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item};
-use crate::kubefile::{Copy, Rules, Word};
+use crate::kubefile::{Copy, Word};
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
 #[derive(Default)]
@@ -34,16 +34,7 @@ impl Pending {
             return Err(name.place.error(message).with_help("list all its sources on one line"));
         }
         let folder = TreePath::new(format!("application/apps/{}", name.text))?;
-        let copy = Copy {
-            sources,
-            destination: name.with(format!("{folder}/")),
-            rules: Rules::Docker,
-            from: None,
-            mode: None,
-            checksum: None,
-            unpack: Some(false),
-            optional: false,
-        };
+        let copy = Copy::into_folder(sources, name.with(folder.to_string()));
         let (mut placed, mut seen) = (Vec::new(), BTreeSet::new());
         for word in &copy.sources {
             let paths = copy::one_source(session, stage, &session.context, &copy, word);

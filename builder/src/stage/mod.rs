@@ -5,7 +5,7 @@ mod architecture;
 mod copy;
 mod foreign;
 mod run;
-mod unpack;
+pub(crate) mod unpack;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
 use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
 
 use crate::build::Session;
-use crate::fetch;
 use crate::files::Files;
 use crate::kubefile::{Compiler, ImageSource, Place, Step, Word};
 use crate::version_range::VersionRange;
+use crate::{fetch, packages};
 
 /// An image in the making.
 #[derive(Clone)]
@@ -174,8 +174,23 @@ impl<'a> Stages<'a> {
                         (number, runs),
                     ))?;
                 }
-                Step::Packages { .. } => {
-                    return Err(place.error("this instruction cannot be built yet"));
+                Step::Packages { platform: Some(only), .. } if !only.accepts(self.platform) => {
+                    if !session.platforms().iter().any(|built| only.accepts(built)) {
+                        session.warn(place, format!("this is skipped, as {only} is not built"));
+                    }
+                }
+                Step::Packages { source, systems, install, .. } => {
+                    let mut found = Stage::empty(self.platform);
+                    copy::apply(session, &mut found, None, &source)?;
+                    if !found.partial {
+                        let added =
+                            packages::add(session, &mut stage, &found.files, systems, &install);
+                        let word = &source.sources[0];
+                        let name = fetch::public(&word.text);
+                        word.place.blame(
+                            added.context(format!("cannot bundle the packages of {name}")),
+                        )?;
+                    }
                 }
                 Step::Folder(path) => place.blame(copy::make_folder(&mut stage.files, &path))?,
                 Step::Env(name, value) => drop(image.env.insert(name, value)),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealift_image::layer::{self, Layer};
-use sealift_image::oci::Descriptor;
 use sealift_image::{Context, Hasher, Result, Tree};
 
 use crate::cache::{self, Cache};
@@ -16,18 +15,19 @@ use crate::program;
 /// The tree in `file`, or `None` if it is no tar archive, compressed or not.
 pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
     let mut reader = Reader::default();
-    let program = match reader.start(file, 6)?[..] {
-        [0xfd, b'7', b'z', b'X', b'Z', 0] => Some("xz"),
-        [b'B', b'Z', b'h', b'1'..=b'9', ..] => Some("bzip2"),
-        _ if is_tar(layer::decompress(reader.open(file)?)?) => None,
-        _ => return Ok(None),
-    };
-    let key = cache::key("archive", &reader.digest(file)?)?;
+    let is_ours = program_for(file)?.is_none();
+    if is_ours && !is_tar(layer::decompress(reader.open(file)?)?) {
+        return Ok(None);
+    }
+    let digest = reader.digest(file)?;
+    let key = cache::key("archive", &digest)?;
     let layer = match cache.layer(key) {
         Some(layer) => layer,
         None => {
-            let blob = match program {
-                Some(program) => decompress_with(program, cache, reader.open(file)?)?,
+            // As a layer, it is indexed and repacked once, and its files are read like a base's.
+            let blob = match cache.blob(digest) {
+                _ if !is_ours => cache.add(decompress(cache, &mut reader, file)?)?,
+                Some(downloaded) => downloaded,
                 None => cache.add(reader.open(file)?)?,
             };
             let content = || Result::<_>::Ok(layer::decompress(cache.blobs.read_blob(&blob)?)?);
@@ -56,11 +56,27 @@ fn is_tar(mut content: impl Read) -> bool {
     }
 }
 
-fn decompress_with(program: &str, cache: &Cache, mut content: impl Read) -> Result<Descriptor> {
-    let (mut packed, plain) = (cache.blobs.scratch_file()?, cache.blobs.scratch_file()?);
-    io::copy(&mut content, &mut packed)?;
+/// The program that undoes a compression which sealift cannot.
+fn program_for(file: &File) -> Result<Option<&'static str>> {
+    Ok(match Reader::default().start(file, 10)?[..] {
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some("xz"),
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', b'S', b'Y'] => Some("bzip2"),
+        _ => None,
+    })
+}
+
+/// Undoes gzip, zstd, xz or bzip2.
+pub(crate) fn decompress<'a, 'f>(
+    cache: &Cache,
+    reader: &'a mut Reader<'f>,
+    file: &'f File,
+) -> Result<Box<dyn Read + 'a>> {
+    let Some(program) = program_for(file)? else {
+        return Ok(layer::decompress(reader.open(file)?)?);
+    };
+    let plain = cache.blobs.scratch_file()?;
     let mut command = Command::new(program);
-    command.arg("-dc").stdin(packed.reopen()?).stdout(plain.reopen()?);
-    program::run(&mut command, Duration::from_secs(3600)).context("cannot unpack the archive")?;
-    cache.add(plain)
+    command.arg("-dc").stdin(file.on_disk(&cache.blobs)?).stdout(plain.reopen()?);
+    program::run(&mut command, Duration::from_secs(3600)).context("cannot decompress it")?;
+    Ok(Box::new(plain))
 }
