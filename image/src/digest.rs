@@ -116,11 +116,21 @@ pub struct Verified<R> {
     expected: Digest,
     left: u64,
     hasher: Hasher,
+    help: Option<&'static str>,
 }
 
 impl<R: Read> Verified<R> {
     pub fn new(inner: R, expected: Digest, size: u64) -> Self {
-        Self { inner, expected, left: size, hasher: Hasher::default() }
+        Self { inner, expected, left: size, hasher: Hasher::default(), help: None }
+    }
+
+    /// What to do if the content is damaged.
+    pub(crate) fn with_help(self, help: &'static str) -> Self {
+        Self { help: Some(help), ..self }
+    }
+
+    fn damaged(&self, message: String) -> io::Error {
+        self.help.into_iter().fold(Error::damaged(message), Error::with_help).into()
     }
 }
 
@@ -130,12 +140,12 @@ impl<R: Read> Read for Verified<R> {
         let count = if room == 0 { 0 } else { self.inner.read(&mut buffer[..room])? };
         let expected = self.expected;
         if count == 0 && room > 0 {
-            return Err(Error::damaged(format!("{expected} ends {} bytes early", self.left)).into());
+            return Err(self.damaged(format!("{expected} ends {} bytes early", self.left)));
         }
         self.hasher.update(&buffer[..count]);
         self.left -= count as u64;
         if self.left == 0 && self.hasher.clone().finish() != expected {
-            return Err(Error::damaged(format!("content does not match digest {expected}")).into());
+            return Err(self.damaged(format!("content does not match digest {expected}")));
         }
         Ok(count)
     }

@@ -5,5 +5,10 @@
 mod support;
 
 mod base_image;
+mod bundles;
 mod lab;
+mod registries;
+mod registry_faults;
+mod signatures;
+mod store;
 mod version;

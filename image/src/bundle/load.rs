@@ -71,9 +71,9 @@ impl Loader<'_> {
             return self.copy(&Archive::open_path(path, store, task)?);
         };
         let list = |spool: &_| Members::of_tar(&Extent::of(parts.files.clone())?, spool, task);
-        Archive::new(store, task, list)
-            .and_then(|archive| self.copy(&archive))
-            .map_err(|error| if error.help().is_none() { parts.blame(error) } else { error })
+        Archive::new(store, task, list).and_then(|archive| self.copy(&archive)).map_err(|error| {
+            if error.kind() == ErrorKind::Input { error } else { parts.blame(error) }
+        })
     }
 
     fn copy(&self, archive: &Archive) -> Result<Vec<(Reference, Descriptor)>> {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::{Digest, Error, Hasher, Result, text};
+use crate::{Digest, Error, ErrorKind, Hasher, Result, text};
 
 pub(super) const MAX_PARTS: usize = 9999;
 const CHECKSUMS: &str = "sha256";
@@ -61,7 +61,7 @@ impl Parts {
     /// Names the parts behind `error`. They are hashed only now, so that a sound bundle is
     /// read from its slow medium once.
     pub(super) fn blame(&self, error: Error) -> Error {
-        if self.digests.is_empty() {
+        if self.digests.is_empty() && error.kind() == ErrorKind::Damaged {
             let next = part_path(&self.whole, self.files.len() + 1);
             let (next, list) = (next.display(), checksums_path(&self.whole));
             return error

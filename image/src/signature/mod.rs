@@ -46,10 +46,7 @@ pub fn sign(store: &Store, name: &Reference, root: &Descriptor, key: &PrivateKey
 /// Fails unless `key` signed `root`, and every blob of it in the store is as it was signed.
 pub fn verify(store: &Store, root: &Descriptor, key: &PublicKey) -> Result<()> {
     require(&store.signatures(root.digest)?, root.digest, key)?;
-    store
-        .check_image(root)
-        .context("the image was altered after it was signed")
-        .map_err(|error| error.with_help("run `sealift fsck`, then load or pull it again"))
+    store.check_image(root).context("the image was altered after it was signed")
 }
 
 /// Fails unless one of `signatures` is `key`'s for `subject`.

@@ -33,6 +33,7 @@ const REBUILT: &str = "rebuilt";
 const SIGNATURES: &str = "signatures";
 const CACHE: &str = "cache";
 const SCRATCH: &str = "tmp";
+const DAMAGED: &str = "run `sealift fsck`, then build, pull or load the image again";
 const FULL_DISK: &str = "free space with `sealift prune` or `sealift rmi`, or set SEALIFT_HOME";
 
 /// Images on this machine. Cheap to clone, and safe to share among processes.
@@ -140,7 +141,7 @@ impl Store {
 
     /// A blob's content, checked against its digest as the last byte is read.
     pub fn read_blob(&self, blob: &Descriptor) -> Result<Verified<File>> {
-        Ok(Verified::new(self.open_blob(blob.digest)?, blob.digest, blob.size))
+        Ok(Verified::new(self.open_blob(blob.digest)?, blob.digest, blob.size).with_help(DAMAGED))
     }
 
     /// An index, a manifest or a config, byte for byte.
@@ -192,6 +193,10 @@ impl Store {
 impl Source for Store {
     fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader> {
         Ok(Box::new(self.open_blob(blob.digest)?))
+    }
+
+    fn read_blob(&self, blob: &Descriptor) -> Result<Verified<BlobReader>> {
+        Ok(Verified::new(self.open_unchecked(blob)?, blob.digest, blob.size).with_help(DAMAGED))
     }
 
     fn signatures(&self, subject: Digest) -> Result<Vec<Signature>> {

@@ -1,0 +1,210 @@
+//! The real registry behind a proxy that injects faults.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::support::{Message, Ran, Registry, Server, User, noise};
+
+const LARGE: usize = 100_000;
+
+struct Faulty {
+    registry: Registry,
+    proxy: Server,
+    maker: User,
+    digest: String,
+}
+
+impl Faulty {
+    /// `fault` gets each request and the registry's address. It answers, or lets it through.
+    fn new(
+        size: usize,
+        fault: impl Fn(&Message, &str) -> Option<Message> + Send + Sync + 'static,
+    ) -> Self {
+        let (registry, maker) = (Registry::start(), User::new());
+        let upstream = registry.address.clone();
+        let proxy = Server::start(move |request| {
+            fault(request, &upstream).unwrap_or_else(|| request.forward(&upstream))
+        });
+        let digest = maker.image_of("shop:v1", &[("program", &noise("faults", size))]);
+        Self { registry, proxy, maker, digest }
+    }
+
+    fn push(&self) -> Ran {
+        self.maker.types(&format!("sealift push shop:v1 {}/shop --plain-http", self.proxy.address))
+    }
+
+    fn pull(&self, site: &User) -> Ran {
+        site.types(&format!("sealift pull {}/shop --plain-http", self.proxy.address))
+    }
+
+    fn assert_arrived(&self) {
+        let (site, name) = (User::new(), self.registry.name("shop"));
+        site.types(&format!("sealift pull {name} --plain-http")).succeeds();
+        assert_eq!(site.digest_of(&name), self.digest);
+    }
+
+    fn uploaded(&self) -> usize {
+        self.proxy.seen("PATCH", "").iter().map(|patch| patch.body.len()).sum()
+    }
+}
+
+/// Counts from 1.
+fn nth(counter: &AtomicUsize) -> usize {
+    counter.fetch_add(1, Ordering::SeqCst) + 1
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn every_request_survives_one_failure_of_the_server() {
+    let failed = Mutex::new(Vec::new());
+    let faulty = Faulty::new(300_000, move |request, _| {
+        let kind: String =
+            request.line.split(['?', ':', '-']).next().unwrap().chars().take(28).collect();
+        let mut failed = failed.lock().unwrap();
+        (!failed.contains(&kind)).then(|| {
+            failed.push(kind);
+            Message::answer([500, 502, 503, 504, 429][failed.len() % 5], "")
+        })
+    });
+    faulty.push().succeeds();
+    faulty.pull(&User::new()).succeeds();
+    faulty.assert_arrived();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn retry_after_is_obeyed() {
+    let refused = Mutex::new(None);
+    let faulty = Faulty::new(10, move |request, _| {
+        if !request.is("PUT", "/manifests/") {
+            return None;
+        }
+        let at = *refused.lock().unwrap().get_or_insert_with(Instant::now);
+        (at.elapsed() < Duration::from_secs(2))
+            .then(|| Message::answer(429, "").with("retry-after", "2"))
+    });
+    faulty.push().succeeds();
+    assert_eq!(faulty.proxy.seen("PUT", "/manifests/").len(), 2);
+}
+
+#[test]
+fn a_server_that_keeps_failing_is_given_up_in_its_own_words() {
+    let said = r#"{"errors":[{"code":"UNAVAILABLE","message":"down for repair"}]}"#;
+    let server = Server::start(move |_| Message::answer(503, said));
+    let pull = format!("sealift pull {}/shop --plain-http", server.address);
+    User::new()
+        .types(&pull)
+        .fails(1, &["gave up after 6 tries", "down for repair", &server.address]);
+    assert_eq!(server.seen("GET", "/v2/").len(), 6);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_download_carries_on_where_it_broke_off() {
+    let faulty = Faulty::new(450_000, |request, registry| {
+        request.is("GET", "/blobs/").then(|| request.forward(registry).cut_to(LARGE))
+    });
+    faulty.push().succeeds();
+    faulty.pull(&User::new()).succeeds();
+    let gets = faulty.proxy.seen("GET", "/blobs/sha256");
+    let ranges: Vec<_> = gets.iter().filter_map(|get| get.header("range")).collect();
+    assert_eq!(ranges, ["bytes=100000-", "bytes=200000-", "bytes=300000-", "bytes=400000-"]);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_download_resumes_from_a_server_that_ignores_ranges() {
+    let large = AtomicUsize::new(0);
+    let faulty = Faulty::new(300_000, move |request, registry| {
+        let answer = request.clone().with("range", "").forward(registry);
+        Some(if answer.body.len() > LARGE && nth(&large) == 1 {
+            answer.cut_to(LARGE)
+        } else {
+            answer
+        })
+    });
+    faulty.push().succeeds();
+    faulty.pull(&User::new()).fails(0, &["broke off at byte 100000"]);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_blob_that_was_changed_on_its_way_is_refused() {
+    let faulty = Faulty::new(300_000, |request, registry| {
+        let mut answer = request.forward(registry);
+        answer.body.get_mut(LARGE).into_iter().for_each(|byte| *byte ^= 1);
+        Some(answer)
+    });
+    faulty.push().succeeds();
+    let site = User::new();
+    let before = site.store_state();
+    faulty.pull(&site).fails(1, &["does not match"]);
+    assert_eq!(site.store_state(), before);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_upload_carries_on_from_the_last_chunk_that_arrived() {
+    let large = AtomicUsize::new(0);
+    let faulty = Faulty::new(20_000_000, move |request, _| {
+        (request.body.len() > LARGE && [1, 4].contains(&nth(&large)))
+            .then(|| Message::answer(502, ""))
+    });
+    faulty.push().succeeds();
+    faulty.assert_arrived();
+    let patches = faulty.proxy.seen("PATCH", "");
+    let starts: Vec<_> =
+        patches.iter().filter_map(|p| p.header("content-range")?.split('-').next()).collect();
+    assert_eq!(starts, ["0", "8388608", "16777216", "16777216"]);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_upload_that_broke_off_within_a_request_is_finished() {
+    let large = AtomicUsize::new(0);
+    let faulty = Faulty::new(300_000, move |request, registry| {
+        (request.body.len() > LARGE && nth(&large) == 1).then(|| {
+            request.clone().cut_to(LARGE).forward(registry);
+            Message::answer(502, "")
+        })
+    });
+    faulty.push().succeeds();
+    faulty.assert_arrived();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_blob_is_not_sent_again_when_only_the_last_answer_was_lost() {
+    let faulty = Faulty::new(300_000, |request, registry| {
+        request.is("PUT", "/uploads/").then(|| {
+            request.forward(registry);
+            Message::answer(504, "")
+        })
+    });
+    faulty.push().succeeds();
+    faulty.assert_arrived();
+    assert!(faulty.uploaded() < 400_000);
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_proxy_that_limits_the_size_of_requests_gets_smaller_chunks() {
+    let faulty = Faulty::new(5_000_000, |request, _| {
+        (request.body.len() > 1 << 20).then(|| Message::answer(413, "<html>"))
+    });
+    faulty.push().succeeds();
+    faulty.assert_arrived();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_registry_that_takes_no_chunks_gets_the_whole_blob_again() {
+    let large = AtomicUsize::new(0);
+    let faulty = Faulty::new(9_000_000, move |request, _| match request.header("content-range") {
+        Some(_) => Some(Message::answer(405, "")),
+        None => (request.body.len() > LARGE && nth(&large) == 1).then(|| Message::answer(502, "")),
+    });
+    faulty.push().succeeds();
+    faulty.assert_arrived();
+}
