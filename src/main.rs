@@ -1,6 +1,7 @@
 //! The `sealift` program: flags in, progress and tables out.
 
 mod app;
+mod arguments;
 mod commands;
 mod registry_flags;
 mod ui;

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use sealift_image::{Digest, Result};
+use sealift_runtime::Service;
 use sealift_transfer::agent;
 
-use crate::app::App;
+use crate::app::{App, block_on};
 
 #[derive(clap::Args)]
 #[command(
@@ -28,10 +29,19 @@ enum Job {
         #[arg(long)]
         verify: bool,
     },
+    /// Run one of a cluster's services
+    Serve {
+        #[arg(value_parser = ["node", "mirror"])]
+        service: String,
+    },
 }
 
-pub(super) fn run(args: Args, _app: &App) -> Result<()> {
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
     match args.job {
+        Job::Serve { service } => {
+            let service = if service == "node" { Service::Node } else { Service::Mirror };
+            block_on(service.run(&app.reporter))
+        }
         Job::Receive { root, slot, release, verify } => {
             let order = agent::Order { root, slot, release, verify };
             agent::receive(&order, std::io::stdin(), std::io::stdout())

@@ -2,21 +2,32 @@
 
 mod agent;
 mod build;
+mod change;
 mod completion;
 mod confine;
+mod delete;
 mod diff;
+mod exec;
 mod fsck;
 mod images;
 mod inspect;
+mod join;
+mod kubeconfig;
 mod load;
 mod login;
 mod logout;
+mod preflight;
 mod prune;
 mod pull;
 mod push;
+mod reach;
 mod rmi;
+mod run;
 mod save;
 mod sign;
+mod stage;
+mod status;
+mod support_bundle;
 mod tag;
 mod validate;
 mod verify;
@@ -71,6 +82,31 @@ pub(crate) enum Command {
     Verify(verify::Args),
 
     // Install
+    /// Install a cluster from an image
+    #[command(after_help = run::RUN_EXAMPLES)]
+    Run(run::Args),
+    /// Bring a cluster to what a Clusterfile, or its own record, says
+    #[command(after_help = run::APPLY_EXAMPLES)]
+    Apply(run::Args),
+    /// Add hosts to a cluster
+    #[command(aliases = ["scale-up", "add"])]
+    Join(join::Args),
+    /// Remove hosts, or the whole cluster
+    Delete(delete::Args),
+    /// Check hosts for an install, and change nothing
+    Preflight(preflight::Args),
+    /// Deliver an image to hosts, and change nothing else
+    Stage(stage::Args),
+
+    // Operate
+    /// Compare a cluster with what is wanted
+    Status(status::Args),
+    /// Print the administrator's kubeconfig
+    Kubeconfig(kubeconfig::Args),
+    /// Run a command on a cluster's hosts
+    Exec(exec::Args),
+    /// Gather logs and facts into a file with no secrets
+    SupportBundle(support_bundle::Args),
 
     // Other
     /// Print sealift's version
@@ -103,6 +139,16 @@ impl Command {
             Self::Load(args) => load::run(args, app),
             Self::Sign(args) => sign::run(args, app),
             Self::Verify(args) => verify::run(args, app),
+            Self::Run(args) => run::run(args, app),
+            Self::Apply(args) => run::apply(args, app),
+            Self::Join(args) => join::run(args, app),
+            Self::Delete(args) => delete::run(args, app),
+            Self::Preflight(args) => preflight::run(args, app),
+            Self::Stage(args) => stage::run(args, app),
+            Self::Status(args) => status::run(args, app),
+            Self::Kubeconfig(args) => kubeconfig::run(args, app),
+            Self::Exec(args) => exec::run(args, app),
+            Self::SupportBundle(args) => support_bundle::run(args, app),
             Self::Version(args) => version::run(args, app),
             Self::Completion(args) => completion::run(args, app),
             Self::Agent(args) => agent::run(args, app),

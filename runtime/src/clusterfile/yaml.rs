@@ -1,0 +1,299 @@
+//! YAML as a tree that remembers where each value stood and how it was spelt, so that
+//! errors have a line, and a password such as `0123` stays what was typed.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::str::FromStr;
+
+use sealift_image::{Error, Location, Result, text};
+use serde_json::Value;
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
+
+const MAX_DEPTH: usize = 64;
+/// Counted with aliases expanded.
+const MAX_VALUES: usize = 200_000;
+const MAX_TEXT: usize = 64 << 20;
+
+#[derive(Debug, Clone)]
+pub(super) struct Yaml {
+    file: Rc<str>,
+    line: usize,
+    column: usize,
+    content: Content,
+}
+
+#[derive(Debug, Clone)]
+enum Content {
+    Scalar { text: Rc<str>, plain: bool },
+    List(Rc<[Yaml]>),
+    Map(Rc<[(Yaml, Yaml)]>),
+}
+
+/// How much a value amounts to once its aliases are expanded.
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    values: usize,
+    text: usize,
+    depth: usize,
+}
+
+struct Open {
+    start: Marker,
+    anchor: usize,
+    items: Vec<Yaml>,
+    weight: Weight,
+}
+
+/// The documents of `text` that are not empty.
+pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Yaml>> {
+    let file: Rc<str> = file.into();
+    let node = |at: &Marker, content| Yaml {
+        file: file.clone(),
+        line: at.line(),
+        column: at.col() + 1,
+        content,
+    };
+    let fault =
+        |at: &Marker, message: String| node(at, Content::List(Rc::default())).error(message);
+    let mut anchors: HashMap<usize, (Yaml, Weight)> = HashMap::new();
+    let (mut open, mut documents, mut total) = (Vec::<Open>::new(), Vec::new(), Weight::default());
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.map_err(|error| {
+            let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or("");
+            let error = fault(error.marker(), format!("this is not YAML: {}", error.info()));
+            let tabbed = line.trim_start_matches(' ').starts_with('\t');
+            if tabbed { error.with_help("indent with spaces, not tabs") } else { error }
+        })?;
+        let (value, weight, anchor) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                let weight = Weight { values: 1, text: value.len(), depth: 1 };
+                (
+                    node(&span.start, Content::Scalar { text: value.into(), plain }),
+                    weight,
+                    anchor_id,
+                )
+            }
+            Event::Alias { anchor_id, .. } => match anchors.get(&anchor_id) {
+                Some((value, weight)) => (value.clone(), *weight, 0),
+                None => return Err(fault(&span.start, "this alias refers to itself".into())),
+            },
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                let weight = Weight { values: 1, text: 0, depth: 1 };
+                open.push(Open { start: span.start, anchor: anchor_id, items: Vec::new(), weight });
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { start, anchor, items, weight }) = open.pop() else { continue };
+                let content = match event {
+                    Event::MappingEnd { .. } => Content::Map(pairs(items)?.into()),
+                    _ => Content::List(items.into()),
+                };
+                (node(&start, content), weight, anchor)
+            }
+            _ => continue,
+        };
+        let depth = open.len() + weight.depth;
+        let sum = open.last_mut().map_or(&mut total, |parent| &mut parent.weight);
+        sum.values += weight.values;
+        sum.text += weight.text;
+        sum.depth = sum.depth.max(weight.depth + 1);
+        if depth > MAX_DEPTH {
+            return Err(value.error(format!("values nest deeper than the limit of {MAX_DEPTH}")));
+        }
+        if sum.values > MAX_VALUES || sum.text > MAX_TEXT {
+            return Err(fault(
+                &span.start,
+                format!(
+                    "with aliases expanded, the file is past the limit of {MAX_VALUES} values or 64 MiB"
+                ),
+            ));
+        }
+        if anchor != 0 {
+            anchors.insert(anchor, (value.clone(), weight));
+        }
+        match open.last_mut() {
+            Some(parent) => parent.items.push(value),
+            None if value.is_null() => {}
+            None => documents.push(value),
+        }
+    }
+    Ok(documents)
+}
+
+/// Pairs keys with values, and takes in what `<<` merges.
+fn pairs(items: Vec<Yaml>) -> Result<Vec<(Yaml, Yaml)>> {
+    let (mut own, mut merged) = (Vec::new(), Vec::new());
+    let mut lines = HashMap::new();
+    for [key, value] in items.as_chunks().0 {
+        if key.text()? == "<<" {
+            for source in value.items() {
+                merged.extend_from_slice(source.entries()?);
+            }
+        } else if let Some(first) = lines.insert(key.text()?.to_owned(), key.line) {
+            return Err(key
+                .error(format!("{} is also given on line {first}", key.text()?))
+                .with_help("keep one; documents are set apart by a line of ---"));
+        } else {
+            own.push((key.clone(), value.clone()));
+        }
+    }
+    for (key, value) in merged {
+        if lines.insert(key.text()?.to_owned(), key.line).is_none() {
+            own.push((key, value));
+        }
+    }
+    Ok(own)
+}
+
+impl Yaml {
+    /// The line's text is left out: it may hold a password.
+    pub(super) fn location(&self) -> Location {
+        Location { file: self.file.to_string(), line: self.line, column: self.column, text: None }
+    }
+
+    pub(super) fn error(&self, message: impl Into<String>) -> Error {
+        Error::input(message).at(self.location())
+    }
+
+    fn is_null(&self) -> bool {
+        matches!(&self.content, Content::Scalar { text, plain: true }
+            if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
+    }
+
+    /// Whether it says nothing: null, `""`, `[]`, or a map of such.
+    pub(super) fn is_blank(&self) -> bool {
+        match &self.content {
+            Content::Scalar { text, .. } => text.is_empty() || self.is_null(),
+            Content::List(items) => items.is_empty(),
+            Content::Map(entries) => entries.iter().all(|(_, value)| value.is_blank()),
+        }
+    }
+
+    pub(super) fn text(&self) -> Result<&str> {
+        match &self.content {
+            Content::Scalar { .. } if self.is_null() => Ok(""),
+            Content::Scalar { text, .. } => Ok(text),
+            _ => Err(self
+                .error("a single value belongs here, not a list or a map")
+                .with_help("put text in quotes if it has \": \" in it or starts with [ or {")),
+        }
+    }
+
+    /// Reads a value that sealift's own types check.
+    pub(super) fn checked<T>(&self, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        read(self.text()?).map_err(|error| error.at(self.location()))
+    }
+
+    /// Reads a value that is no secret; `what` describes a right one.
+    pub(super) fn parse<T: FromStr>(&self, what: &str) -> Result<T> {
+        let text = self.text()?;
+        text.trim().parse().map_err(|_| self.error(format!("{text:?} is not {what}")))
+    }
+
+    pub(super) fn flag(&self) -> Result<bool> {
+        match self.text()?.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            other => Err(self.error(format!("{other:?} is neither true nor false"))),
+        }
+    }
+
+    /// The items of a list. A lone value counts as a list of one.
+    pub(super) fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::List(items) => items,
+            _ if self.is_null() => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub(super) fn texts(&self) -> Result<Vec<String>> {
+        self.items().iter().map(|item| item.text().map(str::to_owned)).collect()
+    }
+
+    pub(super) fn entries(&self) -> Result<&[(Self, Self)]> {
+        match &self.content {
+            Content::Map(entries) => Ok(entries),
+            _ if self.is_null() => Ok(&[]),
+            _ => Err(self.error("keys with values belong here")),
+        }
+    }
+
+    /// The value of `key`, in any letter case, unless it is blank.
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        let mut entries = self.entries().unwrap_or_default().iter();
+        let found = entries.find(|(k, _)| k.text().is_ok_and(|k| k.eq_ignore_ascii_case(key)));
+        found.map(|(_, value)| value).filter(|value| !value.is_blank())
+    }
+
+    pub(super) fn require(&self, key: &str) -> Result<&Self> {
+        self.get(key).ok_or_else(|| self.error(format!("{key} is missing here")))
+    }
+
+    /// Refuses keys other than `known`, and one key in two letter cases.
+    pub(super) fn only(&self, known: &[&str]) -> Result<&Self> {
+        let mut seen = Vec::new();
+        for (key, _) in self.entries()? {
+            let name = key.text()?;
+            let Some(meant) = known.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
+                let help = match text::nearest(name, known) {
+                    Some(near) => format!("did you mean {near}?"),
+                    None => format!("the keys here are {}", known.join(", ")),
+                };
+                return Err(key.error(format!("unknown key {name}")).with_help(help));
+            };
+            if seen.contains(&meant) {
+                return Err(key.error(format!("{meant} is given twice")));
+            }
+            seen.push(meant);
+        }
+        Ok(self)
+    }
+
+    /// As JSON, with unquoted numbers and truth values as such.
+    pub(super) fn to_json(&self) -> Result<Value> {
+        Ok(match &self.content {
+            _ if self.is_null() => Value::Null,
+            Content::Scalar { text, plain } => match &**text {
+                "true" | "True" | "TRUE" if *plain => true.into(),
+                "false" | "False" | "FALSE" if *plain => false.into(),
+                // Only a number that is written back the same: 1.30 is a version.
+                _ => match text.parse::<serde_json::Number>() {
+                    Ok(number) if *plain && number.to_string() == **text => number.into(),
+                    _ => text.to_string().into(),
+                },
+            },
+            Content::List(items) => items.iter().map(Self::to_json).collect::<Result<_>>()?,
+            Content::Map(entries) => {
+                let entry =
+                    |(key, value): &(Self, Self)| Ok((key.text()?.into(), value.to_json()?));
+                Value::Object(entries.iter().map(entry).collect::<Result<_>>()?)
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn anchors_and_merges_are_expanded() {
+        let documents = parse("---\n---\na: &a {x: 1, y: 2}\nb: {<<: *a, y: '3'}", "f").unwrap();
+        assert_eq!(documents.len(), 1);
+        let merged = documents[0].get("B").unwrap().to_json().unwrap();
+        assert_eq!(merged, serde_json::json!({"x": 1, "y": "3"}));
+    }
+
+    #[test]
+    fn an_alias_bomb_and_deep_nesting_are_refused() {
+        let mut bomb = "a0: &a0 [x, x]\n".to_owned();
+        for n in 1..40 {
+            bomb += &format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1);
+        }
+        assert!(parse(&bomb, "f").unwrap_err().message().contains("aliases expanded"));
+        let deep = format!("{}x{}", "[".repeat(100), "]".repeat(100));
+        assert!(parse(&deep, "f").unwrap_err().message().contains("nest deeper"));
+    }
+}

@@ -1,0 +1,97 @@
+#!/bin/sh
+# Clears this host to the depth $1: pods, node or all. $2 to $5 are the folders of containerd,
+# the kubelet, etcd and the cluster. Follows owning.sh, and works on a half-installed host.
+# "kubeadm reset" is not used: it unmounts every disk below the kubelet's folder.
+state=/etc/sealift
+depth=$1 containerd=$2 kubelet=$3 etcd=$4 root=$5
+
+# stop UNIT: if it is ours.
+stop() {
+  if owns "/etc/systemd/system/$1.service" && [ -e "/etc/systemd/system/$1.service" ]; then
+    systemctl stop "$1"
+    if [ "$depth" = all ]; then systemctl disable -q "$1"; fi
+    systemctl reset-failed "$1" 2>/dev/null || true
+  fi
+}
+
+# unmount PREFIX: every mount whose path starts so, the deepest first.
+unmount() {
+  cut -d' ' -f5 /proc/self/mountinfo | sed 's/\\/\\0/g' | sort -r | while read -r mount; do
+    mount=$(printf %b "$mount")
+    case $mount in
+      "$1"*) umount "$mount" 2>/dev/null || umount -l "$mount" 2>/dev/null || true ;;
+    esac
+  done
+  if cut -d' ' -f5 /proc/self/mountinfo | cut -c "1-${#1}" | grep -qxF -- "$1"; then
+    echo "cannot unmount what lies under $1" >&2
+    exit 1
+  fi
+}
+
+# remove_chains COMMAND: the chains of Kubernetes and its network, and the jumps to them.
+remove_chains() {
+  command -v "$1-save" >/dev/null || return 0
+  ours='(KUBE|CNI|SEALIFT)-[^ ]*'
+  rules=$("$1-save" 2>/dev/null) || return 0
+  for table in $(printf '%s\n' "$rules" | sed -n 's/^\*//p'); do
+    section=$(printf '%s\n' "$rules" | sed -n "/^\*$table\$/,/^COMMIT/p")
+    chains=$(printf '%s\n' "$section" | sed -En "s/^:($ours) .*/\1/p")
+    [ -n "$chains" ] || continue
+    {
+      echo "*$table"
+      printf '%s\n' "$section" | grep -Ev "^-A $ours " | sed -En "s/^-A (.* -[jg] $ours)\$/-D \1/p"
+      for chain in $chains; do echo "-F $chain"; done
+      for chain in $chains; do echo "-X $chain"; done
+      echo COMMIT
+    } | "$1-restore" -w --noflush
+  done
+}
+
+[ "$depth" = pods ] || rm -f "$state/joined"
+# Nothing was started before the units were written.
+owns /etc/systemd/system/containerd.service || exit 0
+systemctl daemon-reload
+stop kubelet
+stop sealift-node
+stop containerd
+# Shims outlive containerd by design. Ours run from the cluster's folder.
+programs=$(readlink -f "$root" || echo "$root")
+find /proc/[0-9]*/exe -maxdepth 0 -lname "$programs/*/containerd-shim*" 2>/dev/null | cut -d/ -f3 |
+  while read -r pid; do kill -KILL "$pid" 2>/dev/null || true; done
+systemctl kill -s KILL kubepods.slice 2>/dev/null || true
+systemctl stop kubepods.slice 2>/dev/null || true
+
+real_kubelet=$(readlink -f "$kubelet" || echo "$kubelet")
+unmount /run/containerd/
+unmount /run/netns/cni-
+unmount "$real_kubelet/pods/"
+unmount "$real_kubelet/plugins/kubernetes.io/"
+rm -f /run/netns/cni-* /etc/cni/net.d/10-sealift.conflist
+ip link delete sealift0 2>/dev/null || true
+purge /run/containerd
+purge /var/lib/cni
+
+if [ "$depth" != pods ]; then
+  for folder in /etc/kubernetes "$kubelet" /var/lib/kubelet /etc/cni/net.d /var/log/pods /var/log/containers; do
+    purge "$folder"
+  done
+  if owns /etc/systemd/system/sealift-mirror.service; then purge "$etcd"; fi
+  for tool in iptables ip6tables; do remove_chains "$tool"; done
+  if grep -qs . /proc/net/ip_tables_names; then remove_chains iptables-legacy; fi
+  for family in ip ip6; do nft delete table "$family" kube-proxy 2>/dev/null || true; done
+  ip link delete kube-ipvs0 2>/dev/null || true
+  for family in -4 -6; do ip "$family" route flush proto 201 2>/dev/null || true; done
+fi
+
+if [ "$depth" = all ]; then
+  stop sealift-mirror
+  purge "$containerd"
+  purge /usr/libexec/kubernetes
+  rm -rf /run/systemd/transient/kubepods*.slice*
+  rmdir /etc/kubernetes "$kubelet" /var/lib/kubelet "$etcd" "$containerd" /etc/cni/net.d /etc/cni /var/lib/cni \
+    /var/log/pods /var/log/containers /run/containerd /usr/libexec/kubernetes 2>/dev/null || true
+else
+  mkdir -p /etc/kubernetes/manifests
+  systemctl start sealift-node containerd
+  [ "$depth" != pods ] || systemctl start kubelet
+fi

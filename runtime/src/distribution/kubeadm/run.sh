@@ -1,0 +1,38 @@
+#!/bin/sh
+# Runs "kubeadm $1" with the configuration on standard input, and marks the host as joined.
+state=/etc/sealift
+config=$state/kubeadm.yaml
+log=$state/kubeadm.log
+trap 'rm -f "$config"' EXIT
+(umask 077 && cat >"$config")
+
+# Pulling one image now shows a broken way to the mirrors in seconds, not minutes.
+tries=0
+until timeout 60 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "$PAUSE" >/dev/null 2>"$log"; do
+  tries=$((tries + 1))
+  if [ $tries -ge 5 ]; then
+    echo "cannot pull $PAUSE from a control-plane host; can this host reach their port 6446?" >&2
+    journalctl -q --no-pager -o cat -n 5 -u sealift-node -u sealift-mirror >&2
+    tail -n 3 "$log" >&2
+    exit 1
+  fi
+  sleep 1
+done
+
+if [ "$1" = init ]; then set -- init --skip-token-print; fi
+if ! kubeadm "$@" --config "$config" >"$log" 2>&1; then
+  {
+    journalctl -q --no-pager -o cat -n 200 -u kubelet | grep '^[EF]' | tail -n 3 | cut -c1-400
+    for file in /var/log/pods/kube-system_*/*/[1-9]*.log; do
+      if [ -e "$file" ]; then echo "${file#/var/log/pods/}: $(tail -n 1 "$file" | cut -c1-400)"; fi
+    done | tail -n 3
+    grep -v -e '^\[[a-z-]*\] [A-Z]' -e '^To see the stack trace' -e '^$' "$log" | tail -n 12
+  } >&2
+  exit 1
+fi
+if [ "$1" = init ]; then
+  printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "" apply -f - >/dev/null
+fi
+sync -f /etc/kubernetes /var/lib/kubelet
+touch "$state/joined"
+sync "$state"

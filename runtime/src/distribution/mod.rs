@@ -1,0 +1,126 @@
+//! What differs between ways of installing Kubernetes. A distribution only says what a
+//! host needs and which commands to run; the engine decides when, and runs them.
+
+pub(crate) mod kubeadm;
+
+use ipnet::IpNet;
+use sealift_image::{Error, Result, Tree};
+use sealift_transfer::Command;
+
+use crate::cluster::{HostSpec, Role};
+use crate::observe::Facts;
+use crate::preflight::Finding;
+use crate::record::{NodeIdentity, Receipt, Record};
+use crate::setup::Setup;
+
+/// What to look for on a host before it is used.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Needs {
+    pub(crate) programs: Vec<&'static str>,
+    pub(crate) modules: Vec<&'static str>,
+    /// Those that it listens on, and those of them that other hosts must reach.
+    pub(crate) ports: Vec<u16>,
+    pub(crate) open_ports: Vec<u16>,
+    /// The units that it installs.
+    pub(crate) units: Vec<&'static str>,
+    /// Where its large data goes.
+    pub(crate) folders: Vec<String>,
+    /// Every folder that it writes in, and empties when the host leaves.
+    pub(crate) used_folders: Vec<String>,
+    /// Patterns of paths that show an earlier install.
+    pub(crate) leftovers: Vec<String>,
+    pub(crate) cpus: u64,
+    pub(crate) memory: u64,
+}
+
+/// A host that is, or is to be, a Node.
+#[derive(Clone, Copy)]
+pub(crate) struct NodeHost<'a> {
+    pub(crate) spec: &'a HostSpec,
+    pub(crate) node: &'a NodeIdentity,
+    pub(crate) facts: &'a Facts,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Networks {
+    pub(crate) pods: Vec<IpNet>,
+    pub(crate) services: Vec<IpNet>,
+}
+
+/// How much of a host to clear.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reset {
+    /// Its containers, so that it registers and starts them afresh.
+    Pods,
+    /// Its identity and data too, so that it can join again.
+    Node,
+    /// All that the distribution put there.
+    All,
+}
+
+pub(crate) trait Distribution: Send + Sync {
+    fn needs(&self, role: Role) -> Needs;
+
+    /// Checks the settings against the base image, with no host involved.
+    fn check(&self, base: &Tree) -> Result<()>;
+
+    /// What stands against this host, beyond [`Needs`].
+    fn check_host(&self, host: NodeHost) -> Vec<Finding>;
+
+    fn networks(&self) -> Result<Networks>;
+
+    /// Adds its files and units.
+    fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()>;
+
+    /// Puts `setup` in place; `sealift` is the verified copy of this program on the host.
+    fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command;
+
+    /// Has its own tools check the settings, before a host is set up.
+    fn validate(&self, host: NodeHost) -> Result<Command>;
+
+    /// Starts the cluster on its first host; `all` are the facts of every host at hand.
+    fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command>;
+
+    /// Runs on a control-plane host, and prints what a host of `role` needs to join.
+    fn invite(&self, via: NodeHost, role: Role) -> Result<Command>;
+
+    fn join(&self, host: NodeHost, invitation: &str) -> Result<Command>;
+
+    /// The environment in which kubectl and helm work on a control-plane host.
+    fn admin_env(&self) -> Vec<(String, String)>;
+
+    /// The URL of the API for someone outside the cluster.
+    fn api_url(&self, master: &NodeIdentity) -> String;
+
+    /// etcdctl for the member on a control-plane host, unless etcd is outside the cluster.
+    fn etcdctl(&self) -> Option<Command>;
+
+    /// Workloads in `kube-system` that must be ready before applications start.
+    fn system_workloads(&self) -> Vec<&'static str>;
+
+    /// The files of the certificates that run out, on a host of `role`.
+    fn certificates(&self, role: Role) -> Vec<&'static str>;
+}
+
+/// The distribution of a cluster, or `None` if its image has no Kubernetes.
+pub(crate) fn of(record: &Record) -> Result<Option<Box<dyn Distribution>>> {
+    let Some(kubernetes) = &record.kubernetes else { return Ok(None) };
+    match kubernetes.distribution.as_str() {
+        "kubeadm" => Ok(Some(Box::new(kubeadm::Kubeadm::new(record, kubernetes)))),
+        other => Err(unknown(other)),
+    }
+}
+
+/// The command that clears a host. Its receipt is enough, as all else may be lost.
+pub(crate) fn reset(receipt: &Receipt, depth: Reset) -> Result<Option<Command>> {
+    match receipt.distribution.as_deref() {
+        None => Ok(None),
+        Some("kubeadm") => Ok(Some(kubeadm::reset(receipt, depth))),
+        Some(other) => Err(unknown(other)),
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    Error::input(format!("this sealift knows no distribution {name:?}"))
+        .with_help("a base image is labelled io.sealift.distribution=kubeadm")
+}

@@ -1,0 +1,61 @@
+//! The members of the cluster's etcd.
+
+use std::net::IpAddr;
+
+use sealift_image::{Result, oci};
+use sealift_transfer::{Command, Host};
+use serde::Deserialize;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct EtcdMember {
+    pub(crate) id: u64,
+    pub(crate) ip: Option<IpAddr>,
+    /// A learner has no vote.
+    pub(crate) votes: bool,
+    pub(crate) healthy: bool,
+}
+
+/// Asks the member on `host` for the list, and each member for its health.
+pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMember>> {
+    #[derive(Deserialize)]
+    struct List {
+        members: Vec<Listed>,
+    }
+    #[derive(Deserialize)]
+    struct Listed {
+        #[serde(rename = "ID")]
+        id: u64,
+        #[serde(rename = "peerURLs", default)]
+        peer_urls: Vec<String>,
+        #[serde(rename = "isLearner", default)]
+        learner: bool,
+    }
+    #[derive(Deserialize)]
+    struct Health {
+        endpoint: String,
+        health: bool,
+    }
+    let (list, health) = tokio::join!(
+        host.run(etcdctl.clone().args(["member", "list", "-w", "json"])),
+        // It exits with 1 when any member is ill, and still reports on all.
+        host.try_run(etcdctl.clone().args(["endpoint", "health", "--cluster", "-w", "json"])),
+    );
+    let List { members } = oci::parse(&list?.stdout, "etcd's list of members")?;
+    let health: Vec<Health> = oci::parse(&health?.stdout, "etcd's report of health")?;
+    let member = |listed: Listed| {
+        let ip = listed.peer_urls.first().and_then(|url| ip_of(url));
+        let healthy = health.iter().any(|report| report.health && ip_of(&report.endpoint) == ip);
+        EtcdMember { id: listed.id, ip, votes: !listed.learner, healthy }
+    };
+    Ok(members.into_iter().map(member).collect())
+}
+
+fn ip_of(url: &str) -> Option<IpAddr> {
+    Some(url.split_once("://")?.1.parse::<std::net::SocketAddr>().ok()?.ip())
+}
+
+/// Whether more than half of the voting members are healthy.
+pub(crate) fn has_quorum(members: &[EtcdMember]) -> bool {
+    let voters = || members.iter().filter(|member| member.votes);
+    voters().filter(|member| member.healthy).count() * 2 > voters().count()
+}

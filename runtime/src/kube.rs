@@ -1,0 +1,153 @@
+//! The Kubernetes API, through the image's own kubectl on a control-plane host. It always
+//! matches the cluster's version, and the operator needs no route to the API.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use sealift_image::{Result, oci};
+use sealift_transfer::{Command, Host};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cluster::Taint;
+
+pub(crate) const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    pub(crate) host: Host,
+    /// Makes `kubectl` and `helm` the image's, and lets them in.
+    pub(crate) env: Vec<(String, String)>,
+}
+
+impl Api {
+    pub(crate) fn command(&self, program: &str) -> Command {
+        Command::new(program).envs(self.env.clone())
+    }
+
+    pub(crate) fn kubectl<A: AsRef<str>>(&self, args: impl IntoIterator<Item = A>) -> Command {
+        self.command("kubectl").arg("--request-timeout=15s").args(args)
+    }
+
+    pub(crate) async fn run<A: AsRef<str>>(
+        &self,
+        args: impl IntoIterator<Item = A>,
+    ) -> Result<String> {
+        let command = self.kubectl(args);
+        Ok(self.host.run(command).await?.text())
+    }
+
+    /// The objects that a `kubectl get` with `-o json` prints.
+    pub(crate) async fn objects(&self, get: Command) -> Result<Vec<Value>> {
+        let output = self.host.run(get.args(["-o", "json"])).await?;
+        if output.text().is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut answer: Value = oci::parse(&output.stdout, "kubectl's answer")?;
+        Ok(match answer.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => items,
+            _ => vec![answer],
+        })
+    }
+
+    pub(crate) async fn nodes(&self) -> Result<BTreeMap<String, Node>> {
+        let output = self.host.run(self.kubectl(["get", "--raw", "/api/v1/nodes"])).await?;
+        let list: NodeList = oci::parse(&output.stdout, "the list of Nodes")?;
+        Ok(list.by_name())
+    }
+
+    /// What a command prints, to explain a failure. If it fails too, that is what it shows.
+    pub(crate) async fn explain<A: AsRef<str>>(&self, args: impl IntoIterator<Item = A>) -> String {
+        let text = self.run(args).await.unwrap_or_else(|error| error.output().unwrap_or("").into());
+        let lines: Vec<&str> = text.lines().collect();
+        lines[lines.len().saturating_sub(12)..].join("\n")
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct NodeList {
+    pub(crate) metadata: Metadata,
+    items: Vec<Node>,
+}
+
+impl NodeList {
+    pub(crate) fn by_name(self) -> BTreeMap<String, Node> {
+        self.items.into_iter().map(|node| (node.metadata.name.clone(), node)).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Node {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: NodeSpec,
+    pub(crate) status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    #[serde(rename = "podCIDRs")]
+    pub(crate) pod_networks: Vec<IpNet>,
+    pub(crate) taints: Vec<Taint>,
+    pub(crate) unschedulable: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeStatus {
+    pub(crate) conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+    pub(crate) node_info: NodeInfo,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) status: String,
+    pub(crate) message: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Address {
+    #[serde(rename = "type")]
+    kind: String,
+    address: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeInfo {
+    pub(crate) kubelet_version: String,
+}
+
+impl Node {
+    pub(crate) fn readiness(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == "Ready")
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.readiness().is_some_and(|condition| condition.status == "True")
+    }
+
+    pub(crate) fn is_control_plane(&self) -> bool {
+        self.metadata.labels.contains_key(CONTROL_PLANE)
+    }
+
+    pub(crate) fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        let internal = self.status.addresses.iter().filter(|address| address.kind == "InternalIP");
+        internal.filter_map(|address| address.address.parse().ok())
+    }
+}

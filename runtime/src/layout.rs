@@ -1,0 +1,52 @@
+//! Where things lie on a host.
+
+use crate::names::Name;
+
+pub(crate) const DEFAULT_DATA_ROOT: &str = "/var/lib/sealift";
+/// The slot of the image that a cluster is made from. Application images have one each.
+pub(crate) const BASE_SLOT: &str = "base";
+
+/// What a host knows of its cluster. The place is fixed, so that it can be found by
+/// someone who knows nothing; the scripts spell it out too.
+pub(crate) const RECORD: &str = "/etc/sealift/record.json";
+pub(crate) const LOCK: &str = "/run/sealift.lock";
+
+/// A cluster's folder: `<dataRoot>/<cluster>`.
+#[derive(Debug, Clone)]
+pub(crate) struct Layout {
+    pub(crate) root: String,
+}
+
+impl Layout {
+    pub(crate) fn new(data_root: &str, cluster: &Name) -> Self {
+        Self { root: format!("{data_root}/{cluster}") }
+    }
+
+    pub(crate) fn rootfs(&self) -> String {
+        format!("{}/rootfs", self.root)
+    }
+
+    /// The current release of an image.
+    pub(crate) fn release(&self, slot: &str) -> String {
+        if slot == BASE_SLOT {
+            self.rootfs()
+        } else {
+            format!("{}/slots/{slot}/current", self.root)
+        }
+    }
+
+    pub(crate) fn program(&self, name: &str) -> String {
+        format!("{}/bin/{name}", self.rootfs())
+    }
+
+    /// The copy of sealift that the host's services run.
+    pub(crate) fn sealift(&self) -> String {
+        format!("{}/bin/sealift", self.root)
+    }
+
+    /// A `PATH` with the image's programs first.
+    pub(crate) fn path(&self) -> String {
+        let usual = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        format!("{}/bin:{usual}", self.rootfs())
+    }
+}

@@ -1,0 +1,89 @@
+#!/bin/sh
+# Prints "key value" lines about this host, and changes nothing.
+# $1 is the cluster's folder. FOLDERS, PROGRAMS, UNITS, MODULES and LEFTOVERS list what to look for.
+root=$1
+state=/etc/sealift
+
+has() { command -v "$1" >/dev/null 2>&1; }
+each() { sed "s/^/$1 /"; }
+
+echo "hostname $(uname -n)"
+echo "kernel $(uname -r)"
+echo "time $(date +%s)"
+echo "cpus $(getconf _NPROCESSORS_ONLN 2>/dev/null || grep -c ^processor /proc/cpuinfo)"
+sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p; s/^SwapTotal: *\([0-9]*\).*/swap \1/p' /proc/meminfo
+sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
+
+for mark in joined wiping restart; do
+  if [ -e "$state/$mark" ]; then echo "mark $mark"; fi
+done
+for link in "$root"/slots/*/current; do
+  if [ -d "$link" ]; then
+    slot=${link%/current}
+    target=$(readlink "$link")
+    echo "release ${slot##*/} ${target##*/}"
+  fi
+done
+if [ -d "$root/rootfs" ]; then echo "mark rootfs"; fi
+if [ -d "$root/releases" ]; then echo "mark delivered"; fi
+if [ -e "$state/owned" ]; then
+  while read -r path; do
+    if [ -f "$path" ] && [ ! -L "$path" ]; then printf '%s\0' "$path"; fi
+  done <"$state/owned" | grep -zv '^/opt/cni/bin/' | xargs -0 -r sha256sum | each file
+fi
+sed -n 's/ # sealift$//p' /etc/hosts 2>/dev/null | each alias
+
+for folder in $FOLDERS; do
+  existing=$folder
+  while [ ! -e "$existing" ]; do existing=$(dirname "$existing"); done
+  df -Pk "$existing" | {
+    read -r _
+    read -r _ size _ free _ mount
+    echo "space $folder $size $free"
+    if [ "$folder" = "$root" ]; then
+      grep -F " $mount " /proc/mounts | tail -n 1 | cut -d' ' -f4 | tr , '\n' | each mounted
+    fi
+  }
+done
+for program in $PROGRAMS; do has "$program" || echo "missing $program"; done
+for path in $LEFTOVERS; do
+  if [ -e "$path" ]; then echo "leftover $path"; fi
+done
+
+if has ip; then
+  ip -o addr show scope global | sed -n 's/^[0-9]*: \([^ ]*\) *inet6\{0,1\} \([^ ]*\).*/address \1 \2/p'
+  { ip -4 route show default; ip -6 route show default; } 2>/dev/null |
+    sed -n 's/.* dev \([^ ]*\).*/gateway \1/p'
+fi
+# 0A is the state of a listening socket.
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
+  sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) [0-9A-F:]* 0A .*/port \1/p'
+cat /run/systemd/resolve/resolv.conf /etc/resolv.conf 2>/dev/null |
+  sed -n 's/^nameserver[[:space:]]*/nameserver /p'
+
+if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
+  echo "mark cgroup2"
+  tr ' ' '\n' </sys/fs/cgroup/cgroup.controllers | each controller
+else
+  sed -n 's/^\([a-z_]*\)[[:space:]].*1$/controller \1/p' /proc/cgroups
+fi
+for module in $MODULES; do
+  case $module in
+    overlay) if grep -qw overlay /proc/filesystems; then continue; fi ;;
+    br_netfilter) if [ -d /proc/sys/net/bridge ]; then continue; fi ;;
+  esac
+  [ -d "/sys/module/$module" ] || modprobe -qn "$module" 2>/dev/null || echo "nomodule $module"
+done
+if [ "$(stat -c %a /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null)" = 444 ]; then
+  echo "mark foreign-conntrack"
+fi
+if [ "$(cat /sys/fs/selinux/enforce 2>/dev/null)" = 1 ]; then echo "mark selinux"; fi
+if grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf; then echo "mark ufw"; fi
+if [ -d /run/systemd/system ]; then
+  echo "mark systemd"
+  # One line for each unit, its properties in any order.
+  for unit in $UNITS; do echo "$unit.service"; done |
+    xargs systemctl show -p Id -p LoadState -p ActiveState -p UnitFileState |
+    tr '\n' ' ' | sed 's/  /\n/g' | each unit
+  echo
+fi

@@ -1,0 +1,298 @@
+//! Looking at the hosts and the API. Nothing here changes either.
+
+mod facts;
+mod identity;
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+use sealift_image::description::Launch;
+use sealift_image::{Error, Result, TreePath};
+use sealift_transfer::{HostAddress, Target};
+
+pub(crate) use facts::Facts;
+pub(crate) use identity::choose_address;
+
+use crate::contents::Content;
+use crate::distribution::{self, Distribution, NodeHost};
+use crate::etcd::{self, EtcdMember};
+use crate::kube::{Api, Node};
+use crate::launch::{self, Health};
+use crate::preflight::Finding;
+use crate::record::{Member, Receipt, Record};
+use crate::session::Session;
+use crate::setup::Setup;
+use crate::wish::Wish;
+
+/// All that the planner knows.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Seen {
+    pub(crate) hosts: BTreeMap<HostAddress, Result<HostSeen>>,
+    /// `None` where there is no cluster to ask yet.
+    pub(crate) api: Option<Result<ApiSeen>>,
+    /// Each image's launch list, in order.
+    pub(crate) launches: Vec<LaunchSeen>,
+    pub(crate) findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct HostSeen {
+    pub(crate) facts: Facts,
+    pub(crate) receipt: Option<Receipt>,
+    /// Of its copy of the record.
+    pub(crate) generation: Option<u64>,
+    /// Slots whose current release is not the wanted one, with the size of that.
+    pub(crate) stale_slots: BTreeMap<String, u64>,
+    /// Files of a wanted release that are no longer as delivered, by slot.
+    pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
+    /// How its files and services differ from the wanted set-up.
+    pub(crate) differences: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ApiSeen {
+    /// The control-plane host that answered.
+    pub(crate) via: HostAddress,
+    pub(crate) nodes: BTreeMap<String, Node>,
+    /// Looked at only where a control-plane host comes or goes, or for `status`.
+    pub(crate) etcd: Option<Vec<EtcdMember>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct LaunchSeen {
+    pub(crate) slot: String,
+    pub(crate) index: usize,
+    pub(crate) item: Launch,
+    pub(crate) is_network: bool,
+    /// `None` until it has been launched with today's image and env.
+    pub(crate) health: Option<Health>,
+}
+
+impl Seen {
+    pub(crate) fn host(&self, address: &HostAddress) -> Option<&HostSeen> {
+        self.hosts.get(address)?.as_ref().ok()
+    }
+
+    pub(crate) fn api(&self) -> Option<&ApiSeen> {
+        self.api.as_ref()?.as_ref().ok()
+    }
+
+    pub(crate) fn node(&self, member: &Member) -> Option<&Node> {
+        self.api()?.nodes.get(&*member.node.as_ref()?.name)
+    }
+
+    /// Whether the host carries this cluster's ID and finished joining it.
+    pub(crate) fn joined(&self, record: &Record, address: &HostAddress) -> bool {
+        self.host(address).is_some_and(|host| host.belongs_to(record) && host.facts.joined())
+    }
+}
+
+impl HostSeen {
+    pub(crate) fn belongs_to(&self, record: &Record) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| receipt.id == record.id)
+    }
+}
+
+/// How hard to look.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Depth {
+    /// Hash every file again.
+    pub(crate) verify: bool,
+    pub(crate) etcd: bool,
+}
+
+/// Looks, and settles in `wish` what only the hosts can say: keys, names and addresses.
+pub(crate) async fn observe(
+    session: &Session,
+    wish: &mut Wish,
+    contents: &[Content],
+    depth: Depth,
+) -> Result<Seen> {
+    let mut seen = Seen { hosts: look_at_hosts(session, &wish.record).await?, ..Seen::default() };
+    for member in &mut wish.record.members {
+        if let Some(reached) = session.reached(&member.address) {
+            member.host_key = reached.host.host_key().map(Into::into).or(member.host_key.take());
+            member.spec.ssh = reached.ssh.clone();
+        }
+    }
+    if wish.destroy {
+        return Ok(seen);
+    }
+    if wish.record.kubernetes.is_some() {
+        seen.findings = identity::settle(wish, &seen);
+    }
+    let any_joined = wish.record.masters().any(|master| seen.joined(&wish.record, &master.address));
+    if let Some(kubernetes) = &mut wish.record.kubernetes {
+        kubernetes.established |= any_joined;
+    }
+
+    let (wish, distribution) = (&*wish, distribution::of(&wish.record)?);
+    let distribution = distribution.as_deref();
+    let members = wish.record.members.iter().filter(|member| wish.scope.contains(&member.address));
+    let hosts = members.filter_map(|member| Some((member, seen.host(&member.address)?.clone())));
+    let compared = hosts.map(async |(member, mut host)| {
+        let result =
+            compare(session, &wish.record, distribution, contents, member, &mut host, depth).await;
+        (member.address.clone(), result.map(|()| host))
+    });
+    let cluster = async {
+        let api = match distribution.filter(|_| any_joined) {
+            Some(distribution) => Some(ask_api(session, wish, &seen, distribution, depth).await),
+            None => None,
+        };
+        let answering = api.as_ref().and_then(|api| api.as_ref().ok()).map(|(api, _)| api);
+        let launches = if wish.launch {
+            look_at_launches(&wish.record, contents, answering).await
+        } else {
+            Ok(Vec::new())
+        };
+        (api.map(|api| api.map(|(_, seen)| seen)), launches)
+    };
+    let (compared, (api, launches)) = tokio::join!(join_all(compared), cluster);
+    for (address, host) in compared {
+        match host {
+            Ok(host) => seen.hosts.extend([(address, Ok(host))]),
+            Err(error) => seen.findings.push(Finding::from_error("image", &error).on(&address)),
+        }
+    }
+    (seen.api, seen.launches) = (api, launches?);
+    Ok(seen)
+}
+
+async fn look_at_hosts(
+    session: &Session,
+    record: &Record,
+) -> Result<BTreeMap<HostAddress, Result<HostSeen>>> {
+    let (distribution, layout) = (distribution::of(record)?, record.layout());
+    let look = async |address: &HostAddress| {
+        let reached = session.hosts[address].as_ref().map_err(Error::clone)?;
+        let role = record.member(address).map_or(crate::Role::Node, |member| member.role);
+        let needs = distribution.as_ref().map(|d| d.needs(role)).unwrap_or_default();
+        let facts = Facts::gather(&reached.host, &layout, &needs).await?;
+        let generation = reached.record.as_ref().map(|record| record.generation);
+        Ok(HostSeen { facts, receipt: reached.receipt.clone(), generation, ..HostSeen::default() })
+    };
+    let looks = session.hosts.keys().map(async |address| (address.clone(), look(address).await));
+    Ok(join_all(looks).await.into_iter().collect())
+}
+
+/// The files and services that a host should have. `None` if it has no usable name or address.
+pub(crate) fn wanted_setup(
+    record: &Record,
+    distribution: Option<&dyn Distribution>,
+    member: &Member,
+    facts: &Facts,
+) -> Result<Option<Setup>> {
+    let mut setup = Setup::general(record, facts);
+    if let Some(distribution) = distribution {
+        let Some(node) = &member.node else { return Ok(None) };
+        distribution.set_up(NodeHost { spec: member, node, facts }, &mut setup)?;
+    }
+    Ok(Some(setup))
+}
+
+async fn compare(
+    session: &Session,
+    record: &Record,
+    distribution: Option<&dyn Distribution>,
+    contents: &[Content],
+    member: &Member,
+    seen: &mut HostSeen,
+    depth: Depth,
+) -> Result<()> {
+    let host = session.host(&member.address)?;
+    for content in contents {
+        let (slot, release) =
+            (&content.installed.slot, content.release(host.platform(), member.role)?);
+        if seen.facts.releases.get(slot) != Some(&release.digest) || !seen.facts.has("rootfs") {
+            seen.stale_slots.insert(slot.clone(), release.tree.size());
+            continue;
+        }
+        let target = Target {
+            host: host.clone(),
+            root: record.layout().root,
+            slot: slot.clone(),
+            tree: release.tree,
+        };
+        let changed: Vec<TreePath> = (Vec::new(), target, depth.verify).0;
+        seen.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
+    }
+    if let Some(setup) = wanted_setup(record, distribution, member, &seen.facts)? {
+        seen.differences = setup.differences(&seen.facts);
+    }
+    Ok(())
+}
+
+/// Asks the control-plane hosts in turn, those that stay before those that leave.
+async fn ask_api(
+    session: &Session,
+    wish: &Wish,
+    seen: &Seen,
+    distribution: &dyn Distribution,
+    depth: Depth,
+) -> Result<(Api, ApiSeen)> {
+    let record = &wish.record;
+    let moves = |master: &Member| {
+        let comes = wish.scope.contains(&master.address) && !seen.joined(record, &master.address);
+        comes || wish.leaving.contains(&master.address)
+    };
+    let etcdctl = distribution.etcdctl().filter(|_| depth.etcd || record.masters().any(moves));
+    let mut masters: Vec<&Member> =
+        record.masters().filter(|m| seen.joined(record, &m.address)).collect();
+    masters.sort_by_key(|master| {
+        (
+            wish.leaving.contains(&master.address),
+            !seen.host(&master.address).is_some_and(|h| h.facts.runs("kubelet")),
+        )
+    });
+    let mut failure = None;
+    for master in masters {
+        let api =
+            Api { host: session.host(&master.address)?.clone(), env: distribution.admin_env() };
+        let members = async {
+            match &etcdctl {
+                Some(etcdctl) => etcd::members(&api.host, etcdctl).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        match tokio::try_join!(api.nodes(), members) {
+            Ok((nodes, etcd)) => {
+                return Ok((api, ApiSeen { via: master.address.clone(), nodes, etcd }));
+            }
+            Err(error) => {
+                failure = failure.or(Some(
+                    error.context(format!("the API does not answer on {}", master.address)),
+                ))
+            }
+        }
+    }
+    Err(failure.unwrap_or_else(|| Error::failed("no control-plane host is running")))
+}
+
+async fn look_at_launches(
+    record: &Record,
+    contents: &[Content],
+    api: Option<&Api>,
+) -> Result<Vec<LaunchSeen>> {
+    let mut launches = Vec::new();
+    for content in contents {
+        let (slot, inputs) = (&content.installed.slot, content.launch_inputs(record)?);
+        let done =
+            record.launched.get(slot).filter(|had| had.inputs == inputs).map_or(0, |had| had.done);
+        for (index, item) in content.launch_list(&record.settings)?.into_iter().enumerate() {
+            let (is_network, health) =
+                (content.is_network(&item), (index < done).then(Health::default));
+            launches.push(LaunchSeen { slot: slot.clone(), index, item, is_network, health });
+        }
+    }
+    let Some(api) = api else { return Ok(launches) };
+    for launch in launches.iter_mut().filter(|launch| launch.health.is_some()) {
+        let Launch::Application(name) = &launch.item else { continue };
+        let mut installed = record.applications.iter();
+        if let Some(installed) = installed.find(|app| app.slot == launch.slot && app.name == *name)
+        {
+            launch.health = Some(launch::health(api, &installed.objects).await?);
+        }
+    }
+    Ok(launches)
+}

@@ -1,0 +1,263 @@
+//! The wanted cluster against the one that is found.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use futures::future::join_all;
+use sealift_image::description::Launch;
+use sealift_image::{Digest, Reference, Result};
+use sealift_transfer::{Command, HostAddress};
+use serde::Serialize;
+use x509_cert::der::DecodePem;
+
+use crate::cluster::Role;
+use crate::distribution::{self, Distribution};
+use crate::engine::{Options, Prepared};
+use crate::layout::BASE_SLOT;
+use crate::observe::{Depth, LaunchSeen};
+use crate::operator::Operator;
+use crate::plan::Step;
+use crate::preflight::Severity;
+use crate::record::Member;
+use crate::wish::Change;
+
+/// Certificates with fewer days left than this are a problem.
+const SOON: i64 = 30;
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    pub cluster: String,
+    pub id: String,
+    /// The base first.
+    pub images: Vec<Reference>,
+    pub kubernetes_version: Option<String>,
+    pub hosts: Vec<HostStatus>,
+    pub applications: Vec<ApplicationStatus>,
+    /// Those of the cluster as a whole.
+    pub problems: Vec<String>,
+    /// Whether anything at all is not as wanted.
+    pub drift: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostStatus {
+    pub host: HostAddress,
+    pub role: Role,
+    pub reachable: bool,
+    pub name: Option<String>,
+    /// `Ready`, `NotReady` or `missing`; `None` if the API cannot say.
+    pub node: Option<&'static str>,
+    pub kubelet_version: Option<String>,
+    pub release: Option<Digest>,
+    pub changed_files: Vec<String>,
+    /// `healthy`, `down` or `missing`.
+    pub etcd: Option<&'static str>,
+    /// Until the first of its certificates runs out.
+    pub certificate_days: Option<i64>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ApplicationStatus {
+    pub name: String,
+    pub problems: Vec<String>,
+}
+
+impl Operator {
+    pub async fn status(&self, verify: bool) -> Result<Status> {
+        let options = Options { dry_run: true, verify, ..Options::default() };
+        let prepared = self
+            .prepare_to(Change::Install(Box::default()), options, Depth { verify, etcd: true })
+            .await?;
+        let (record, seen) = (&prepared.wish.record, &prepared.seen);
+        let distribution = distribution::of(record)?;
+        let hosts = join_all(
+            record.members.iter().map(|member| host(&prepared, distribution.as_deref(), member)),
+        )
+        .await;
+        let applications: Vec<ApplicationStatus> =
+            seen.launches.iter().filter_map(application).collect();
+
+        let whole = prepared
+            .findings
+            .iter()
+            .filter(|finding| finding.host.is_none() && finding.check != "api");
+        let mut problems: Vec<String> = whole.map(|finding| finding.problem.clone()).collect();
+        problems.extend(
+            seen.api
+                .iter()
+                .filter_map(|api| api.as_ref().err())
+                .map(|e| crate::Finding::from_error("api", e).problem),
+        );
+        let unrun = seen
+            .launches
+            .iter()
+            .filter(|l| matches!(l.item, Launch::Command(_)) && l.health.is_none())
+            .count();
+        problems
+            .extend((unrun > 0).then(|| format!("{unrun} of the image's commands have not run")));
+        let drift = !problems.is_empty()
+            || !prepared.plan.is_empty()
+            || hosts.iter().any(|host| !host.problems.is_empty())
+            || applications.iter().any(|application| !application.problems.is_empty());
+        Ok(Status {
+            cluster: record.name.to_string(),
+            id: record.id.clone(),
+            images: record.images.iter().map(|image| image.name.clone()).collect(),
+            kubernetes_version: record
+                .kubernetes
+                .as_ref()
+                .map(|kubernetes| format!("v{}", kubernetes.version)),
+            hosts,
+            applications,
+            problems,
+            drift,
+        })
+    }
+}
+
+fn application(launch: &LaunchSeen) -> Option<ApplicationStatus> {
+    let Launch::Application(name) = &launch.item else { return None };
+    let problems = match &launch.health {
+        None => vec!["it is not launched".into()],
+        Some(health) => {
+            let missing = health.missing.iter().map(|object| format!("{object} is missing"));
+            missing
+                .chain(health.unready.iter().map(|(object, why)| format!("{object}: {why}")))
+                .collect()
+        }
+    };
+    Some(ApplicationStatus { name: name.clone(), problems })
+}
+
+async fn host(
+    prepared: &Prepared,
+    distribution: Option<&dyn Distribution>,
+    member: &Member,
+) -> HostStatus {
+    let Prepared { seen, wish, plan, .. } = prepared;
+    let (address, record) = (&member.address, &wish.record);
+    let (found, node) = (seen.host(address), seen.node(member));
+    let errors = prepared
+        .findings()
+        .into_iter()
+        .filter(|f| f.host.as_ref() == Some(address) && f.severity == Severity::Error);
+    let mut problems: Vec<String> = errors.map(|finding| finding.problem).collect();
+
+    let changed_files: Vec<String> = found
+        .iter()
+        .flat_map(|f| f.changed_files.values().flatten())
+        .map(ToString::to_string)
+        .collect();
+    match found {
+        Some(found) if found.belongs_to(record) => {
+            problems.extend(
+                found
+                    .stale_slots
+                    .keys()
+                    .map(|slot| format!("it does not have the wanted release of the {slot} image")),
+            );
+            problems.extend(changed_files.iter().take(5).map(|file| format!("{file} was changed")));
+            problems.extend(found.differences.clone());
+            problems.extend(
+                (distribution.is_some() && !found.facts.joined())
+                    .then(|| "it has not joined".into()),
+            );
+        }
+        Some(_) => problems.push("it is not installed".into()),
+        None => {}
+    }
+    let state = seen
+        .api()
+        .map(|_| node.map_or("missing", |node| if node.is_ready() { "Ready" } else { "NotReady" }));
+    problems.extend(
+        state.filter(|state| *state != "Ready").map(|state| format!("its Node is {state}")),
+    );
+    let kubelet_version = node.map(|node| node.status.node_info.kubelet_version.clone());
+    if let (Some(has), Some(wanted)) = (&kubelet_version, &record.kubernetes)
+        && has
+            .trim_start_matches('v')
+            .parse::<semver::Version>()
+            .is_ok_and(|has| (has.minor, has.patch) != (wanted.version.minor, wanted.version.patch))
+    {
+        problems.push(format!("its kubelet is {has}, not v{}", wanted.version));
+    }
+    let steps = plan
+        .stages
+        .iter()
+        .flatten()
+        .filter(|job| job.host.as_ref() == Some(address))
+        .flat_map(|job| &job.steps);
+    if node.is_some() && steps.into_iter().any(|step| matches!(step, Step::Label { .. })) {
+        problems.push("its labels or taints differ".into());
+    }
+    let etcd = seen.api().and_then(|api| api.etcd.as_ref()).filter(|_| member.is_master()).map(
+        |members| {
+            let own =
+                members.iter().find(|listed| listed.ip == member.node.as_ref().map(|node| node.ip));
+            own.map_or("missing", |own| if own.healthy { "healthy" } else { "down" })
+        },
+    );
+    problems.extend(
+        etcd.filter(|state| *state != "healthy").map(|state| format!("its etcd member is {state}")),
+    );
+
+    let mut certificate_days = None;
+    if let Some(distribution) = distribution.filter(|_| seen.joined(record, address)) {
+        match days_left(prepared, distribution, member).await {
+            Ok(days) => certificate_days = days,
+            Err(error) => problems.push(format!("cannot read its certificates: {error}")),
+        }
+    }
+    problems.extend(certificate_days.filter(|days| *days < SOON).map(|days| match days {
+        ..0 => "a certificate has run out".into(),
+        _ => format!("a certificate runs out in {days} days"),
+    }));
+    HostStatus {
+        host: address.clone(),
+        role: member.role,
+        reachable: found.is_some(),
+        name: member.node.as_ref().map(|node| node.name.to_string()),
+        node: state,
+        kubelet_version,
+        release: found.and_then(|found| found.facts.releases.get(BASE_SLOT).copied()),
+        changed_files,
+        etcd,
+        certificate_days,
+        problems,
+    }
+}
+
+async fn days_left(
+    prepared: &Prepared,
+    distribution: &dyn Distribution,
+    member: &Member,
+) -> Result<Option<i64>> {
+    // Only the certificates leave the host: a file may hold a key as well.
+    let script = "cat $FILES 2>/dev/null | sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p'";
+    let command =
+        Command::script(script).env("FILES", distribution.certificates(member.role).join(" "));
+    let text = prepared.session.host(&member.address)?.run(command).await?.text();
+    let now =
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
+    let mut days = Vec::new();
+    for pem in text.split_inclusive("-----END CERTIFICATE-----") {
+        let certificate = sealift_image::Context::context(
+            x509_cert::Certificate::from_pem(pem.trim()),
+            "one is malformed",
+        )?;
+        let end = certificate
+            .tbs_certificate()
+            .validity()
+            .not_after
+            .to_unix_duration()
+            .as_secs()
+            .cast_signed();
+        days.push((end - now).div_euclid(24 * 3600));
+    }
+    Ok(days.into_iter().min())
+}

@@ -1,0 +1,35 @@
+#!/bin/sh
+# Prints this host's logs and facts as named files. $1 is the cluster's folder.
+# Nothing that holds keys is read, and no pod's spec, as its env may hold secrets.
+
+# file NAME COMMAND...: a command that fails leaves its complaint in the file.
+file() {
+  printf '\n#### sealift file: %s\n' "$1"
+  shift
+  timeout 20 "$@" 2>&1 | tail -c 400000
+}
+
+file system.txt sh -c 'date -u; uname -a; uptime; cat /etc/os-release /proc/meminfo /proc/swaps'
+file disks.txt df -Ph
+file mounts.txt cat /proc/mounts
+file addresses.txt ip addr
+file routes.txt ip route show table all
+file rules.txt iptables-save
+file receipt.json cat /etc/sealift/receipt.json
+file releases.txt find "$1/slots" -maxdepth 2 -type l -printf '%P -> %l\n'
+file units.txt systemctl list-units --no-pager --all 'sealift*' 'kubelet*' 'containerd*'
+file kubeadm.log cat /etc/sealift/kubeadm.log
+for unit in kubelet containerd sealift-node sealift-mirror; do
+  file "$unit.log" journalctl -q --no-pager -n 1500 -u "$unit"
+done
+for log in /var/log/pods/kube-system_*/*/*.log; do
+  if [ -e "$log" ]; then file "${log#/var/log/pods/kube-system_}" tail -n 200 "$log"; fi
+done
+if [ -n "${KUBECONFIG:-}" ]; then
+  file api.txt kubectl --request-timeout=5s get --raw '/readyz?verbose'
+  if kubectl --request-timeout=5s get --raw /readyz >/dev/null 2>&1; then
+    file nodes.txt kubectl describe nodes
+    file workloads.txt kubectl get -A -o wide pods,deployments,daemonsets,statefulsets,services
+    file events.txt kubectl get -A events
+  fi
+fi

@@ -1,0 +1,321 @@
+//! Planning for the hosts that should be in the cluster, and for its applications.
+
+use sealift_image::description::Launch;
+
+use super::{Planner, Step};
+use crate::etcd::{EtcdMember, has_quorum};
+use crate::kube::{CONTROL_PLANE, Node};
+use crate::observe::{HostSeen, LaunchSeen};
+use crate::preflight::Finding;
+use crate::record::Member;
+
+type Hosts<'a> = [(&'a Member, &'a HostSeen)];
+
+impl<'a> Planner<'a> {
+    pub(super) fn install(&mut self) {
+        let Self { wish, seen, .. } = *self;
+        let record = &wish.record;
+        let members = record.members.iter().filter(|member| wish.scope.contains(&member.address));
+        let mut hosts: Vec<_> =
+            members.filter_map(|member| Some((member, seen.host(&member.address)?))).collect();
+        let Some(kubernetes) = &record.kubernetes else {
+            self.plan.via =
+                record.masters().map(|m| &m.address).find(|a| seen.host(a).is_some()).cloned();
+            self.prepare(&hosts, None);
+            return self.launch(&seen.launches);
+        };
+        let mut first = None;
+        match &seen.api {
+            Some(Ok(api)) => self.plan.via = Some(api.via.clone()),
+            Some(Err(error)) => {
+                hosts.retain(|(member, host)| member.is_master() && host.facts.joined());
+                return self.revive(&hosts, error);
+            }
+            None if kubernetes.established => {
+                return self.findings.push(Finding::error(
+                    "cluster",
+                    "no control-plane host that holds the cluster's data answers".into(),
+                    "bring one back; or start afresh with `sealift delete --all`",
+                ));
+            }
+            None if !wish.launch && !hosts.is_empty() => {
+                let problem = "the cluster's install has not finished".into();
+                return self.findings.push(Finding::error(
+                    "cluster",
+                    problem,
+                    "finish it first, with `sealift apply`",
+                ));
+            }
+            None => {
+                first =
+                    hosts.iter().find(|(member, _)| member.is_master()).map(|(member, _)| *member);
+                self.plan.via = first.map(|member| member.address.clone());
+            }
+        }
+        let entering = self.prepare(&hosts, first);
+        let started = first.is_some();
+
+        // Control planes one at a time, as each changes etcd's quorum.
+        let mut etcd = seen.api().and_then(|api| api.etcd.clone());
+        let mut touched = entering;
+        let (masters, workers): (Vec<_>, Vec<_>) =
+            hosts.iter().partition(|(member, _)| member.is_master());
+        let mut enter = |planner: &mut Self, (member, host): &(&'a Member, &HostSeen)| {
+            let steps = planner.enter(member, host, first == Some(member), &mut etcd);
+            touched.extend((!steps.is_empty()).then_some(*member));
+            (Some(member.address.clone()), steps)
+        };
+        for master in masters {
+            let job = enter(self, master);
+            self.plan.stage([job]);
+        }
+        let jobs: Vec<_> = workers.into_iter().map(|worker| enter(self, worker)).collect();
+        self.plan.stage(jobs);
+
+        // Where an application is the network, no Node is Ready before it is launched.
+        let network =
+            seen.launches.iter().rposition(|launch| launch.is_network && needs_launch(launch));
+        let (before, after) = seen.launches.split_at(network.map_or(0, |at| at + 1));
+        let waits = |ready| {
+            touched.iter().map(move |member| (member.address.clone(), Step::AwaitNode { ready }))
+        };
+        let finishing = hosts.iter().map(|(member, _)| {
+            let wait = waits(network.is_none()).find(|(address, _)| *address == member.address);
+            let steps = wait.map(|(_, step)| step).into_iter().chain(self.labels(member));
+            (Some(member.address.clone()), steps.collect())
+        });
+        let finishing: Vec<_> = finishing.collect();
+        self.plan.stage(finishing);
+        self.launch(before);
+        if network.is_some() {
+            let all = hosts.iter().map(|(member, _)| {
+                (Some(member.address.clone()), vec![Step::AwaitNode { ready: true }])
+            });
+            self.plan.stage(all);
+        }
+        if started || (wish.launch && (after.iter().any(needs_launch) || !touched.is_empty())) {
+            self.plan.stage([(None, vec![Step::AwaitSystem])]);
+        }
+        self.launch(after);
+    }
+
+    /// Files and services. Gives the running Nodes whose services it disturbs.
+    fn prepare(&mut self, hosts: &Hosts<'a>, first: Option<&Member>) -> Vec<&'a Member> {
+        let record = &self.wish.record;
+        let each = |steps: &dyn Fn(&Member, &HostSeen) -> Vec<Step>| {
+            hosts
+                .iter()
+                .map(|(member, host)| (Some(member.address.clone()), steps(member, host)))
+                .collect::<Vec<_>>()
+        };
+        let when = |wanted: bool, step: Step| Vec::from_iter(wanted.then_some(step));
+        let has_kubernetes = record.kubernetes.is_some();
+        let is_ill = |member: &Member| self.seen.node(member).is_some_and(|node| !node.is_ready());
+        let sets_up = |member: &Member, host: &HostSeen| {
+            let renewed = host.stale_slots.contains_key(crate::layout::BASE_SLOT)
+                || !host.changed_files.is_empty();
+            !host.differences.is_empty()
+                || (has_kubernetes && (renewed || is_ill(member) || !host.facts.joined()))
+        };
+
+        let mut stages = vec![each(&|_, host| when(!host.belongs_to(record), Step::Claim))];
+        for (at, image) in record.images.iter().enumerate() {
+            let slot = &image.slot;
+            stages.push(each(&|member, host| {
+                // Setting up takes the copy of sealift that comes with the base.
+                let needs_program = at == 0 && has_kubernetes && sets_up(member, host);
+                let lacks =
+                    host.stale_slots.contains_key(slot) || host.changed_files.contains_key(slot);
+                when(lacks || needs_program, Step::Deliver { slot: slot.clone() })
+            }));
+        }
+        stages.push(each(&|_, host| {
+            let stale =
+                record.images.iter().filter(|image| host.stale_slots.contains_key(&image.slot));
+            stale.map(|image| Step::Activate { slot: image.slot.clone() }).collect()
+        }));
+        stages.push(each(&|member, _| when(first == Some(member), Step::Validate)));
+        stages.push(each(&|member, host| when(sets_up(member, host), Step::SetUp)));
+        let disturbed =
+            hosts.iter().filter(|(member, host)| host.facts.joined() && sets_up(member, host));
+        let disturbed = disturbed.map(|(member, _)| *member).collect();
+        stages.into_iter().for_each(|stage| self.plan.stage(stage));
+        disturbed
+    }
+
+    /// The API is down: mend the control-plane hosts, and look again.
+    fn revive(&mut self, masters: &Hosts<'a>, error: &sealift_image::Error) {
+        let record = &self.wish.record;
+        let running =
+            record.masters().filter(|master| self.seen.joined(record, &master.address)).count();
+        let total = record.masters().count();
+        if !self.wish.launch
+            || masters.is_empty()
+            || (running * 2 <= total
+                && running < total
+                && self.seen.hosts.values().any(Result::is_err))
+        {
+            let remedy = if running < total {
+                format!(
+                    "only {running} of {total} control-plane hosts answer; bring the others back"
+                )
+            } else {
+                "`sealift apply` restarts the control plane's services".into()
+            };
+            return self.findings.push(Finding { remedy, ..Finding::from_error("api", error) });
+        }
+        self.prepare(masters, None);
+        self.plan.stage(
+            masters
+                .iter()
+                .map(|(member, _)| (Some(member.address.clone()), vec![Step::RestartServices])),
+        );
+        self.plan.stage([(None, vec![Step::AwaitApi])]);
+        self.plan.via = Some(masters[0].0.address.clone());
+        self.plan.provisional = true;
+    }
+
+    /// What makes a prepared host a Node.
+    fn enter(
+        &mut self,
+        member: &Member,
+        host: &HostSeen,
+        is_first: bool,
+        etcd: &mut Option<Vec<EtcdMember>>,
+    ) -> Vec<Step> {
+        let (node, joined) = (self.seen.node(member), host.facts.joined());
+        match node {
+            Some(node) if joined && node.is_ready() => return Vec::new(),
+            Some(_)
+                if joined && self.seen.launches.iter().any(|l| l.is_network && needs_launch(l)) =>
+            {
+                return Vec::new();
+            }
+            Some(_) if joined => return vec![Step::RestartServices],
+            // Its etcd member is as good as ever, and must not be risked.
+            None if joined && member.is_master() => return vec![Step::ResetPods],
+            _ => {}
+        }
+        let mut steps = Vec::new();
+        // A reinstalled host may be back under another name or address.
+        let earlier = self
+            .wish
+            .before
+            .as_ref()
+            .and_then(|before| before.member(&member.address)?.node.as_ref());
+        let identities = || earlier.into_iter().chain(&member.node);
+        if let Some(members) = etcd.as_mut().filter(|_| member.is_master()) {
+            let is_own =
+                |listed: &mut EtcdMember| identities().any(|node| Some(node.ip) == listed.ip);
+            steps.extend(
+                members.extract_if(.., is_own).map(|own| Step::LeaveEtcd { member: own.id }),
+            );
+            let ill = members.iter().filter(|listed| !listed.healthy && !self.comes_back(listed));
+            let ill: Vec<String> =
+                ill.filter_map(|listed| listed.ip).map(|ip| ip.to_string()).collect();
+            if !ill.is_empty() || !has_quorum(members) {
+                let problem = format!(
+                    "no control-plane host can join while etcd has a member that is down: {}",
+                    ill.join(", ")
+                );
+                let remedy = "bring that host back, or remove it with `sealift delete --masters`";
+                self.findings.push(Finding::error("etcd", problem, remedy).on(&member.address));
+            }
+        }
+        steps.extend(host.belongs_to(&self.wish.record).then_some(Step::ResetNode));
+        let mut names: Vec<&str> = identities().map(|node| &*node.name).collect();
+        names.dedup();
+        names.retain(|name| self.seen.api().is_some_and(|api| api.nodes.contains_key(*name)));
+        steps.extend(names.into_iter().map(|name| Step::DeleteNode { node: name.into() }));
+        steps.push(if is_first { Step::Init } else { Step::Join });
+        steps
+    }
+
+    /// Whether an etcd member is that of a host which this plan installs again.
+    fn comes_back(&self, listed: &EtcdMember) -> bool {
+        let record = &self.wish.record;
+        record.masters().any(|master| {
+            master.node.as_ref().is_some_and(|node| Some(node.ip) == listed.ip)
+                && self.wish.scope.contains(&master.address)
+                && self.seen.host(&master.address).is_some_and(|host| !host.facts.joined())
+        })
+    }
+
+    fn labels(&self, member: &Member) -> Option<Step> {
+        let record = &self.wish.record;
+        let joined = self.seen.joined(record, &member.address);
+        let blank = Node::default();
+        let found = self.seen.node(member).filter(|_| joined);
+        let node = found.unwrap_or(&blank);
+        let wanted = |member: &Member| {
+            let roles =
+                member.extra_roles.iter().map(|role| format!("node-role.kubernetes.io/{role}"));
+            let mut labels = member.labels.clone();
+            labels.extend(roles.map(|role| (role, String::new())));
+            labels.extend(
+                (member.is_master() && joined).then(|| (CONTROL_PLANE.into(), String::new())),
+            );
+            labels
+        };
+        let (has, wants) = (&node.metadata.labels, wanted(member));
+        let earlier = self.wish.before.as_ref().and_then(|before| before.member(&member.address));
+        let set = wants
+            .iter()
+            .filter(|(key, value)| has.get(*key) != Some(value))
+            .map(|(key, value)| format!("{key}={value}"));
+        let dropped = earlier.map(wanted).unwrap_or_default().into_keys();
+        let dropped = dropped
+            .filter(|key| has.contains_key(key) && !wants.contains_key(key))
+            .map(|key| format!("{key}-"));
+        let labels: Vec<String> = set.chain(dropped).collect();
+
+        // A Node registers with its taints, unless it comes back by itself.
+        let mut taints = Vec::new();
+        if joined {
+            let has = &node.spec.taints;
+            let reserved = found.is_none() && member.is_master() && record.has_workers();
+            if reserved && member.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {
+                taints.push(format!("{CONTROL_PLANE}=:NoSchedule"));
+            }
+            let lacking = member.taints.iter().filter(|taint| match taint.absent {
+                true => has.iter().any(|has| taint.covers(has)),
+                false => !has.contains(taint),
+            });
+            let dropped =
+                earlier.iter().flat_map(|earlier| &earlier.taints).filter(|old| has.contains(old));
+            let dropped =
+                dropped.filter(|old| !member.taints.iter().any(|taint| taint.covers(old)));
+            taints.extend(lacking.map(ToString::to_string));
+            taints.extend(
+                dropped.map(|old| crate::Taint { absent: true, ..old.clone() }.to_string()),
+            );
+        }
+        (!labels.is_empty() || !taints.is_empty()).then_some(Step::Label { labels, taints })
+    }
+
+    fn launch(&mut self, launches: &[LaunchSeen]) {
+        let steps =
+            launches.iter().filter(|launch| needs_launch(launch)).map(|launch| Step::Launch {
+                slot: launch.slot.clone(),
+                index: launch.index,
+                title: match &launch.item {
+                    Launch::Application(name) => name.clone(),
+                    Launch::Command(text) => {
+                        format!("`{}`", shortened(&self.wish.record.redact(text)))
+                    }
+                },
+                mend: launch.health.is_some(),
+            });
+        let steps = steps.collect();
+        self.plan.stage([(None, steps)]);
+    }
+}
+
+fn needs_launch(launch: &LaunchSeen) -> bool {
+    launch.health.as_ref().is_none_or(|health| !health.missing.is_empty())
+}
+
+fn shortened(text: &str) -> String {
+    let start: String = text.lines().next().unwrap_or("").chars().take(50).collect();
+    if start.len() < text.len() { start + "…" } else { start }
+}

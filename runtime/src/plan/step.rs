@@ -1,0 +1,92 @@
+//! The things that a plan can do.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Write the receipt.
+    Claim,
+    /// Always a job's only step, so that one copy serves a whole stage.
+    Deliver {
+        slot: String,
+    },
+    Activate {
+        slot: String,
+    },
+    Validate,
+    SetUp,
+    RestartServices,
+    /// Stop its containers, so that it registers anew.
+    ResetPods,
+    /// Clear what an earlier try at joining left.
+    ResetNode,
+    Init,
+    Join,
+    AwaitApi,
+    AwaitNode {
+        ready: bool,
+    },
+    /// Arguments for `kubectl label` and `kubectl taint`.
+    Label {
+        labels: Vec<String>,
+        taints: Vec<String>,
+    },
+    AwaitSystem,
+    /// With `mend`, only objects are applied again, and no script runs.
+    Launch {
+        slot: String,
+        index: usize,
+        title: String,
+        mend: bool,
+    },
+    Drain {
+        node: String,
+    },
+    LeaveEtcd {
+        member: u64,
+    },
+    Wipe,
+    DeleteNode {
+        node: String,
+    },
+    /// Take it out of the record.
+    Forget,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Claim => f.write_str("mark as a member"),
+            Self::Deliver { slot } => write!(f, "deliver the {slot} image"),
+            Self::Activate { slot } => write!(f, "switch to the {slot} image"),
+            Self::Validate => f.write_str("check the configuration"),
+            Self::SetUp => f.write_str("set up files and services"),
+            Self::RestartServices => f.write_str("restart services"),
+            Self::ResetPods => f.write_str("restart its pods"),
+            Self::ResetNode => f.write_str("clear any earlier join"),
+            Self::Init => f.write_str("start the control plane"),
+            Self::Join => f.write_str("join the cluster"),
+            Self::AwaitApi => f.write_str("wait for the API"),
+            Self::AwaitNode { ready: true } => f.write_str("wait for its Node to be Ready"),
+            Self::AwaitNode { ready: false } => f.write_str("wait for its Node"),
+            Self::Label { .. } => f.write_str("set labels and taints"),
+            Self::AwaitSystem => f.write_str("wait for DNS and Services"),
+            Self::Launch { title, mend: false, .. } => write!(f, "launch {title}"),
+            Self::Launch { title, mend: true, .. } => write!(f, "restore the objects of {title}"),
+            Self::Drain { .. } => f.write_str("drain"),
+            Self::LeaveEtcd { .. } => f.write_str("leave etcd"),
+            Self::Wipe => f.write_str("wipe"),
+            Self::DeleteNode { node } => write!(f, "delete Node {node}"),
+            Self::Forget => f.write_str("take out of the record"),
+        }
+    }
+}
+
+/// As its words: the steps' inner form is no promise.
+impl Serialize for Step {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}

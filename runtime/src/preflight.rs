@@ -1,0 +1,410 @@
+//! Everything that can be known to be wrong before the first change, for all hosts at once.
+
+use ipnet::IpNet;
+use sealift_image::report::Size;
+use sealift_image::{Error, Result};
+use sealift_transfer::HostAddress;
+use serde::Serialize;
+
+use crate::distribution::{Distribution, Needs, Networks, NodeHost};
+use crate::observe::{Facts, HostSeen, Seen};
+use crate::record::{Member, Record};
+use crate::setup::time_service;
+use crate::wish::Wish;
+
+/// kubeadm's certificates are valid from five minutes before they are made.
+const MAX_CLOCK_GAP: u64 = 120;
+/// Room for the images that a host unpacks and for its logs, at the least.
+const WORKING_SPACE: u64 = 1 << 30;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It stops the command.
+    Error,
+    Warning,
+}
+
+/// Something about a host or the cluster that needs a person's attention.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// `None` for the cluster as a whole.
+    pub host: Option<HostAddress>,
+    pub severity: Severity,
+    pub check: &'static str,
+    pub problem: String,
+    pub remedy: String,
+}
+
+impl Finding {
+    pub(crate) fn error(check: &'static str, problem: String, remedy: &str) -> Self {
+        Self { host: None, severity: Severity::Error, check, problem, remedy: remedy.into() }
+    }
+
+    pub(crate) fn warning(check: &'static str, problem: String, remedy: &str) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(check, problem, remedy) }
+    }
+
+    pub(crate) fn from_error(check: &'static str, error: &Error) -> Self {
+        let last_line = error.output().and_then(|output| output.trim().lines().last());
+        let problem = last_line.map_or(error.to_string(), |line| format!("{error}: {line}"));
+        Self::error(check, problem, error.help().unwrap_or(""))
+    }
+
+    #[must_use]
+    pub(crate) fn on(self, host: &HostAddress) -> Self {
+        Self { host: Some(host.clone()), ..self }
+    }
+
+    pub(crate) fn to_error(&self, record: &Record) -> Error {
+        let error = Error::failed(&self.problem);
+        let error = match &self.host {
+            Some(host) if self.check == "ssh" => {
+                error.context(format!("cannot reach {}", record.describe(host)))
+            }
+            Some(host) => error.context(format!("cannot use {}", record.describe(host))),
+            None => error,
+        };
+        if self.remedy.is_empty() { error } else { error.with_help(&self.remedy) }
+    }
+}
+
+pub(crate) fn check(
+    wish: &Wish,
+    seen: &Seen,
+    distribution: Option<&dyn Distribution>,
+) -> Result<Vec<Finding>> {
+    let record = &wish.record;
+    let mut findings = seen.findings.clone();
+    for member in record.members.iter().filter(|member| wish.scope.contains(&member.address)) {
+        let Some(host) = seen.host(&member.address) else { continue };
+        let mut found = ownership(record, host);
+        if found.is_empty() {
+            found.extend(disks(record, host));
+            if !record.settings.time_servers.is_empty() && time_service(&host.facts).is_none() {
+                found.push(Finding::error(
+                    "clock",
+                    "timeServers needs systemd-timesyncd, or Debian's chrony, and it runs neither"
+                        .into(),
+                    "start one, or take timeServers out and set the time service up yourself",
+                ));
+            }
+            if let Some(distribution) = distribution.filter(|_| !host.facts.joined()) {
+                found.extend(for_kubernetes(record, seen, member, host, distribution)?);
+            }
+        }
+        findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
+    }
+    if let Some(distribution) = distribution.filter(|_| !wish.scope.is_empty()) {
+        let Networks { pods, services } = distribution.networks()?;
+        let clash = pods
+            .iter()
+            .find_map(|pod| Some((pod, services.iter().find(|service| overlap(pod, service))?)));
+        findings.extend(clash.map(|(pods, services)| {
+            let problem =
+                format!("the pods' network {pods} overlaps the Services' network {services}");
+            Finding::error("networks", problem, CHANGE_NETWORKS)
+        }));
+    }
+    Ok(findings)
+}
+
+const CHANGE_NETWORKS: &str =
+    "set networking.podSubnet and serviceSubnet in a ClusterConfiguration";
+
+fn ownership(record: &Record, host: &HostSeen) -> Vec<Finding> {
+    let finding = match &host.receipt {
+        Some(receipt) if receipt.id != record.id => {
+            let name = &receipt.cluster;
+            let which = if *name == record.name {
+                "another cluster, also named"
+            } else {
+                "another cluster,"
+            };
+            Finding::error(
+                "cluster",
+                format!("it belongs to {which} {name}"),
+                &format!("take it out of that one first, with `sealift delete --cluster {name}`"),
+            )
+        }
+        Some(_) if host.facts.has("wiping") => Finding::error(
+            "cluster",
+            "it is half deleted".into(),
+            "run the `sealift delete` again, to finish it",
+        ),
+        _ => return Vec::new(),
+    };
+    vec![finding]
+}
+
+fn disks(record: &Record, host: &HostSeen) -> Vec<Finding> {
+    let (root, facts) = (record.layout().root, &host.facts);
+    let elsewhere = "or set dataRoot in the Clusterfile to another folder";
+    let mut findings = Vec::new();
+    for (option, word) in [("ro", "read-only"), ("noexec", "noexec")] {
+        let matters = option == "ro" || record.kubernetes.is_some();
+        if matters && facts.mount_options.iter().any(|has| has == option) {
+            let problem = format!("{} is mounted {word}", record.data_root);
+            findings.push(Finding::error(
+                "space",
+                problem,
+                &format!("mount it otherwise, {elsewhere}"),
+            ));
+        }
+    }
+    let needed = host.stale_slots.values().fold(0, |sum: u64, size| sum.saturating_add(*size));
+    // What a host was sent earlier may be there already; the copy itself counts exactly.
+    if let Some(space) =
+        facts.space.get(&root).filter(|space| space.free < needed && !facts.has("delivered"))
+    {
+        let problem = format!(
+            "{} has {} free, and the image takes {}",
+            record.data_root,
+            Size(space.free),
+            Size(needed)
+        );
+        findings.push(Finding::error("space", problem, &format!("make room, {elsewhere}")));
+    }
+    findings
+}
+
+fn for_kubernetes(
+    record: &Record,
+    seen: &Seen,
+    member: &Member,
+    host: &HostSeen,
+    distribution: &dyn Distribution,
+) -> Result<Vec<Finding>> {
+    let (facts, needs) = (&host.facts, distribution.needs(member.role));
+    let mut findings = machine(facts, &needs);
+    if !host.belongs_to(record) {
+        findings.extend(earlier_installs(facts, &needs));
+    }
+    findings.extend(guards(facts, &needs));
+
+    let Networks { pods, services } = distribution.networks()?;
+    for (interface, own) in facts.own_addresses() {
+        findings.extend(pods.iter().chain(&services).find(|network| overlap(network, own)).map(
+            |network| {
+                let problem = format!(
+                    "its network {} on {interface} overlaps the cluster's {network}",
+                    own.trunc()
+                );
+                Finding::error("networks", problem, CHANGE_NETWORKS)
+            },
+        ));
+    }
+    let first = record.masters().find_map(|master| Some((master, seen.host(&master.address)?)));
+    if let Some((master, reference)) = first {
+        let gap = facts.clock_ahead.abs_diff(reference.facts.clock_ahead);
+        let remedy = "set the clocks, and keep them together with a time server";
+        if gap > MAX_CLOCK_GAP {
+            findings.push(Finding::error(
+                "clock",
+                format!("its clock is {gap} s from that of {}", master.address),
+                remedy,
+            ));
+        } else if master.address == member.address
+            && facts.clock_ahead.unsigned_abs() > MAX_CLOCK_GAP
+        {
+            let problem =
+                format!("its clock is {} s from this machine's", facts.clock_ahead.unsigned_abs());
+            findings.push(Finding::warning("clock", problem, remedy));
+        }
+    }
+    let Some(node) = &member.node else { return Ok(findings) };
+    findings.extend(distribution.check_host(NodeHost { spec: member, node, facts }));
+
+    let rename = "rename it with hostnamectl, or give it a name in the Clusterfile";
+    let others = || record.members.iter().filter(|other| other.address != member.address);
+    let others = || others().filter_map(|other| Some((&other.address, other.node.as_ref()?)));
+    if let Some((other, _)) = others().find(|(_, other)| other.name == node.name) {
+        findings.push(Finding::error(
+            "name",
+            format!("it has the name {}, as {other} has", node.name),
+            rename,
+        ));
+    } else if seen
+        .node(member)
+        .is_some_and(|taken| taken.ips().next().is_some() && taken.ips().all(|ip| ip != node.ip))
+    {
+        findings.push(Finding::error(
+            "name",
+            format!("a Node at another address has the name {}", node.name),
+            rename,
+        ));
+    }
+    if let Some((other, _)) = others().find(|(_, other)| other.ip == node.ip) {
+        let problem = format!("it has the address {}, as {other} has", node.ip);
+        findings.push(Finding::error("address", problem, "set nodeIP for each in the Clusterfile"));
+    }
+    if !pods.iter().any(|network| network.addr().is_ipv4() == node.ip.is_ipv4()) {
+        let problem = format!("its address {} is not of the pod network's IP version", node.ip);
+        findings.push(Finding::error("address", problem, "set nodeIP for it in the Clusterfile"));
+    }
+    let on_link = |ip| facts.addresses.iter().any(|(_, network)| network.contains(&ip));
+    if record.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.own_network)
+        && let Some((other, far)) = others().find(|(_, other)| !on_link(other.ip))
+    {
+        findings.push(Finding::error(
+            "networks",
+            format!(
+                "it is not on one network with {other} ({}), as the default pod network needs",
+                far.ip
+            ),
+            "add a network to the image with CNI, or set nodeIP to addresses on one network",
+        ));
+    }
+    Ok(findings)
+}
+
+fn machine(facts: &Facts, needs: &Needs) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let mut error = |check, problem: String, remedy: &str| {
+        findings.push(Finding::error(check, problem, remedy))
+    };
+    if !facts.has("systemd") {
+        error("systemd", "it does not run systemd".into(), "use a host that does");
+    }
+    let mut numbers =
+        facts.kernel.split(|c: char| !c.is_ascii_digit()).map_while(|n| n.parse::<u32>().ok());
+    if numbers.next().zip(numbers.next()).is_some_and(|version| version < (4, 18)) {
+        error(
+            "kernel",
+            format!("its kernel {} is too old", facts.kernel),
+            "boot Linux 4.18 or later",
+        );
+    }
+    if !facts.missing_modules.is_empty() {
+        let problem = format!("its kernel lacks {}", facts.missing_modules.join(" and "));
+        error("kernel", problem, "install the modules of the running kernel");
+    }
+    let controllers = ["cpu", "cpuset", "memory", "pids"].into_iter();
+    let off: Vec<&str> =
+        controllers.filter(|wanted| facts.controllers.iter().all(|has| has != wanted)).collect();
+    if !off.is_empty() {
+        let remedy = "enable them on the kernel's command line, as in cgroup_enable=memory";
+        error("cgroups", format!("its cgroup controllers lack {}", off.join(" and ")), remedy);
+    }
+    if !facts.missing_programs.is_empty() {
+        let problem = format!("it lacks the programs {}", facts.missing_programs.join(", "));
+        error("programs", problem, "install them, or bundle their packages with PACKAGES");
+    }
+    let overrule = |check| {
+        format!(
+            "add more, or list {check} in the InitConfiguration's nodeRegistration.ignorePreflightErrors"
+        )
+    };
+    if facts.cpus < needs.cpus {
+        error(
+            "cpu",
+            format!("it has {} CPU, and needs {}", facts.cpus, needs.cpus),
+            &overrule("NumCPU"),
+        );
+    }
+    if facts.memory < needs.memory {
+        error(
+            "memory",
+            format!("it has {} of memory, and needs {}", Size(facts.memory), Size(needs.memory)),
+            &overrule("Mem"),
+        );
+    }
+    let remedy = "make room, or set spec.folders in the Clusterfile";
+    for (folder, space) in
+        needs.folders.iter().filter_map(|folder| Some((folder, facts.space.get(folder)?)))
+    {
+        if space.free < WORKING_SPACE {
+            let problem = format!(
+                "{folder} has {} free, and needs {}",
+                Size(space.free),
+                Size(WORKING_SPACE)
+            );
+            findings.push(Finding::error("space", problem, remedy));
+        } else if space.free < space.size / 100 * 15 {
+            let problem = format!(
+                "the disk of {folder} is over 85% full, where the kubelet starts to evict pods"
+            );
+            findings.push(Finding::warning("space", problem, remedy));
+        }
+    }
+    findings
+}
+
+fn earlier_installs(facts: &Facts, needs: &Needs) -> Vec<Finding> {
+    let rivals = ["docker", "crio", "k3s", "rke2-server", "rke2-agent"]
+        .into_iter()
+        .filter(|unit| facts.runs(unit));
+    let units =
+        needs.units.iter().copied().filter(|unit| facts.units.contains_key(*unit)).chain(rivals);
+    let traces: Vec<String> =
+        units.map(|unit| format!("{unit}.service")).chain(facts.leftovers.clone()).collect();
+    if !traces.is_empty() {
+        return vec![Finding::error(
+            "leftovers",
+            format!(
+                "it has a cluster or a container runtime that sealift did not install: {}",
+                traces.join(", ")
+            ),
+            "sealift removes only its own; uninstall that with the tool that made it, and remove what is listed",
+        )];
+    }
+    let taken: Vec<String> =
+        needs.ports.iter().filter(|port| facts.ports.contains(port)).map(u16::to_string).collect();
+    let problem = format!("another program listens on port {}", taken.join(", "));
+    (!taken.is_empty())
+        .then(|| Finding::error("ports", problem, "stop it; `ss -ltnp` shows which"))
+        .into_iter()
+        .collect()
+}
+
+/// The host's own defences. sealift never switches one off.
+fn guards(facts: &Facts, needs: &Needs) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let ports: Vec<String> = needs.open_ports.iter().map(u16::to_string).collect();
+    let ports = ports.join(",");
+    if facts.runs("firewalld") {
+        let remedy = format!(
+            "firewall-cmd --permanent --add-port={{{ports}}}/tcp, add the pod and Service networks to its trusted zone, and reload it"
+        );
+        findings.push(Finding::warning(
+            "firewalld",
+            "firewalld is on, and may block the cluster".into(),
+            &remedy,
+        ));
+    }
+    if facts.has("ufw") {
+        let remedy =
+            format!("ufw allow {ports}/tcp, and `ufw allow from` the pod and Service networks");
+        findings.push(Finding::warning(
+            "ufw",
+            "ufw is on, and may block the cluster".into(),
+            &remedy,
+        ));
+    }
+    if facts.has("selinux") {
+        let remedy = "install container-selinux, and label the cluster's rootfs/bin as bin_t with semanage fcontext";
+        findings.push(Finding::warning(
+            "selinux",
+            "SELinux enforces, and may keep services from starting".into(),
+            remedy,
+        ));
+    }
+    if facts.runs("fapolicyd") {
+        let remedy = "in /etc/fapolicyd/rules.d, allow programs in dataRoot, /opt/cni/bin and containerd's folder";
+        findings.push(Finding::warning(
+            "fapolicyd",
+            "fapolicyd is on, and may refuse the cluster's programs".into(),
+            remedy,
+        ));
+    }
+    if facts.runs("NetworkManager") {
+        let remedy = "sealift tells it to leave the pods' interfaces alone; do the same for those of another CNI";
+        findings.push(Finding::warning("NetworkManager", "NetworkManager is on".into(), remedy));
+    }
+    findings
+}
+
+fn overlap(a: &IpNet, b: &IpNet) -> bool {
+    a.contains(&b.network()) || b.contains(&a.network())
+}

@@ -1,0 +1,240 @@
+//! What is saved: the cluster's record on every control-plane host, with a copy on the
+//! operator's machine, and a receipt on every host.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use sealift_image::{Context, Digest, Error, Reference, Result, oci};
+use sealift_transfer::HostAddress;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Folders, HostSpec, Role, Settings};
+use crate::launch::ObjectName;
+use crate::layout::Layout;
+use crate::names::{HostPath, Name};
+use crate::services::MirrorKeys;
+
+const VERSION: u32 = 1;
+
+/// The wanted cluster, and what was settled about it along the way.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    pub(crate) version: u32,
+    /// Random. It tells this cluster from another of the same name.
+    pub(crate) id: String,
+    /// Rises with each change; the highest copy is the record.
+    pub(crate) generation: u64,
+    pub(crate) name: Name,
+    pub(crate) data_root: HostPath,
+    /// The base first.
+    pub(crate) images: Vec<InstalledImage>,
+    pub(crate) kubernetes: Option<Kubernetes>,
+    pub(crate) members: Vec<Member>,
+    /// Hosts that were deleted, so that deleting one again is no error.
+    #[serde(default)]
+    pub(crate) former: BTreeSet<HostAddress>,
+    pub(crate) settings: Settings,
+    /// PEM. Once set, only images that it has signed are taken.
+    pub(crate) signing_key: Option<String>,
+    /// By slot.
+    #[serde(default)]
+    pub(crate) launched: BTreeMap<String, Launched>,
+    /// In the order in which they were first launched.
+    #[serde(default)]
+    pub(crate) applications: Vec<InstalledApplication>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InstalledImage {
+    pub(crate) slot: String,
+    pub(crate) name: Reference,
+    pub(crate) digest: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Kubernetes {
+    pub(crate) distribution: String,
+    pub(crate) version: semver::Version,
+    /// The base's container images, among which the distribution finds its own.
+    pub(crate) bundled: Vec<Reference>,
+    /// Whether sealift connects the pods, as no application does.
+    pub(crate) own_network: bool,
+    /// Set once the first control plane was up. From then on there is data to lose, and
+    /// the cluster is never started afresh.
+    pub(crate) established: bool,
+    pub(crate) mirror_keys: MirrorKeys,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Member {
+    #[serde(flatten)]
+    pub(crate) spec: HostSpec,
+    pub(crate) host_key: Option<String>,
+    /// Settled when the host is first seen.
+    pub(crate) node: Option<NodeIdentity>,
+}
+
+impl std::ops::Deref for Member {
+    type Target = HostSpec;
+
+    fn deref(&self) -> &HostSpec {
+        &self.spec
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeIdentity {
+    pub(crate) name: Name,
+    pub(crate) ip: IpAddr,
+}
+
+/// How far an image's launch list has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Launched {
+    /// Covers the image, the list and the env: a change to any starts the list again.
+    pub(crate) inputs: Digest,
+    pub(crate) done: usize,
+}
+
+/// What an application made in the cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InstalledApplication {
+    pub(crate) slot: String,
+    pub(crate) name: String,
+    pub(crate) objects: Vec<ObjectName>,
+}
+
+impl Record {
+    pub(crate) fn new(name: Name, data_root: HostPath) -> Result<Self> {
+        let mut id = [0; 16];
+        getrandom::fill(&mut id)
+            .map_err(|error| Error::failed(format!("no randomness: {error}")))?;
+        Ok(Self {
+            version: VERSION,
+            id: hex::encode(id),
+            generation: 0,
+            name,
+            data_root,
+            images: Vec::new(),
+            kubernetes: None,
+            members: Vec::new(),
+            former: BTreeSet::new(),
+            settings: Settings::default(),
+            signing_key: None,
+            launched: BTreeMap::new(),
+            applications: Vec::new(),
+        })
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::new(&self.data_root, &self.name)
+    }
+
+    pub(crate) fn masters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_master())
+    }
+
+    /// Whether Kubernetes has been up on it.
+    pub(crate) fn is_running(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.established)
+    }
+
+    pub(crate) fn has_workers(&self) -> bool {
+        self.members.iter().any(|member| !member.is_master())
+    }
+
+    pub(crate) fn member(&self, address: &HostAddress) -> Option<&Member> {
+        self.members.iter().find(|member| member.address == *address)
+    }
+
+    /// The member that a user means by `typed`: its address, with or without the port, or
+    /// its Node's name.
+    pub(crate) fn meant_by(&self, typed: &HostAddress) -> Option<&Member> {
+        let mut alike = self.members.iter().filter(|member| {
+            let port = member.address.port().or(member.ssh.port).unwrap_or(22);
+            let named = member.node.as_ref().is_some_and(|node| *node.name == *typed.host());
+            (member.address.host() == typed.host() || named)
+                && typed.port().is_none_or(|p| p == port)
+        });
+        self.member(typed).or_else(|| alike.next().filter(|_| alike.next().is_none()))
+    }
+
+    /// `10.0.0.14 (worker-4)`.
+    pub(crate) fn describe(&self, address: &HostAddress) -> String {
+        match self.member(address).and_then(|member| member.node.as_ref()) {
+            Some(node) => format!("{address} ({})", node.name),
+            None => address.to_string(),
+        }
+    }
+
+    pub(crate) fn receipt(&self, role: Role) -> Receipt {
+        let (cluster, id) = (self.name.clone(), self.id.clone());
+        Receipt {
+            version: VERSION,
+            cluster,
+            id,
+            role,
+            data_root: self.data_root.clone(),
+            distribution: self.kubernetes.as_ref().map(|k| k.distribution.clone()),
+            folders: self.settings.folders.clone(),
+        }
+    }
+
+    /// Replaces each env value in `text` that is long enough to be a secret.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
+        let mut secrets: Vec<(&str, &String)> = envs
+            .flat_map(|env| &env.0)
+            .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name)))
+            .filter(|(line, _)| line.len() >= 6)
+            .collect();
+        secrets.sort_by_key(|(line, _)| std::cmp::Reverse(line.len()));
+        secrets.iter().fold(text.into(), |text: String, (line, name)| {
+            text.replace(line, &format!("${{{name}}}"))
+        })
+    }
+}
+
+/// A host's mark of belonging. It is written before anything else and removed last, and
+/// says all that wiping the host takes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Receipt {
+    pub(crate) version: u32,
+    pub(crate) cluster: Name,
+    pub(crate) id: String,
+    pub(crate) role: Role,
+    pub(crate) data_root: HostPath,
+    pub(crate) distribution: Option<String>,
+    pub(crate) folders: Folders,
+}
+
+impl Receipt {
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::new(&self.data_root, &self.cluster)
+    }
+}
+
+/// Reads a record or a receipt; `what` names it in errors.
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version } = oci::parse(json, what)?;
+    if version > VERSION {
+        return Err(Error::failed(format!(
+            "{what} has format version {version}, and this sealift reads up to {VERSION}"
+        ))
+        .with_help("use a newer sealift"));
+    }
+    oci::parse(json, what)
+}
+
+pub(crate) fn to_json(saved: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec_pretty(saved).context("cannot write JSON")
+}

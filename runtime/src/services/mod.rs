@@ -1,0 +1,121 @@
+//! The services that sealift runs on a cluster's hosts, under systemd.
+//!
+//! Each control-plane host runs the mirror, which serves the bundled container images.
+//! Every host runs the node service: proxies that lead to a live API server and a live
+//! mirror, and the default pod network.
+
+mod keys;
+mod mirror;
+mod network;
+mod node;
+mod proxy;
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use ipnet::IpNet;
+use sealift_image::report::Reporter;
+use sealift_image::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use keys::MirrorKeys;
+
+use crate::cluster::Role;
+use crate::layout::Layout;
+use crate::record::{self, NodeIdentity};
+use crate::setup::{Setup, fill};
+
+pub(crate) const NODE_UNIT: &str = "sealift-node";
+pub(crate) const MIRROR_UNIT: &str = "sealift-mirror";
+/// On loopback.
+pub(crate) const API_PROXY_PORT: u16 = 6444;
+/// On loopback.
+pub(crate) const MIRROR_PROXY_PORT: u16 = 6445;
+pub(crate) const MIRROR_PORT: u16 = 6446;
+
+const CONFIG: &str = "/etc/sealift/services.json";
+const KEYS: &str = "/etc/sealift/mirror";
+
+/// All that the services are told. It names no other host, so it stays as the cluster changes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ServiceConfig {
+    pub(crate) root: String,
+    pub(crate) node: NodeIdentity,
+    pub(crate) kubectl: String,
+    pub(crate) kubeconfig: String,
+    pub(crate) api_port: u16,
+    /// Empty where an application connects the pods.
+    pub(crate) pod_networks: Vec<IpNet>,
+    pub(crate) service_networks: Vec<IpNet>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ConfigFile {
+    version: u32,
+    #[serde(flatten)]
+    config: ServiceConfig,
+}
+
+pub(crate) fn set_up(
+    config: &ServiceConfig,
+    role: Role,
+    keys: &MirrorKeys,
+    setup: &mut Setup,
+) -> Result<()> {
+    let json = record::to_json(&ConfigFile { version: 1, config: config.clone() })?;
+    setup.file(CONFIG, String::from_utf8_lossy(&json).into_owned(), Some(NODE_UNIT));
+    let mut add = |unit, service, description, keys: &[(&str, &String)]| {
+        let sealift = Layout { root: config.root.clone() }.sealift();
+        let values =
+            [("sealift", sealift.as_str()), ("service", service), ("description", description)];
+        setup.unit_file(unit, fill(include_str!("sealift.service"), &values));
+        setup.units.push(unit);
+        for (name, pem) in keys {
+            setup.secret(&format!("{KEYS}/{name}"), (*pem).clone(), Some(unit));
+        }
+    };
+    if role == Role::Master {
+        let keys = [("server.crt", &keys.server), ("server.key", &keys.server_key)];
+        add(MIRROR_UNIT, "mirror", "the bundled container images", &keys);
+    }
+    let keys =
+        [("ca.crt", &keys.ca), ("client.crt", &keys.client), ("client.key", &keys.client_key)];
+    add(NODE_UNIT, "node", "proxies to the control plane, and the pod network", &keys);
+    Ok(())
+}
+
+/// One of the services that run on a cluster's hosts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    Node,
+    Mirror,
+}
+
+impl Service {
+    /// Runs until the process is stopped.
+    pub async fn run(self, reporter: &Reporter) -> Result<()> {
+        let json = std::fs::read(CONFIG).with_context(|| format!("cannot read {CONFIG}"))?;
+        let ConfigFile { config, .. } = record::parse(&json, CONFIG)?;
+        match self {
+            Self::Node => node::serve(&config, reporter).await,
+            Self::Mirror => mirror::serve(&config, reporter).await,
+        }
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Tells systemd that the ports are open, so that starting the unit means just that.
+fn notify_ready() -> Result<()> {
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match socket.strip_prefix('@') {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(socket)?,
+    };
+    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).context("cannot reach systemd")?;
+    Ok(())
+}

@@ -1,0 +1,268 @@
+//! Carrying a plan out.
+
+mod cluster;
+mod host;
+mod saving;
+mod waiting;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use futures::future::join_all;
+use sealift_image::{Error, Result};
+use sealift_transfer::{Delivered, Host, HostAddress};
+
+use crate::distribution::{self, Distribution, NodeHost};
+use crate::engine::{Outcome, Prepared};
+use crate::kube::Api;
+use crate::plan::{Job, Step};
+use crate::record::{Member, Record};
+
+/// One go through a plan.
+struct Run<'a> {
+    prepared: &'a Prepared,
+    distribution: Option<Box<dyn Distribution>>,
+    /// The record as it stands. Whoever holds it may save it.
+    record: tokio::sync::Mutex<Record>,
+    progress: Mutex<Progress>,
+    /// One invitation serves all workers.
+    worker_invitation: tokio::sync::OnceCell<String>,
+    nodes: waiting::NodeWatch,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// By host and slot.
+    delivered: BTreeMap<(HostAddress, String), Delivered>,
+    /// Hosts that have the cluster's receipt.
+    claimed: BTreeSet<HostAddress>,
+    failed: BTreeSet<HostAddress>,
+    errors: Vec<Error>,
+    /// Set by a failure that the rest of the plan rests on.
+    stopped: bool,
+}
+
+pub(crate) async fn apply(prepared: &mut Prepared) -> Result<Outcome> {
+    let record = &prepared.wish.record;
+    let hosts = prepared
+        .seen
+        .hosts
+        .keys()
+        .filter(|a| prepared.seen.host(a).is_some_and(|h| h.belongs_to(record)));
+    let run = Run {
+        prepared,
+        distribution: distribution::of(record)?,
+        record: record.clone().into(),
+        progress: Mutex::new(Progress { claimed: hosts.cloned().collect(), ..Progress::default() }),
+        worker_invitation: tokio::sync::OnceCell::new(),
+        nodes: waiting::NodeWatch::default(),
+    };
+    let outcome = run.all().await;
+    let record = run.record.into_inner();
+    prepared.wish.before = Some(record.clone());
+    prepared.wish.record = record;
+    outcome
+}
+
+impl Run<'_> {
+    async fn all(&self) -> Result<Outcome> {
+        let Prepared { plan, wish, session, .. } = self.prepared;
+        let home = session.operator.cluster_home();
+        let mut stages = &plan.stages[..];
+        let mut changed = !plan.is_empty();
+        if !wish.destroy {
+            // The ID is kept here before any host gets it, and on the hosts before anything else.
+            home.save_record(&wish.record)?;
+            if let Some(claims) = stages.first().filter(|stage| stage[0].steps == [Step::Claim]) {
+                self.stage(claims).await;
+                stages = &stages[1..];
+            }
+            changed |= self.save_if_changed().await?;
+        }
+        for stage in stages {
+            if self.progress().stopped {
+                break;
+            }
+            self.stage(stage).await;
+        }
+        if !self.progress().stopped {
+            self.confirm_nodes().await;
+        }
+        let kubeconfig = if wish.destroy {
+            None
+        } else {
+            self.save_kubeconfig().await.unwrap_or_else(|error| {
+                self.progress().errors.push(error);
+                None
+            })
+        };
+
+        let record = self.record.lock().await;
+        let mut progress = self.progress();
+        progress.errors.extend(plan.failures.iter().filter(|_| !plan.provisional).cloned());
+        if !progress.errors.is_empty() {
+            let total = wish.scope.union(&wish.leaving).count();
+            let done = total.saturating_sub(progress.failed.len() + plan.failures.len());
+            let count = if progress.stopped || total < 2 {
+                String::new()
+            } else {
+                format!("{done} of {total} hosts are done. ")
+            };
+            let summary = format!("{count}Run the same command again to finish.");
+            return Err(Error::several(summary, std::mem::take(&mut progress.errors)));
+        }
+        if wish.destroy {
+            home.forget()?;
+        }
+        let members = record.members.iter().filter(|_| !wish.destroy);
+        Ok(Outcome {
+            cluster: record.name.to_string(),
+            changed,
+            hosts: members.map(|member| member.address.clone()).collect(),
+            sent_files: progress.delivered.values().map(|delivered| delivered.sent_files).sum(),
+            sent_bytes: progress.delivered.values().map(|delivered| delivered.sent_bytes).sum(),
+            not_wiped: plan.not_wiped.clone(),
+            kubeconfig,
+        })
+    }
+
+    async fn stage(&self, jobs: &[Job]) {
+        let alive = |job: &&Job| {
+            job.host.as_ref().is_none_or(|host| !self.progress().failed.contains(host))
+        };
+        let jobs: Vec<&Job> = jobs.iter().filter(alive).collect();
+        match jobs.first().map(|job| &job.steps[..]) {
+            Some([Step::Deliver { slot }]) => {
+                self.deliver(slot, jobs.iter().filter_map(|job| job.host.as_ref())).await
+            }
+            _ => drop(join_all(jobs.into_iter().map(|job| self.job(job))).await),
+        }
+    }
+
+    async fn job(&self, Job { host, steps }: &Job) {
+        let operator = &self.prepared.session.operator;
+        if host.is_none() && self.has_nowhere_to_run() {
+            self.progress().stopped = true;
+            return;
+        }
+        for step in steps {
+            let subject = host.as_ref().map_or(operator.cluster.to_string(), ToString::to_string);
+            let task = operator.reporter.task(subject, step.to_string());
+            let result = match host.as_ref().or(self.prepared.plan.via.as_ref()) {
+                Some(address) => self.step(address, step).await,
+                None => Err(Error::failed("no control-plane host answers")),
+            };
+            match result {
+                Ok(()) => task.finish(""),
+                Err(error) => return self.fail(host.as_ref(), step, error),
+            }
+        }
+    }
+
+    async fn step(&self, address: &HostAddress, step: &Step) -> Result<()> {
+        match step {
+            Step::Claim => self.claim(address).await,
+            Step::Deliver { slot } => {
+                self.deliver(slot, [address].into_iter()).await;
+                Ok(())
+            }
+            Step::Activate { slot } => self.activate(address, slot).await,
+            Step::Validate => self.validate(address).await,
+            Step::SetUp => self.set_up(address).await,
+            Step::RestartServices => self.restart_services(address).await,
+            Step::ResetPods => self.reset(address, distribution::Reset::Pods).await,
+            Step::ResetNode => self.reset(address, distribution::Reset::Node).await,
+            Step::Init => self.init(address).await,
+            Step::Join => self.join(address).await,
+            Step::AwaitApi => self.await_api().await,
+            Step::AwaitNode { ready } => self.await_node(address, *ready).await,
+            Step::Label { labels, taints } => self.label(address, labels, taints).await,
+            Step::AwaitSystem => self.await_system().await,
+            Step::Launch { slot, index, mend, .. } => {
+                self.launch(address, slot, *index, *mend).await
+            }
+            Step::Drain { node } => self.drain(node).await,
+            Step::LeaveEtcd { member } => self.leave_etcd(*member).await,
+            Step::Wipe => self.wipe(address).await,
+            Step::DeleteNode { node } => self.delete_node(node).await,
+            Step::Forget => self.forget(address).await,
+        }
+    }
+
+    fn fail(&self, host: Option<&HostAddress>, step: &Step, error: Error) {
+        let Prepared { wish, plan, .. } = self.prepared;
+        let record = &wish.record;
+        let output = record.redact(error.output().unwrap_or(""));
+        let place =
+            host.or(plan.via.as_ref()).map(|host| record.describe(host)).unwrap_or_default();
+        let message = match host {
+            None => format!("cannot {step} on {place}"),
+            Some(host) if wish.leaving.contains(host) => format!("cannot remove {place}"),
+            Some(_) if wish.launch => format!("cannot install {place}"),
+            Some(_) => format!("cannot join {place}"),
+        };
+        let error = error.with_output(output).context(message);
+        let mut progress = self.progress();
+        progress.errors.push(if host.is_some() {
+            error.with_step(step.to_string())
+        } else {
+            error
+        });
+        progress.failed.extend(host.cloned());
+        // After a control plane has failed to come or go, etcd is in no state for the next.
+        let is_master =
+            host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
+        let unsettles = is_master && matches!(step, Step::Join | Step::LeaveEtcd { .. });
+        let is_first = host == plan.via.as_ref() && !record.is_running();
+        progress.stopped |= host.is_none() || unsettles || is_first || wish.destroy;
+    }
+
+    /// With every worker failed, applications would only wait for their deadline.
+    fn has_nowhere_to_run(&self) -> bool {
+        let record = &self.prepared.wish.record;
+        let mut workers = record.members.iter().filter(|member| !member.is_master());
+        record.kubernetes.is_some()
+            && record.has_workers()
+            && workers.all(|w| self.progress().failed.contains(&w.address))
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn host(&self, address: &HostAddress) -> Result<&Host> {
+        self.prepared.session.host(address)
+    }
+
+    fn member(&self, address: &HostAddress) -> Result<&Member> {
+        let member = self.prepared.wish.record.member(address);
+        member.ok_or_else(|| Error::failed(format!("{address} is not in the record")))
+    }
+
+    fn node_host(&self, address: &HostAddress) -> Result<NodeHost<'_>> {
+        let member = self.member(address)?;
+        match (&member.node, self.prepared.seen.host(address)) {
+            (Some(node), Some(seen)) => Ok(NodeHost { spec: member, node, facts: &seen.facts }),
+            _ => Err(Error::failed(format!("{address} has no name or address for a Node"))),
+        }
+    }
+
+    fn distribution(&self) -> Result<&dyn Distribution> {
+        self.distribution.as_deref().ok_or_else(|| {
+            Error::input("this needs Kubernetes, and the cluster's image has none")
+                .with_help("build the image FROM a Kubernetes base")
+        })
+    }
+
+    fn via(&self) -> Result<&HostAddress> {
+        self.prepared
+            .plan
+            .via
+            .as_ref()
+            .ok_or_else(|| Error::failed("no control-plane host answers"))
+    }
+
+    fn api(&self) -> Result<Api> {
+        Ok(Api { host: self.host(self.via()?)?.clone(), env: self.distribution()?.admin_env() })
+    }
+}

@@ -1,0 +1,209 @@
+//! Steps that wait, each with a deadline, and say why when it passes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use sealift_image::{Error, Result};
+use sealift_transfer::{Command, HostAddress};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::Run;
+use crate::kube::{Api, Node};
+use crate::launch::{self, ObjectName};
+use crate::plan::Step;
+
+const POLL: Duration = Duration::from_millis(700);
+/// How long a Node must have been there before a command may report success. A cloud
+/// controller looks for machines that it does not know every five seconds.
+const STAY: Duration = Duration::from_secs(7);
+/// How long a kubelet that is running may take to register.
+const REGISTERING: Duration = Duration::from_secs(45);
+
+type Nodes = Arc<BTreeMap<String, Node>>;
+
+/// The list of Nodes, fetched once for all hosts that wait on it.
+#[derive(Default)]
+pub(super) struct NodeWatch {
+    latest: Mutex<Option<(Instant, Result<Nodes>)>>,
+    /// The Node that each host registered, and when that was first seen.
+    registered: Mutex<BTreeMap<HostAddress, (String, Instant)>>,
+}
+
+impl NodeWatch {
+    /// A list that was asked for no earlier than now.
+    async fn fresh(&self, api: &Api) -> Result<Nodes> {
+        let wanted = Instant::now();
+        let mut latest = self.latest.lock().await;
+        match &*latest {
+            Some((asked, nodes)) if *asked >= wanted => nodes.clone(),
+            _ => latest.insert((Instant::now(), api.nodes().await.map(Arc::new))).1.clone(),
+        }
+    }
+}
+
+/// Tries until it works or `patience` runs out, and then gives the last error.
+pub(super) async fn retry<T>(
+    patience: Duration,
+    attempt: impl AsyncFn() -> Result<T>,
+) -> Result<T> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt().await {
+            Err(_) if Instant::now() < deadline => sleep(POLL).await,
+            result => return result,
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(super) async fn await_api(&self) -> Result<()> {
+        let api = self.api()?;
+        let patience = self.prepared.options.timeout.min(Duration::from_secs(180));
+        match retry(patience, async || api.nodes().await).await {
+            Ok(_) => Ok(()),
+            Err(error) => {
+                let output = format!(
+                    "{}\n{}",
+                    error.output().unwrap_or(""),
+                    self.kubelet_log(self.via()?).await
+                );
+                Err(error
+                    .with_output(output)
+                    .with_help("`sealift support-bundle` gathers the control plane's logs"))
+            }
+        }
+    }
+
+    pub(super) async fn await_node(&self, address: &HostAddress, ready: bool) -> Result<()> {
+        let (api, name) = (self.api()?, &*self.node_host(address)?.node.name);
+        let (start, timeout) = (Instant::now(), self.prepared.options.timeout);
+        loop {
+            let nodes = self.nodes.fresh(&api).await;
+            let why = match nodes.as_ref().map(|nodes| nodes.get(name)) {
+                Err(error) => error.clone(),
+                Ok(node) if self.was_replaced(address, node).await => {
+                    return Err(self.deleted(name).await);
+                }
+                Ok(Some(node)) if !ready || node.is_ready() => return Ok(()),
+                Ok(Some(node)) => {
+                    let message = node.readiness().map_or("", |condition| &condition.message);
+                    Error::failed(format!(
+                        "Node {name} is not Ready after {} s: {message}",
+                        timeout.as_secs()
+                    ))
+                }
+                Ok(None) => {
+                    // The kubelet leaves events even if its Node was gone before we looked.
+                    let is_new = self
+                        .prepared
+                        .wish
+                        .before
+                        .as_ref()
+                        .is_none_or(|before| before.member(address).is_none());
+                    let registered = async || {
+                        self.kubelet_log(address)
+                            .await
+                            .contains(&format!("\\\"{name}\\\" not found"))
+                    };
+                    if (is_new || start.elapsed() > REGISTERING / 3)
+                        && start.elapsed() > STAY
+                        && registered().await
+                    {
+                        return Err(self.deleted(name).await);
+                    }
+                    let error = Error::failed(format!("Node {name} did not register"));
+                    if start.elapsed() > REGISTERING {
+                        return Err(error.with_output(self.kubelet_log(address).await));
+                    }
+                    error
+                }
+            };
+            if start.elapsed() > timeout {
+                return Err(why.with_output(self.kubelet_log(address).await));
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Notes the Node that a host has, and says whether it had another before.
+    async fn was_replaced(&self, address: &HostAddress, node: Option<&Node>) -> bool {
+        let mut registered = self.nodes.registered.lock().await;
+        match (registered.get(address), node) {
+            (Some((uid, _)), node) => node.is_none_or(|node| node.metadata.uid != *uid),
+            (None, node) => {
+                registered.extend(
+                    node.map(|node| (address.clone(), (node.metadata.uid.clone(), Instant::now()))),
+                );
+                false
+            }
+        }
+    }
+
+    /// The last look before success is reported: every Node that this run made is still there.
+    pub(super) async fn confirm_nodes(&self) {
+        let registered = self.nodes.registered.lock().await.clone();
+        let is_new = |address: &HostAddress, uid: &str| {
+            let before =
+                self.member(address).ok().and_then(|member| self.prepared.seen.node(member));
+            before.is_none_or(|node| node.metadata.uid != uid)
+                && !self.progress().failed.contains(address)
+        };
+        let new = registered.iter().filter(|(address, (uid, _))| is_new(address, uid));
+        join_all(new.map(async |(address, (_, since))| {
+            tokio::time::sleep_until(*since + STAY).await;
+            if let Err(error) = self.await_node(address, true).await {
+                self.fail(Some(address), &Step::AwaitNode { ready: true }, error);
+            }
+        }))
+        .await;
+    }
+
+    pub(super) async fn deleted(&self, name: &str) -> Error {
+        let about = format!("--field-selector=involvedObject.kind=Node,involvedObject.name={name}");
+        let columns = "-o=custom-columns=FROM:.source.component,REASON:.reason,MESSAGE:.message";
+        let events = match self.api() {
+            Ok(api) => {
+                api.explain([
+                    "get",
+                    "events",
+                    "-A",
+                    "--sort-by=.metadata.creationTimestamp",
+                    &about,
+                    columns,
+                ])
+                .await
+            }
+            Err(_) => String::new(),
+        };
+        Error::failed(format!("Node {name} was deleted right after it registered"))
+            .with_output(events)
+            .with_help(
+                "a cloud controller deletes the Nodes of machines that its cloud does not know; \
+             look for one, or for another controller that may delete Nodes",
+            )
+    }
+
+    async fn kubelet_log(&self, address: &HostAddress) -> String {
+        let script = "journalctl -q --no-pager -o cat --since=-2min -u kubelet -u containerd -u sealift-node \
+                      | grep -E '^[EF]|level=error|warning:|[Ff]ailed' | tail -n 8 | cut -c1-400";
+        let log = async { self.host(address)?.run(Command::script(script)).await };
+        log.await.map_or_else(
+            |error| format!("cannot read the kubelet's log: {error}"),
+            |output| output.text(),
+        )
+    }
+
+    pub(super) async fn await_system(&self) -> Result<()> {
+        let api = self.api()?;
+        let get = api
+            .kubectl(["get", "-n", "kube-system", "--ignore-not-found"])
+            .args(self.distribution()?.system_workloads());
+        let objects =
+            retry(Duration::from_secs(60), async || api.objects(get.clone()).await).await?;
+        let names: Vec<ObjectName> = objects.iter().filter_map(ObjectName::of).collect();
+        launch::await_ready(&api, &names, launch::Enough::One, self.prepared.options.timeout).await
+    }
+}

@@ -1,0 +1,98 @@
+//! What `run`, `apply`, `join` and `delete` share: show the plan, or carry it out.
+
+use std::time::Duration;
+
+use sealift_image::report::Size;
+use sealift_image::{Error, Result};
+use sealift_runtime::{Change, Operator, Options, Outcome};
+
+use crate::app::{App, block_on};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Making the change")]
+pub(crate) struct How {
+    /// Print the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask before hosts are removed
+    #[arg(short, long, alias = "force")]
+    yes: bool,
+    /// Hash every file on the hosts again
+    #[arg(long, alias = "ignore-cache")]
+    verify: bool,
+    /// Remove hosts without moving their pods away first
+    #[arg(long)]
+    no_drain: bool,
+    /// How long one wait, or one of an application's scripts, may take: 90s, 10m, 1h
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "TIME")]
+    timeout: Duration,
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let unit =
+        [("", 1), ("s", 1), ("m", 60), ("h", 3600)].into_iter().find(|(name, _)| *name == unit);
+    match (number.parse::<u32>(), unit) {
+        (Ok(number @ 1..), Some((_, seconds))) => {
+            Ok(Duration::from_secs(u64::from(number) * seconds))
+        }
+        _ => Err(Error::input("write a time such as 90s, 10m or 1h")),
+    }
+}
+
+impl How {
+    fn options(&self) -> Options {
+        Options {
+            dry_run: self.dry_run,
+            verify: self.verify,
+            drain: !self.no_drain,
+            timeout: self.timeout,
+        }
+    }
+
+    pub(crate) fn carry_out(&self, app: &App, operator: &Operator, change: Change) -> Result<()> {
+        block_on(async {
+            let prepared = operator.prepare(change, self.options()).await?;
+            prepared.check()?;
+            let plan = prepared.plan();
+            if self.dry_run {
+                app.show(plan, || {
+                    if plan.is_empty() { "Nothing to do.".into() } else { plan.to_string() }
+                })?;
+                return prepared.unreachable();
+            }
+            let removed: Vec<String> =
+                plan.removed_hosts().iter().map(ToString::to_string).collect();
+            if !removed.is_empty() && !self.yes {
+                let cluster = &operator.cluster;
+                app.confirm(&format!(
+                    "Remove {} from cluster {cluster}, with all its data there?",
+                    removed.join(", ")
+                ))?;
+            }
+            let outcome = prepared.apply().await?;
+            app.show(&outcome, || summary(&outcome))
+        })
+    }
+}
+
+fn summary(outcome: &Outcome) -> String {
+    let Outcome { cluster, hosts, sent_files, sent_bytes, .. } = outcome;
+    let count = if hosts.len() == 1 { "1 host".into() } else { format!("{} hosts", hosts.len()) };
+    let mut lines = vec![match (hosts.is_empty(), outcome.changed) {
+        (true, _) => format!("Cluster {cluster} is deleted."),
+        (_, false) => format!(
+            "Cluster {cluster} is as wanted, on {count}. Nothing was changed, and no file was sent."
+        ),
+        (_, true) if *sent_bytes == 0 => format!("Cluster {cluster} now has {count}."),
+        (_, true) => format!(
+            "Cluster {cluster} now has {count}. Sent {sent_files} files in {}.",
+            Size(*sent_bytes)
+        ),
+    }];
+    lines.extend(outcome.not_wiped.iter().map(|host| format!("{host} was not wiped.")));
+    lines.extend(
+        outcome.kubeconfig.iter().map(|path| format!("export KUBECONFIG={}", path.display())),
+    );
+    lines.join("\n")
+}

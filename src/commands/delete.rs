@@ -1,0 +1,44 @@
+//! `sealift delete`.
+
+use sealift_image::{Error, Result};
+use sealift_runtime::Change;
+
+use super::change::How;
+use super::reach::{Hosts, Reach};
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  sealift delete --nodes 10.0.0.15\n  sealift delete --all --yes"
+)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    hosts: Hosts,
+    /// Wipe every host of the cluster
+    #[arg(short, long)]
+    all: bool,
+    /// sealer's flag for removing the files too, which sealift always does
+    #[arg(long, hide = true)]
+    prune: bool,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    how: How,
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let (operator, file) = args.reach.open(app)?;
+    let named = args.hosts.specs(&[])?.into_iter().map(|host| host.address);
+    let change = match (args.all, named.len()) {
+        (true, _) => Change::Destroy(
+            named.chain(file.cluster.hosts.into_iter().map(|host| host.address)).collect(),
+        ),
+        (false, 1..) => Change::Remove(named.collect()),
+        (false, 0) => {
+            return Err(
+                Error::input("no host is named").with_help("give --masters or --nodes, or --all")
+            );
+        }
+    };
+    args.how.carry_out(app, &operator, change)
+}

@@ -1,0 +1,176 @@
+//! Flags that the commands which reach hosts share.
+
+use std::path::{Path, PathBuf};
+
+use sealift_image::bundle::{self, Input};
+use sealift_image::oci::Descriptor;
+use sealift_image::signature::PublicKey;
+use sealift_image::{Error, Reference, Result};
+use sealift_runtime::{ClusterFile, HostSpec, Name, Operator, Role, Ssh, parse_addresses};
+use sealift_transfer::HostAddress;
+
+use crate::app::App;
+
+/// Which cluster, and how to log in to its hosts.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reaching the cluster")]
+pub(crate) struct Reach {
+    /// The cluster's name [default: the Clusterfile's, or my-cluster]
+    #[arg(short, long, value_name = "NAME", alias = "cluster-name")]
+    cluster: Option<Name>,
+    /// A Clusterfile
+    #[arg(short, long, value_name = "FILE", aliases = ["Clusterfile", "clusterfile"])]
+    pub(crate) file: Option<PathBuf>,
+    /// A control-plane host of a cluster that this machine does not know yet
+    #[arg(long, value_name = "HOST")]
+    via: Vec<String>,
+    /// The SSH user [default: root]
+    #[arg(short, long)]
+    user: Option<String>,
+    /// The password for SSH and for sudo
+    #[arg(short, long, env = "SEALIFT_PASSWD", hide_env_values = true, allow_hyphen_values = true)]
+    passwd: Option<String>,
+    /// The SSH port [default: 22]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+    /// A private key [default: the agent's, and those in ~/.ssh]
+    #[arg(long, value_name = "FILE", short_alias = 'i')]
+    pk: Option<PathBuf>,
+    /// The private key's passphrase
+    #[arg(long, env = "SEALIFT_PK_PASSWD", hide_env_values = true, allow_hyphen_values = true)]
+    pk_passwd: Option<String>,
+    /// The file of known host keys [default: ~/.ssh/known_hosts]
+    #[arg(long, value_name = "FILE")]
+    known_hosts: Option<PathBuf>,
+    /// Trust a host's new key, after it was reinstalled
+    #[arg(long, value_name = "HOST=SHA256:…", value_parser = host_key)]
+    accept_host_key: Vec<(HostAddress, String)>,
+    /// Refuse images that this cosign key has not signed; the cluster remembers it
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+impl Reach {
+    /// Gives the operator, and the file, which is empty if none was named.
+    pub(crate) fn open(self, app: &App) -> Result<(Operator, ClusterFile)> {
+        crate::arguments::hide(
+            self.passwd.iter().chain(&self.pk_passwd).map(String::as_str),
+            &app.reporter,
+        );
+        let file = self.file.as_deref().map(ClusterFile::read).transpose()?.unwrap_or_default();
+        file.warnings.iter().for_each(|warning| app.reporter.warn(warning));
+        let cluster = self.cluster.or(file.name.clone());
+        let operator = Operator {
+            store: app.store()?,
+            home: app.home()?,
+            cluster: cluster.map_or("my-cluster".parse(), Ok)?,
+            ssh: Ssh {
+                user: self.user,
+                port: self.port,
+                key_file: self.pk.map(std::path::absolute).transpose()?,
+                password: self.passwd.map(Into::into),
+                key_passphrase: self.pk_passwd.map(Into::into),
+            },
+            file: file.cluster.clone(),
+            via: parse_addresses(&self.via.join(","))?,
+            known_hosts: self.known_hosts,
+            accepted_keys: self.accept_host_key.into_iter().collect(),
+            signing_key: self.key.as_deref().map(PublicKey::read).transpose()?,
+            reporter: app.reporter.clone(),
+        };
+        Ok((operator, file))
+    }
+}
+
+fn host_key(text: &str) -> Result<(HostAddress, String)> {
+    match text.split_once('=') {
+        Some((host, key)) if key.starts_with("SHA256:") => Ok((host.parse()?, key.into())),
+        _ => Err(Error::input("write it as HOST=SHA256:…, as the error about the key printed it")),
+    }
+}
+
+/// Hosts by role.
+#[derive(clap::Args)]
+pub(crate) struct Hosts {
+    /// Control-plane hosts: addresses and ranges, set apart by commas
+    #[arg(short, long, value_name = "HOSTS")]
+    masters: Vec<String>,
+    /// Workers, likewise
+    #[arg(short, long, value_name = "HOSTS")]
+    nodes: Vec<String>,
+}
+
+impl Hosts {
+    /// Each with what `listed` says of it, if anything.
+    pub(crate) fn specs(&self, listed: &[HostSpec]) -> Result<Vec<HostSpec>> {
+        let mut specs: Vec<HostSpec> = Vec::new();
+        for (lists, role, flag) in
+            [(&self.masters, Role::Master, "--masters"), (&self.nodes, Role::Node, "--nodes")]
+        {
+            let addresses = parse_addresses(&lists.join(","))?;
+            // An unset variable in a script must not turn into an install on this machine.
+            if addresses.is_empty() && !lists.is_empty() {
+                return Err(Error::input(format!("{flag} is empty")));
+            }
+            for address in addresses {
+                if specs.iter().any(|spec| spec.address == address) {
+                    return Err(Error::input(format!("{address} is named twice")));
+                }
+                let known = listed.iter().find(|spec| spec.address == address).cloned();
+                specs.push(HostSpec {
+                    role,
+                    ..known.unwrap_or_else(|| HostSpec::new(address, role))
+                });
+            }
+        }
+        Ok(specs)
+    }
+
+    /// Adds them to those of a file.
+    pub(crate) fn add_to(&self, listed: &mut Vec<HostSpec>) -> Result<()> {
+        for spec in self.specs(listed)? {
+            match listed.iter().find(|known| known.address == spec.address) {
+                Some(known) if known.role == spec.role => {}
+                Some(known) => {
+                    return Err(Error::input(format!(
+                        "the file has {} as a {}",
+                        known.address, known.role
+                    )));
+                }
+                None => listed.push(spec),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Finds each image in the store by its name, or loads it if it is a bundle.
+pub(crate) fn images(
+    operator: &Operator,
+    typed: &[String],
+) -> Result<Vec<(Reference, Descriptor)>> {
+    let mut images = Vec::new();
+    for text in typed {
+        let (store, path) = (&operator.store, Path::new(text));
+        let name = text.parse::<Reference>();
+        let stored = name.iter().map(|name| store.find(name)).next().transpose()?.flatten();
+        if stored.is_none()
+            && (path.is_file() || text.starts_with(['/', '.']) || text.ends_with(".tar"))
+        {
+            let key = operator.signing_key.as_ref();
+            images.extend(bundle::load_from(
+                store,
+                Input::Path(path),
+                None,
+                key,
+                &operator.reporter,
+            )?);
+        } else {
+            let name = name?;
+            images.push((name.clone(), store.resolve(&name)?));
+        }
+    }
+    // A bundle may hold one image under several names.
+    images.dedup_by_key(|(_, root)| root.digest);
+    Ok(images)
+}

@@ -1,0 +1,86 @@
+//! `sealift run` and `sealift apply`: one command, from flags or from a file.
+
+use sealift_image::{Error, Result};
+use sealift_runtime::{Change, HostPath, Install, Operator};
+
+use super::change::How;
+use super::reach::{self, Hosts, Reach};
+use crate::app::App;
+
+/// The wanted cluster.
+#[derive(clap::Args)]
+pub(crate) struct Wanted {
+    /// Images by name, or bundle files: the base, then application images
+    #[arg(value_name = "IMAGE")]
+    images: Vec<String>,
+    #[command(flatten)]
+    hosts: Hosts,
+    /// A variable for the image's scripts and commands
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// Launch these applications, in place of the image's own list
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    apps: Option<Vec<String>>,
+    /// Run this command, in place of the image's own list; may be repeated
+    #[arg(long, value_name = "COMMAND", alias = "cmd")]
+    cmds: Option<Vec<String>>,
+    /// The folder on the hosts for releases [default: /var/lib/sealift]
+    #[arg(long, value_name = "DIR")]
+    data_root: Option<HostPath>,
+    /// Remove and wipe the cluster's hosts that are not named
+    #[arg(long)]
+    remove_hosts: bool,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Wanted {
+    pub(crate) fn into_change(self, app: &App, or_here: bool) -> Result<(Operator, Change)> {
+        crate::arguments::hide_values(&self.env, &app.reporter);
+        let (operator, file) = self.reach.open(app)?;
+        let complete = !file.cluster.hosts.is_empty();
+        let mut cluster = file.cluster;
+        self.hosts.add_to(&mut cluster.hosts)?;
+        self.env.iter().try_for_each(|pair| cluster.settings.env.set(pair))?;
+        if self.apps.is_some() || self.cmds.is_some() {
+            (cluster.settings.applications, cluster.settings.commands) = (self.apps, self.cmds);
+        }
+        cluster.data_root = self.data_root.or(cluster.data_root);
+        let images = if self.images.is_empty() { &file.images } else { &self.images };
+        let images = reach::images(&operator, images)?;
+        let install =
+            Install { images, cluster, complete, or_here, remove_hosts: self.remove_hosts };
+        Ok((operator, Change::Install(Box::new(install))))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    wanted: Wanted,
+    #[command(flatten)]
+    how: How,
+}
+
+pub(super) const RUN_EXAMPLES: &str = "Examples:
+  sealift run shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12-10.0.0.14
+  sealift run shop.tar          # on this machine";
+pub(super) const APPLY_EXAMPLES: &str = "Examples:
+  sealift apply -f Clusterfile
+  sealift apply --dry-run       # what would bring the cluster back to its record";
+
+pub(super) fn run(Args { wanted, how }: Args, app: &App) -> Result<()> {
+    if wanted.images.is_empty() && wanted.reach.file.is_none() {
+        return Err(Error::input("no image is named")
+            .with_help("give an image, a bundle, or -f Clusterfile"));
+    }
+    // A file that lists no hosts is more likely a mistake than a wish for this machine.
+    let or_here = !wanted.images.is_empty();
+    let (operator, change) = wanted.into_change(app, or_here)?;
+    how.carry_out(app, &operator, change)
+}
+
+pub(super) fn apply(Args { wanted, how }: Args, app: &App) -> Result<()> {
+    let (operator, change) = wanted.into_change(app, false)?;
+    how.carry_out(app, &operator, change)
+}

@@ -1,0 +1,78 @@
+//! `sealift status`.
+
+use sealift_image::{Error, Result};
+use sealift_runtime::{HostStatus, Status};
+
+use super::reach::Reach;
+use crate::app::{App, block_on};
+use crate::ui::{printable, table};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits with 1 if anything is not as wanted.\n\nExample:\n  sealift status --via 10.0.0.11"
+)]
+pub(crate) struct Args {
+    /// Hash every file on the hosts again
+    #[arg(long)]
+    verify: bool,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let (operator, _) = args.reach.open(app)?;
+    let status = block_on(operator.status(args.verify))?;
+    app.show(&status, || printable(&render(&status)))?;
+    if status.drift {
+        return Err(Error::failed(format!("cluster {} is not as wanted", status.cluster))
+            .with_help("`sealift apply` mends what it can; with --dry-run it shows how"));
+    }
+    Ok(())
+}
+
+fn render(status: &Status) -> String {
+    let images: Vec<String> = status.images.iter().map(ToString::to_string).collect();
+    let version = status.kubernetes_version.iter().map(|version| format!(", Kubernetes {version}"));
+    let mut parts = vec![format!(
+        "Cluster {}: {}{}",
+        status.cluster,
+        images.join(", "),
+        version.collect::<String>()
+    )];
+    let row = |host: &HostStatus| {
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        [
+            host.host.to_string(),
+            or_dash(host.name.clone()),
+            host.role.to_string(),
+            or_dash(host.node.map(Into::into)),
+            or_dash(host.kubelet_version.clone()),
+            or_dash(host.release.map(|release| release.short())),
+            or_dash(host.etcd.map(Into::into)),
+            or_dash(host.certificate_days.map(|days| format!("{days} d"))),
+        ]
+    };
+    let headings = ["HOST", "NAME", "ROLE", "NODE", "KUBELET", "RELEASE", "ETCD", "CERTS"];
+    parts.push(table::render(headings, status.hosts.iter().map(row)));
+    if !status.applications.is_empty() {
+        let rows = status.applications.iter().map(|application| {
+            [
+                application.name.clone(),
+                if application.problems.is_empty() { "ready" } else { "not ready" }.into(),
+            ]
+        });
+        parts.push(table::render(["APPLICATION", "STATE"], rows));
+    }
+    let hosts = status.hosts.iter().map(|host| (host.host.to_string(), &host.problems));
+    let applications = status
+        .applications
+        .iter()
+        .map(|application| (application.name.clone(), &application.problems));
+    let all =
+        [(status.cluster.clone(), &status.problems)].into_iter().chain(hosts).chain(applications);
+    let lines = all.flat_map(|(subject, problems)| {
+        problems.iter().map(move |problem| format!("{subject}: {problem}"))
+    });
+    parts.push(lines.collect::<Vec<_>>().join("\n"));
+    parts.join("\n\n").trim_end().into()
+}
