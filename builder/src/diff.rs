@@ -1,10 +1,9 @@
 //! What differs between two images.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use sealift_image::description::CONTAINER_IMAGES;
-use sealift_image::layer::Chunk;
-use sealift_image::{Digest, Image, Node, Result, Tree, TreeFile};
+use sealift_image::{Digest, Image, Node, Result, Tree, delta};
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,7 +46,7 @@ pub struct Diff {
     /// Applications, the launch list, packages, env and labels. Values are left out, since
     /// those of env may be secrets.
     pub settings: Vec<Difference<()>>,
-    /// What an upgrade from the old image sends to a control-plane host.
+    /// What an upgrade from the old image sends to a control-plane host, before patches.
     pub upgrade_bytes: u64,
     /// The same for a worker, which gets no container images.
     pub worker_upgrade_bytes: u64,
@@ -67,8 +66,8 @@ pub fn diff(old: &Image, new: &Image) -> Result<Diff> {
         files: compare(bare.each_ref().map(entries)),
         container_images: compare(images),
         settings: compare([old, new].map(settings)).into_iter().map(without_values).collect(),
-        upgrade_bytes: upgrade_size(&trees[0], &trees[1]),
-        worker_upgrade_bytes: upgrade_size(&bare[0], &bare[1]),
+        upgrade_bytes: delta::estimate(&trees[0], &trees[1]),
+        worker_upgrade_bytes: delta::estimate(&bare[0], &bare[1]),
     })
 }
 
@@ -119,20 +118,4 @@ fn settings(image: &Image) -> BTreeMap<String, String> {
         all.extend(values.iter().map(|(name, value)| (format!("{kind} {name}"), value.clone())));
     }
     all
-}
-
-/// The chunks that the old tree lacks, at the rate at which their layer compresses them.
-fn upgrade_size(old: &Tree, new: &Tree) -> u64 {
-    let mut digests: HashSet<Digest> = old.files().map(|(_, file)| file.digest).collect();
-    let mut chunks: HashSet<Chunk> =
-        old.files().flat_map(|(_, f)| f.chunks.iter().copied()).collect();
-    let missing = |file: &TreeFile| {
-        let known = file.chunks.iter().filter(|chunk| !chunks.insert(**chunk));
-        let bytes = file.size - known.map(|chunk| u64::from(chunk.size)).sum::<u64>();
-        let frames = new.layers()[file.layer].frames(file.offset, file.size);
-        let packed: f64 = frames.iter().map(|frame| f64::from(frame.compressed_size)).sum();
-        let plain: f64 = frames.iter().map(|frame| f64::from(frame.size)).sum();
-        (bytes as f64 * packed / plain.max(1.0)).ceil() as u64
-    };
-    new.files().map(|(_, file)| file).filter(|file| digests.insert(file.digest)).map(missing).sum()
 }

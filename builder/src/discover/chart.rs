@@ -1,17 +1,19 @@
 //! Charts, rendered by the real `helm`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::process::Command;
 use std::time::Duration;
 
-use sealift_image::{Context, Result, TreePath, layer};
+use sealift_image::description::KUBERNETES_VERSION_LABEL;
+use sealift_image::{Context, Error, Result, TreePath, layer};
 
-use super::commands::Install;
+use super::commands::{Install, Uses};
 use super::manifest::{self, Findings};
-use super::read_text;
+use super::yaml::Yaml;
+use super::{Search, read_text};
 use crate::build::Session;
-use crate::files::{File, Files, Item, Reader, Source};
+use crate::files::{File, Files, Item, Reader, Source, join, name_of};
 use crate::{cache, program};
 
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -42,8 +44,63 @@ fn is_packed_chart(file: &File) -> Result<bool> {
     Ok(false)
 }
 
+impl Search<'_> {
+    /// Renders a chart in each way that it is installed, and with the values beside it.
+    pub(super) fn chart(
+        &mut self,
+        files: &Files,
+        chart: &TreePath,
+        uses: &Uses,
+        changed: bool,
+    ) -> Result<()> {
+        let read = |name: &str| {
+            let file = files.get(chart.join(name)?).and_then(Item::file);
+            file.map(|file| read_text(&mut Reader::default(), file)).transpose()
+        };
+        let about = Yaml::parse(&read("Chart.yaml")?.unwrap_or_default()).ok();
+        let field = |key| about.as_ref().and_then(|about| about.field(&[key]));
+        let mut installs: BTreeSet<Install> =
+            uses.installs.iter().filter(|i| i.chart == *chart).cloned().collect();
+        let own_values = |i: &Install| {
+            i.values.iter().any(|p| files.get(p).is_some_and(|f| !f.is(self.stage.base.get(p))))
+        };
+        installs.retain(|install| changed || !install.flags.is_empty() || own_values(install));
+        if field("type") == Some("library") || !changed && installs.is_empty() {
+            return Ok(());
+        }
+        let folder = chart.parent().map(|folder| folder.as_bytes().to_vec()).unwrap_or_default();
+        let stems = [
+            Some(chart.as_bytes().to_vec()),
+            field("name").map(|name| join(&folder, name.as_bytes())),
+        ];
+        let beside = stems
+            .into_iter()
+            .flatten()
+            .map(|stem| TreePath::new([&stem, &b".values.yaml"[..]].concat()));
+        let values = Vec::from_iter(beside.flatten().find(|path| files.get(path).is_some()));
+        if installs.is_empty() || !values.is_empty() {
+            installs.insert(Install {
+                chart: chart.clone(),
+                release: String::new(),
+                values,
+                flags: Vec::new(),
+            });
+        }
+        let kubernetes = self.stage.image.labels.get(KUBERNETES_VERSION_LABEL).map(String::as_str);
+        for install in &installs {
+            let found = render(self.session, files, install, &self.env(chart), kubernetes)?;
+            self.take(&chart.to_string(), found);
+        }
+        // Values name images that other settings would use.
+        let mut found = Findings::default();
+        found.read_manifests(&read("values.yaml")?.unwrap_or_default());
+        self.suspect(&format!("{chart}/values.yaml"), found.images);
+        Ok(())
+    }
+}
+
 /// What the chart gives when it is installed and when it is upgraded, hooks included.
-pub(super) fn render(
+fn render(
     session: &Session,
     files: &Files,
     install: &Install,
@@ -106,8 +163,7 @@ fn inputs(files: &Files, install: &Install, env: &BTreeMap<String, String>) -> R
     left.extend(values.map(|(n, path)| (format!("values/{n}").into(), path.as_bytes().to_vec())));
     let mut budget = 100_000u32;
     while let Some((to, from)) = left.pop() {
-        budget =
-            budget.checked_sub(1).ok_or(sealift_image::Error::input("it has too many files"))?;
+        budget = budget.checked_sub(1).ok_or(Error::input("it has too many files"))?;
         match files.find(&from)? {
             Some((_, Item::File(file))) => match to.strip_suffix(b".tmpl") {
                 Some(to) => {
@@ -123,11 +179,7 @@ fn inputs(files: &Files, install: &Install, env: &BTreeMap<String, String>) -> R
             Some((folder, _)) => {
                 TreePath::new(&to).context("its links form a loop")?;
                 let held = files.list(&folder)?.into_iter().map(|(path, _)| path);
-                left.extend(
-                    held.map(|path| {
-                        ([&to, &b"/"[..], crate::files::name_of(&path)].concat(), path)
-                    }),
-                );
+                left.extend(held.map(|path| ([&to, &b"/"[..], name_of(&path)].concat(), path)));
             }
             None => {}
         }

@@ -9,7 +9,6 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use sealift_image::description::KUBERNETES_VERSION_LABEL;
 use sealift_image::description::{Action, CONTAINER_IMAGES, Description, Launch};
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
@@ -304,53 +303,6 @@ impl Search<'_> {
             }
         }
         self.take(&name, found);
-        Ok(())
-    }
-
-    /// Renders a chart in each way that it is installed, and with the values beside it.
-    fn chart(&mut self, files: &Files, chart: &TreePath, uses: &Uses, changed: bool) -> Result<()> {
-        let read = |name: &str| {
-            let file = files.get(chart.join(name)?).and_then(Item::file);
-            file.map(|file| read_text(&mut Reader::default(), file)).transpose()
-        };
-        let about = yaml::Yaml::parse(&read("Chart.yaml")?.unwrap_or_default()).ok();
-        let field = |key| about.as_ref().and_then(|about| about.field(&[key]));
-        let mut installs: BTreeSet<Install> =
-            uses.installs.iter().filter(|i| i.chart == *chart).cloned().collect();
-        let own_values = |i: &Install| {
-            i.values.iter().any(|p| files.get(p).is_some_and(|f| !f.is(self.stage.base.get(p))))
-        };
-        installs.retain(|install| changed || !install.flags.is_empty() || own_values(install));
-        if field("type") == Some("library") || !changed && installs.is_empty() {
-            return Ok(());
-        }
-        let folder = chart.parent().map(|folder| folder.as_bytes().to_vec()).unwrap_or_default();
-        let stems = [
-            Some(chart.as_bytes().to_vec()),
-            field("name").map(|name| join(&folder, name.as_bytes())),
-        ];
-        let beside = stems
-            .into_iter()
-            .flatten()
-            .map(|stem| TreePath::new([&stem, &b".values.yaml"[..]].concat()));
-        let values = Vec::from_iter(beside.flatten().find(|path| files.get(path).is_some()));
-        if installs.is_empty() || !values.is_empty() {
-            installs.insert(Install {
-                chart: chart.clone(),
-                release: String::new(),
-                values,
-                flags: Vec::new(),
-            });
-        }
-        let kubernetes = self.stage.image.labels.get(KUBERNETES_VERSION_LABEL).map(String::as_str);
-        for install in &installs {
-            let found = chart::render(self.session, files, install, &self.env(chart), kubernetes)?;
-            self.take(&chart.to_string(), found);
-        }
-        // Values name images that other settings would use.
-        let mut found = Findings::default();
-        found.read_manifests(&read("values.yaml")?.unwrap_or_default());
-        self.suspect(&format!("{chart}/values.yaml"), found.images);
         Ok(())
     }
 }

@@ -65,6 +65,11 @@ pub(super) fn one_source(
     }
     target.several |= matches.len() > 1;
     for path in matches {
+        if copy.rules == Rules::Old && path != word.text.as_bytes() && target.link(source, &path)? {
+            continue;
+        }
+        // To old sealer `d/.` is `d`, and to Docker the name of a folder means nothing.
+        let path = path.strip_suffix(b"/.").unwrap_or(&path).to_vec();
         match source.find(&path)? {
             Some((real, Item::File(file))) if name_of(&real) != AUTH_LIST.as_bytes() => {
                 let is_known = |sum: &&Checksum| {
@@ -160,6 +165,17 @@ impl Target<'_> {
             }
             self.files.put(path, item)
         })
+    }
+
+    /// Copies `path` as a link if it is one, as old sealer does with what a wildcard matches.
+    fn link(&mut self, source: &dyn Source, path: &[u8]) -> Result<bool> {
+        let name = name_of(path);
+        let (folder, _) = source.resolve(&path[..path.len() - name.len()])?;
+        let Some(link @ Item::Link(_)) = source.item(&join(&folder, name))? else {
+            return Ok(false);
+        };
+        let path = TreePath::new(self.path(name, false)?)?;
+        self.files.put(path, link).map(|()| true)
     }
 
     fn withhold(&self) {

@@ -1,0 +1,99 @@
+//! The instructions that say what is launched.
+
+use sealift_image::Result;
+use sealift_image::description::Capability;
+
+use super::Scope;
+use super::arguments::{texts, usage};
+use crate::kubefile::lines::{Instruction, Keyword};
+use crate::kubefile::words::Cursor;
+use crate::kubefile::{Dialect, Step, commands};
+
+impl Scope<'_> {
+    pub(super) fn command(&mut self, line: &Instruction) -> Result<Vec<Step>> {
+        let (mut steps, is_cmd) = (Vec::new(), line.keyword == Keyword::Cmd);
+        let mut commands = match Cursor::new(line).json()? {
+            Some(words) => texts(words),
+            None if self.is(Dialect::Old) => {
+                let commands = commands::split_at_commas(line.text());
+                if commands.len() > 1 && !self.compiler.reading.stated {
+                    steps.push(Step::Warning(format!(
+                        "the old dialect cuts CMD at commas, here into {commands:?}; \
+                         `--dialect new` keeps it whole"
+                    )));
+                }
+                commands
+            }
+            None => vec![line.text().into()],
+        };
+        commands.retain(|word| !["", "/bin/sh", "-c"].contains(&word.as_str()));
+        if is_cmd && !self.is(Dialect::Sealos) {
+            steps.extend(commands.into_iter().map(Step::LaunchCommand));
+        } else if let Some((earlier, _)) = self.last.insert(is_cmd, (line.place.clone(), commands))
+        {
+            steps.push(Step::Warning(format!("this replaces the {} at {earlier}", line.keyword)));
+        }
+        Ok(steps)
+    }
+
+    pub(super) fn launch(&mut self, line: &Instruction) -> Result<Vec<Step>> {
+        if self.lists.contains(&line.keyword) {
+            return Err(line.place.error(format!("a stage has only one {}", line.keyword)));
+        }
+        if self.lists.is_empty() {
+            self.steps.insert(0, (line.place.clone(), Step::ForgetLaunch));
+        }
+        self.lists.push(line.keyword);
+        let mut cursor = Cursor::new(line);
+        if line.keyword == Keyword::Launch {
+            return Ok(self.list(line, &mut cursor)?.into_iter().map(Step::LaunchApp).collect());
+        }
+        let commands = cursor.json()?.map_or_else(|| vec![line.text().into()], texts);
+        Ok(commands.into_iter().map(Step::LaunchCommand).collect())
+    }
+
+    pub(super) fn application(&mut self, line: &Instruction) -> Result<Step> {
+        let mut cursor = Cursor::new(line);
+        let name = cursor.word()?.ok_or_else(|| usage(line, "NAME ..."))?;
+        let name = self.filled(line, &name)?;
+        let plain = |c: char| c.is_ascii_alphanumeric();
+        if !(name.text.starts_with(plain)
+            && name.text.chars().all(|c| plain(c) || "._-".contains(c)))
+        {
+            return Err(name
+                .place
+                .error(format!("{:?} is not a name for an application", name.text))
+                .with_help("a name comes first, and is letters, digits and . _ -"));
+        }
+        let provides = match line.keyword {
+            Keyword::AppEnv => {
+                return Ok(Step::AppEnv { name, env: self.pairs(line, &mut cursor)? });
+            }
+            Keyword::AppCmds => {
+                let words = cursor.json()?.filter(|words| !words.is_empty());
+                let words = words.ok_or_else(|| usage(line, r#"NAME ["COMMAND"]"#))?;
+                return Ok(Step::AppCommand { name, command: texts(words).join(" ") });
+            }
+            Keyword::Cni => Some(Capability::Cni),
+            Keyword::Csi => Some(Capability::Csi),
+            _ => None,
+        };
+        let mut sources = self.list(line, &mut cursor)?;
+        for source in &mut sources {
+            match source.text.split_once("://") {
+                Some(("local", path)) => source.text = path.into(),
+                None | Some(("http" | "https", _)) => {}
+                Some((scheme, _)) => {
+                    return Err(source
+                        .place
+                        .error(format!("cannot fetch from {scheme}://"))
+                        .with_help("a source is local://PATH, or an http:// or https:// URL"));
+                }
+            }
+        }
+        if sources.is_empty() {
+            return Err(usage(line, "NAME SOURCE..."));
+        }
+        Ok(Step::App { name, sources, provides })
+    }
+}
