@@ -84,15 +84,19 @@ impl Content {
         Ok(Some((distribution, version)))
     }
 
-    /// Workers get no container images: they pull those that they run.
-    pub(crate) fn release(&self, platform: &Platform, role: Role) -> Result<Release> {
+    pub(crate) fn image_for(&self, platform: &Platform) -> Result<&Image> {
         let image = self.platforms.iter().find(|image| platform.accepts(&image.platform));
-        let image = image.ok_or_else(|| {
+        image.ok_or_else(|| {
             let has: Vec<String> = self.platforms.iter().map(|i| i.platform.to_string()).collect();
             let name = &self.installed.name;
             Error::failed(format!("the host is {platform}, and {name} is for {}", has.join(", ")))
                 .with_help(format!("build the image with --platform {},{platform}", has.join(",")))
-        })?;
+        })
+    }
+
+    /// Workers get no container images: they pull those that they run.
+    pub(crate) fn release(&self, platform: &Platform, role: Role) -> Result<Release> {
+        let image = self.image_for(platform)?;
         let key = (image.digest(), role == Role::Master);
         let mut releases = self.releases.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(release) = releases.get(&key) {

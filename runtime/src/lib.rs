@@ -22,6 +22,7 @@ mod names;
 mod observe;
 mod operate;
 mod operator;
+mod packages;
 mod plan;
 mod preflight;
 mod record;

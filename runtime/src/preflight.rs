@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::distribution::{Distribution, Needs, Networks, NodeHost};
 use crate::observe::{Facts, HostSeen, Seen};
+use crate::packages::Packages;
 use crate::record::{Member, Record};
 use crate::setup::time_service;
 use crate::wish::Wish;
@@ -82,6 +83,10 @@ pub(crate) fn check(
         let mut found = ownership(record, host);
         if found.is_empty() {
             found.extend(disks(record, host));
+            if let Packages::Unserved(problem) = &host.packages {
+                let remedy = "add a PACKAGES line for it, if it needs any";
+                found.push(Finding::warning("packages", problem.clone(), remedy));
+            }
             if !record.settings.time_servers.is_empty() && time_service(&host.facts).is_none() {
                 found.push(Finding::error(
                     "clock",
@@ -178,6 +183,8 @@ fn for_kubernetes(
 ) -> Result<Vec<Finding>> {
     let (facts, needs) = (&host.facts, distribution.needs(member.role));
     let mut findings = machine(facts, &needs);
+    // They are looked for again once the packages are installed.
+    findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
     if !host.belongs_to(record) {
         findings.extend(earlier_installs(facts, &needs));
     }

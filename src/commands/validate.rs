@@ -28,12 +28,15 @@ pub(crate) struct Args {
 #[serde(tag = "kind", rename_all = "camelCase")]
 enum Verdict {
     Kubefile(sealift_builder::Valid),
+    Clusterfile,
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let name = args.file.display().to_string();
     if !sealift_builder::looks_like_kubefile(&text::read(&args.file, MAX_FILE)?) {
-        return Err(sealift_image::Error::input(format!("{name} is not a Kubefile")));
+        let file = sealift_runtime::ClusterFile::read(&args.file)?;
+        file.warnings.iter().for_each(|warning| app.reporter.warn(warning));
+        return app.show(&Verdict::Clusterfile, || format!("{name} is a valid cluster file"));
     }
     let beside = args.file.parent().filter(|folder| *folder != Path::new(""));
     let context = args.context.unwrap_or_else(|| beside.unwrap_or(Path::new(".")).into());

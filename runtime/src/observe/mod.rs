@@ -18,6 +18,7 @@ use crate::distribution::{self, Distribution, NodeHost};
 use crate::etcd::{self, EtcdMember};
 use crate::kube::{Api, Node};
 use crate::launch::{self, Health};
+use crate::packages::{self, Packages};
 use crate::preflight::Finding;
 use crate::record::{Member, Receipt, Record};
 use crate::session::Session;
@@ -47,6 +48,7 @@ pub(crate) struct HostSeen {
     pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
     /// How its files and services differ from the wanted set-up.
     pub(crate) differences: Vec<String>,
+    pub(crate) packages: Packages,
 }
 
 #[derive(Debug, Clone)]
@@ -88,6 +90,10 @@ impl Seen {
 }
 
 impl HostSeen {
+    pub(crate) fn lacks_packages(&self) -> bool {
+        matches!(self.packages, Packages::Lacking(_))
+    }
+
     pub(crate) fn belongs_to(&self, record: &Record) -> bool {
         self.receipt.as_ref().is_some_and(|receipt| receipt.id == record.id)
     }
@@ -217,6 +223,7 @@ async fn compare(
         let changed: Vec<TreePath> = (Vec::new(), target, depth.verify).0;
         seen.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
     }
+    seen.packages = packages::look(host, &record.layout(), contents, member.role).await?;
     if let Some(setup) = wanted_setup(record, distribution, member, &seen.facts)? {
         seen.differences = setup.differences(&seen.facts);
     }

@@ -134,6 +134,7 @@ impl<'a> Planner<'a> {
                 record.images.iter().filter(|image| host.stale_slots.contains_key(&image.slot));
             stale.map(|image| Step::Activate { slot: image.slot.clone() }).collect()
         }));
+        stages.push(each(&|_, host| when(host.lacks_packages(), Step::InstallPackages)));
         stages.push(each(&|member, _| when(first == Some(member), Step::Validate)));
         stages.push(each(&|member, host| when(sets_up(member, host), Step::SetUp)));
         let disturbed =

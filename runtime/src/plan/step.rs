@@ -15,6 +15,7 @@ pub(crate) enum Step {
     Activate {
         slot: String,
     },
+    InstallPackages,
     Validate,
     SetUp,
     RestartServices,
@@ -61,6 +62,7 @@ impl fmt::Display for Step {
             Self::Claim => f.write_str("mark as a member"),
             Self::Deliver { slot } => write!(f, "deliver the {slot} image"),
             Self::Activate { slot } => write!(f, "switch to the {slot} image"),
+            Self::InstallPackages => f.write_str("install OS packages"),
             Self::Validate => f.write_str("check the configuration"),
             Self::SetUp => f.write_str("set up files and services"),
             Self::RestartServices => f.write_str("restart services"),

@@ -10,6 +10,7 @@ use crate::contents::Content;
 use crate::distribution::{self, Reset};
 use crate::layout::BASE_SLOT;
 use crate::observe::{Facts, wanted_setup};
+use crate::packages::{self, Packages};
 use crate::plan::Step;
 use crate::record::{self, Receipt};
 
@@ -75,6 +76,13 @@ impl Run<'_> {
     fn facts(&self, address: &HostAddress) -> Result<&Facts> {
         let seen = self.prepared.seen.host(address);
         seen.map(|seen| &seen.facts).ok_or_else(|| Error::failed("the host was not looked at"))
+    }
+
+    pub(super) async fn install_packages(&self, address: &HostAddress) -> Result<()> {
+        let seen = self.prepared.seen.host(address).map(|seen| &seen.packages);
+        let Some(Packages::Lacking(install)) = seen else { return Ok(()) };
+        let (layout, facts) = (self.prepared.wish.record.layout(), self.facts(address)?);
+        packages::install(self.host(address)?, &layout, install, &facts.missing_programs).await
     }
 
     pub(super) async fn validate(&self, address: &HostAddress) -> Result<()> {

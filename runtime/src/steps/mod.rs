@@ -167,6 +167,7 @@ impl Run<'_> {
                 Ok(())
             }
             Step::Activate { slot } => self.activate(address, slot).await,
+            Step::InstallPackages => self.install_packages(address).await,
             Step::Validate => self.validate(address).await,
             Step::SetUp => self.set_up(address).await,
             Step::RestartServices => self.restart_services(address).await,
