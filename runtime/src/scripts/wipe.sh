@@ -8,7 +8,11 @@ if [ -e "$state/owned" ]; then
   for path in $paths; do
     disown_path "$path"
     case $path in
-      /etc/containerd/* | /opt/cni/* | /root/.kube/*) rmdir -p "${path%/*}" 2>/dev/null || true ;;
+      /etc/containerd/* | /opt/cni/* | /root/.kube/*)
+        # Empty folders go too, but never the system's own at the top.
+        below=${path#/*/}
+        (cd "${path%"$below"}" && rmdir -p "${below%/*}") 2>/dev/null || true
+        ;;
     esac
   done
 fi
