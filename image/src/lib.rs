@@ -15,6 +15,7 @@ pub mod layer;
 pub mod oci;
 pub mod registry;
 pub mod report;
+pub mod sbom;
 pub mod signature;
 pub mod text;
 
@@ -27,6 +28,8 @@ mod platform;
 mod reference;
 mod source;
 mod store;
+#[cfg(test)]
+mod testing;
 mod tree;
 
 pub use description::Description;

@@ -18,14 +18,18 @@ pub(crate) fn each_blob<'a>(
 ) -> Result<()> {
     let mut blobs: Vec<&Descriptor> = blobs.into_iter().collect();
     blobs.sort_by_key(|blob| std::cmp::Reverse(blob.size));
+    each(blobs, work)
+}
+
+pub(crate) fn each<T: Sync>(items: Vec<&T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
     thread::scope(|scope| {
-        for _ in 0..THREADS.min(blobs.len()) {
+        for _ in 0..THREADS.min(items.len()) {
             scope.spawn(|| {
                 while failure.get().is_none()
-                    && let Some(blob) = blobs.get(next.fetch_add(1, Ordering::Relaxed))
+                    && let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed))
                 {
-                    if let Err(error) = work(blob) {
+                    if let Err(error) = work(item) {
                         failure.get_or_init(|| error);
                     }
                 }

@@ -5,9 +5,14 @@ use std::io::Read;
 use std::ops::{Bound, Deref};
 use std::sync::Arc;
 
+use crate::description::CONTAINER_IMAGES;
 use crate::layer::{Entry, FileEntry, HeldFrame, Layer, LayerReader};
+use crate::oci::Descriptor;
 use crate::report::Size;
-use crate::{Context, Digest, Error, Hasher, LinkTarget, Result, Store, TreePath, Verified};
+use crate::{
+    BlobReader, Context, Digest, Error, Hasher, LinkTarget, Result, Source, Store, TreePath,
+    Verified,
+};
 
 /// Paths and what stands at each. Every path's parent is a folder of the tree, so nothing
 /// lies behind a link.
@@ -68,6 +73,26 @@ impl Tree {
             }
         }
         Ok(())
+    }
+
+    /// Every file of every layer, hidden or not, and nothing else. Where a path is taken, a
+    /// count goes before it. This is for finding content, and is no tree to unpack.
+    pub(crate) fn pile(store: &Store, layers: &[Layer]) -> Result<Self> {
+        let mut pile = Self::default();
+        for (layer, source) in layers.iter().enumerate() {
+            let (reader, entries) = LayerReader::open(store, source)?;
+            pile.layers.push(Arc::new(reader));
+            for entry in entries {
+                let Entry::File { path, content } = entry else { continue };
+                let counted =
+                    (1..=layer).filter_map(|n| TreePath::new(n.to_string()).ok()?.join(&path).ok());
+                let free =
+                    [path.clone()].into_iter().chain(counted).find(|p| !pile.nodes.contains_key(p));
+                let path = free.map_or_else(|| TreePath::new(content.digest.to_string()), Ok)?;
+                pile.nodes.insert(path, Node::File(TreeFile { layer, entry: Arc::new(content) }));
+            }
+        }
+        Ok(pile)
     }
 
     fn put(&mut self, path: TreePath, node: Node) {
@@ -156,13 +181,18 @@ impl Tree {
         &self.layers
     }
 
-    /// The content of `file`, unchecked, by a reader that may outlive the tree.
-    pub(crate) fn open_unchecked(&self, file: &TreeFile) -> impl Read + Send + use<> {
-        LayerReader::into_read(self.layers[file.layer].clone(), file.offset).take(file.size)
-    }
-
     pub fn reader(&self) -> TreeReader<'_> {
         TreeReader { tree: self, layer: 0, held: HeldFrame::default() }
+    }
+}
+
+/// The container images that the tree bundles.
+impl Source for Tree {
+    fn open_unchecked(&self, blob: &Descriptor) -> Result<BlobReader> {
+        let path = format!("{CONTAINER_IMAGES}/blobs/sha256/{}", blob.digest.hex());
+        let file =
+            self.file(&path).ok_or_else(|| Error::damaged(format!("the image lacks {path}")))?;
+        Ok(Box::new(self.layers[file.layer].clone().into_read(file.offset).take(file.size)))
     }
 }
 

@@ -1,15 +1,20 @@
 //! `sealift images`.
 
+use std::path::{Path, PathBuf};
+
+use sealift_image::bundle::Inventory;
 use sealift_image::oci::Descriptor;
 use sealift_image::report::Size;
-use sealift_image::{Digest, Image, Result, Source, Store, description};
+use sealift_image::{Context, Digest, Image, Result, Source, Store, description};
 use serde::Serialize;
 
 use crate::app::App;
 use crate::ui::table;
 
 #[derive(clap::Args)]
-#[command(after_help = "With --quiet, only the names are listed.\n\nExample:\n  sealift images")]
+#[command(
+    after_help = "With --quiet, only the names are listed.\n\nExamples:\n  sealift images\n  sealift images --inventory site.inventory"
+)]
 pub(crate) struct Args {
     /// Show whole digests
     #[arg(long, visible_alias = "no-trunc")]
@@ -17,6 +22,9 @@ pub(crate) struct Args {
     /// Leave out the headings
     #[arg(short, long)]
     noheading: bool,
+    /// Write the images' lists of files to FILE, for `save --since` on the other side of the gap
+    #[arg(long, value_name = "FILE")]
+    inventory: Option<PathBuf>,
     /// sealer's flag. Every image has a name, so all are always listed
     #[arg(short, long, hide = true)]
     all: bool,
@@ -53,6 +61,9 @@ impl Summary {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let store = app.store()?;
+    if let Some(path) = &args.inventory {
+        return write_inventory(&store, path, app);
+    }
     let mut images = Vec::new();
     for (name, root) in store.names()? {
         // One image that cannot be read must not hide the others, nor itself.
@@ -79,5 +90,19 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         let text =
             table::render(["NAME", "DIGEST", "PLATFORMS", "KUBERNETES", "SIZE", "SIGNED"], rows);
         text.lines().skip(args.noheading.into()).collect::<Vec<_>>().join("\n")
+    })
+}
+
+fn write_inventory(store: &Store, path: &Path, app: &App) -> Result<()> {
+    let (mut inventory, names) = (Inventory::default(), store.names()?);
+    for name in names.keys() {
+        inventory
+            .add(store, name, &store.resolve(name)?)
+            .with_context(|| format!("cannot list {name}"))?;
+    }
+    let bytes = inventory.to_bytes()?;
+    std::fs::write(path, &bytes).with_context(|| format!("cannot write {}", path.display()))?;
+    app.show(&serde_json::json!({ "file": path, "size": bytes.len() }), || {
+        format!("Wrote {} ({})", path.display(), Size(bytes.len() as u64))
     })
 }

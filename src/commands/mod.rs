@@ -24,6 +24,7 @@ mod reach;
 mod rmi;
 mod run;
 mod save;
+mod sbom;
 mod sign;
 mod stage;
 mod status;
@@ -80,6 +81,8 @@ pub(crate) enum Command {
     Sign(sign::Args),
     /// Check an image's signature and content
     Verify(verify::Args),
+    /// List an image's files, packages and container images as SPDX or CycloneDX
+    Sbom(sbom::Args),
 
     // Install
     /// Install a cluster from an image
@@ -138,6 +141,7 @@ impl Command {
             Self::Save(args) => save::run(args, app),
             Self::Load(args) => load::run(args, app),
             Self::Sign(args) => sign::run(args, app),
+            Self::Sbom(args) => sbom::run(args, app),
             Self::Verify(args) => verify::run(args, app),
             Self::Run(args) => run::run(args, app),
             Self::Apply(args) => run::apply(args, app),

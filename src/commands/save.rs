@@ -5,14 +5,15 @@ use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use sealift_image::bundle::{self, Output};
+use sealift_image::bundle::{self, Inventory, Output};
 use sealift_image::report::Size;
-use sealift_image::{Context, Error, Platform, Reference, Result, Source};
+use sealift_image::{Context, Error, Platform, Reference, Result, Source, Store};
 
 use crate::app::App;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sealift save shop:v1 -o shop.tar\n  \
+    sealift save shop:v2 --since shop:v1 -o update.tar\n  \
     sealift save shop:v1 tools:v3 -o /media/stick/site.tar --split 4G")]
 pub(crate) struct Args {
     #[arg(required = true, value_name = "IMAGE")]
@@ -20,6 +21,9 @@ pub(crate) struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
+    /// Hold only what a site lacks that has OLD: an image, or a file from `images --inventory`
+    #[arg(long, value_name = "OLD")]
+    since: Vec<PathBuf>,
     /// Write FILE.001, FILE.002 ... of at most SIZE (700M, 4G, 2GiB), and FILE.sha256
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     split: Option<u64>,
@@ -47,6 +51,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         let name = store.matching(typed)?.into_keys().next().unwrap_or(typed.clone());
         images.push((name, root));
     }
+    let since = (!args.since.is_empty()).then(|| inventory(&store, &args.since)).transpose()?;
     let to_stdout = ["-", "/dev/stdout"].map(Path::new).contains(&args.output.as_path());
     let output = match args.split {
         Some(_) if to_stdout => return Err(Error::input("--split needs -o FILE")),
@@ -60,8 +65,8 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         }
         None => Output::File(&args.output),
     };
-    let saved =
-        bundle::save(&store, &images, output, &app.reporter).context("cannot save the bundle")?;
+    let saved = bundle::save(&store, &images, since.as_ref(), output, &app.reporter)
+        .context("cannot save the bundle")?;
     if to_stdout {
         return Ok(());
     }
@@ -82,6 +87,24 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         }
         _ => format!("Saved {} ({})", args.output.display(), Size(saved.size)),
     })
+}
+
+fn inventory(store: &Store, since: &[PathBuf]) -> Result<Inventory> {
+    let mut inventory = Inventory::default();
+    for old in since {
+        let name = old.to_str().and_then(|text| text.parse::<Reference>().ok());
+        let is_file = old.exists() && !old.is_dir();
+        match name {
+            Some(name) if !is_file => inventory.add(store, &name, &store.resolve(&name)?)?,
+            Some(name) if store.find(&name)?.is_some() => {
+                let old = old.display();
+                return Err(Error::input(format!("{old} is both a file and an image"))
+                    .with_help(format!("write ./{old} or {}", name.qualified())));
+            }
+            _ => inventory.add_file(old)?,
+        }
+    }
+    Ok(inventory)
 }
 
 /// `G` and `GB` are powers of 1000, as media are sold, so `4G` fits FAT32. `GiB` is of 1024.

@@ -9,6 +9,8 @@ mod bundles;
 mod lab;
 mod registries;
 mod registry_faults;
+mod sbom;
 mod signatures;
 mod store;
+mod updates;
 mod version;

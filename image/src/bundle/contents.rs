@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::members::Members;
+use super::update::Update;
 use crate::oci::{self, Descriptor, Index};
 use crate::{Digest, Error, Result};
 
@@ -20,11 +21,18 @@ pub(super) struct Contents {
     /// By the digest that they sign. They stay out of `index.json`, since other tools refuse
     /// to choose among several entries there.
     pub(super) signatures: BTreeMap<Digest, Vec<Descriptor>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) update: Option<Update>,
 }
 
 impl Contents {
     pub(super) fn new(index: &Index) -> Self {
-        Self { version: VERSION, images: index.manifests.clone(), signatures: BTreeMap::new() }
+        Self {
+            version: VERSION,
+            images: index.manifests.clone(),
+            signatures: BTreeMap::new(),
+            update: None,
+        }
     }
 
     pub(super) fn read(members: &Members) -> Result<Option<Self>> {

@@ -7,11 +7,11 @@ use std::path::Path;
 use super::extent::Extent;
 use super::members::Members;
 use super::parts::Parts;
-use super::{Archive, ArchivedImage};
+use super::{Archive, ArchivedImage, update};
 use crate::oci::Descriptor;
 use crate::report::{Reporter, Task};
 use crate::signature::{self, PublicKey};
-use crate::{Context, Error, ErrorKind, Image, Reference, Result, Source, Store};
+use crate::{Context, Error, ErrorKind, Reference, Result, Source, Store, layer, parallel};
 
 pub enum Input<'a> {
     /// A file, a folder, or any name of a bundle in parts.
@@ -79,7 +79,11 @@ impl Loader<'_> {
     fn copy(&self, archive: &Archive) -> Result<Vec<(Reference, Descriptor)>> {
         let images = self.names(archive.images())?;
         let roots: Vec<Descriptor> = images.iter().map(|(_, root)| root.clone()).collect();
-        let (blobs, transaction) = (archive.blobs(&roots)?, self.store.begin()?);
+        let (mut blobs, transaction) = (archive.blobs(&roots)?, self.store.begin()?);
+        let update = archive.contents.as_ref().and_then(|contents| contents.update.as_ref());
+        if update.is_some() {
+            blobs.retain(|blob| archive.open_unchecked(blob).is_ok());
+        }
         blobs.iter().try_for_each(|blob| archive.open_unchecked(blob).map(drop))?;
         transaction.copy_signatures(archive, &blobs)?;
         for (name, root) in &images {
@@ -95,9 +99,21 @@ impl Loader<'_> {
             ErrorKind::Damaged => error.context("it is damaged"),
             _ => error,
         })?;
-        for root in &roots {
-            Image::open_all(transaction.view(), root)?;
+        let view = transaction.view();
+        if let Some(update) = update {
+            update.apply(archive, &roots, &transaction, self.reporter)?;
+            for (name, root) in &images {
+                view.check_image(root)?;
+                if !view.rebuilt_layers(root)?.is_empty() {
+                    self.reporter.warn(format!(
+                        "{name} has layers that were compressed into other bytes here: it runs and \
+                         verifies, but cannot be pushed or saved in full"
+                    ));
+                }
+            }
         }
+        let layers = update::layers_of(view, &roots)?;
+        parallel::each(layers.iter().collect(), |layer| layer::check(view, layer))?;
         transaction.commit(images.clone())?;
         Ok(images)
     }

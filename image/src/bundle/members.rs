@@ -3,20 +3,19 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::path::Path;
 
 use tar::{Entry, EntryType};
 
 use super::extent::Extent;
+use crate::layer::{MAX_HEADERS, Rationed};
 use crate::oci::{self, Descriptor};
 use crate::report::{Size, Task};
 use crate::source::MAX_BLOB;
 use crate::{Context, Digest, Error, ErrorKind, Result, Transaction, TreePath, layer, parallel};
 
 const MAX_MEMBERS: usize = 200_000;
-/// Room for the headers of one member. The tar reader holds long names in memory.
-const MAX_HEADERS: u64 = 1 << 20;
 const MAX_LINKS_IN_A_ROW: usize = 16;
 const BLOCK: usize = 512;
 
@@ -241,24 +240,4 @@ fn malformed(error: io::Error) -> Error {
         return error.into();
     }
     Error::damaged(error.to_string()).context("it is damaged or cut off")
-}
-
-/// Fails once it has given as many bytes as it was allowed.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
-
-impl<R: Read> Read for Rationed<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.0.read(buffer)?;
-        let left = self.1.get().checked_sub(count as u64).ok_or_else(|| {
-            Error::damaged(format!("a file's headers pass the limit of {}", Size(MAX_HEADERS)))
-        })?;
-        self.1.set(left);
-        Ok(count)
-    }
-}
-
-impl<R: Seek> Seek for Rationed<'_, R> {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.0.seek(to)
-    }
 }

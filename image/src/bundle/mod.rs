@@ -8,8 +8,12 @@ mod members;
 mod output;
 mod parts;
 mod save;
+#[cfg(test)]
+mod tests;
+mod update;
 
 pub use archive::{Archive, ArchivedImage};
 pub use load::{Input, load, load_from};
 pub use output::Output;
 pub use save::{Saved, save};
+pub use update::Inventory;

@@ -9,9 +9,10 @@ use tar::{EntryType, Header};
 use super::archive::CONTAINERD_NAME;
 use super::contents::{self, Contents};
 use super::output::{Output, Sink};
+use super::update::{self, Inventory};
 use crate::oci::{self, Descriptor, Index};
 use crate::report::{Reporter, Size, Task};
-use crate::{Reference, Result, Source, Store, parallel, signature};
+use crate::{Reference, Result, Source, Store, Transaction, parallel, signature};
 
 const BLOCK: u64 = 512;
 
@@ -23,21 +24,37 @@ pub struct Saved {
 }
 
 /// Writes `images` and their signatures as one OCI archive. Equal images give equal bytes.
+/// With `since`, it is an update for a site that has those images.
 pub fn save(
     store: &Store,
     images: &[(Reference, Descriptor)],
+    since: Option<&Inventory>,
     output: Output<'_>,
     reporter: &Reporter,
 ) -> Result<Saved> {
     let names: Vec<String> = images.iter().map(|(name, _)| name.to_string()).collect();
-    let task = reporter.task(names.join(", "), "save");
+    let (names, sink) = (names.join(", "), Sink::open(output)?);
     let index = Index::new(images.iter().map(|(name, root)| named(name, root)).collect());
-    let blobs = store.blobs(&index.manifests)?;
+    let (mut blobs, mut contents) = (store.blobs(&index.manifests)?, Contents::new(&index));
+    let scratch = since.map(|_| store.begin()).transpose()?;
+    if let Some((site, scratch)) = since.zip(scratch.as_ref()) {
+        let (task, layers) = (
+            reporter.task(&names, "find what changed"),
+            update::layers_of(store, &index.manifests)?,
+        );
+        let update = update::make(store, &layers, site, scratch, &task)?;
+        blobs.retain(|blob| layers.iter().all(|layer| layer.blob.digest != blob.digest));
+        blobs.extend([update.recipes.clone(), update.pack.clone()]);
+        contents.update = Some(update);
+        task.finish("");
+    }
+    let (store, task) =
+        (scratch.as_ref().map_or(store, Transaction::view), reporter.task(names, "save"));
     // A blob that is missing is found before anything is written.
     blobs.iter().try_for_each(|blob| store.open_unchecked(blob).map(drop))?;
     task.set_total(blobs.iter().map(|blob| blob.size).sum());
 
-    let (mut contents, mut signatures) = (Contents::new(&index), Vec::new());
+    let mut signatures = Vec::new();
     for subject in blobs.iter().filter(|blob| blob.is_index() || blob.is_manifest()) {
         for signature in store.signatures(subject.digest)? {
             let bytes = oci::to_bytes(&signature)?;
@@ -47,7 +64,7 @@ pub fn save(
         }
     }
 
-    let out = BufWriter::with_capacity(1 << 16, Sink::open(output)?);
+    let out = BufWriter::with_capacity(1 << 16, sink);
     let mut tar = Tar { out, size: 0, task: &task };
     tar.add_bytes("oci-layout", oci::LAYOUT_MARKER.as_bytes())?;
     tar.add_bytes("index.json", &oci::to_bytes(&index)?)?;

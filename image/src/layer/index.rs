@@ -142,6 +142,12 @@ pub(super) fn parse(index: impl Read) -> Result<Vec<Entry>> {
                 return Err(Error::damaged(format!("a layer's index has wrong sizes for {path}")));
             }
         }
+        if let Entry::Folder { path, mode } | Entry::File { path, content: FileEntry { mode, .. } } =
+            &entry
+            && *mode > 0o7777
+        {
+            return Err(Error::damaged(format!("a layer's index has a wrong mode for {path}")));
+        }
         push(&mut entries, entry)?;
         line.clear();
     }

@@ -2,9 +2,12 @@
 //! each stand alone. Any file can be read, or sent as it is, without the rest.
 
 mod frames;
+mod gzip;
 mod index;
 mod reader;
 mod scan;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +17,7 @@ pub use index::{Chunk, Entry, FileEntry, IndexLocation, chunk_and_hash};
 pub(crate) use reader::HeldFrame;
 pub use reader::LayerReader;
 pub use scan::decompress;
+pub(crate) use scan::{MAX_HEADERS, Rationed, check, rewrite};
 pub use writer::{Compression, LayerWriter};
 
 use crate::Digest;

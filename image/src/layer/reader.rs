@@ -72,6 +72,11 @@ impl LayerReader {
         if size == 0 { &[] } else { &self.frames[first..end] }
     }
 
+    /// The bytes of the uncompressed layer.
+    pub(crate) fn size(&self) -> u64 {
+        self.frames.last().map_or(0, |last| last.offset + u64::from(last.size))
+    }
+
     /// A frame as it is stored.
     pub fn compressed(&self, frame: &Frame) -> Result<Vec<u8>> {
         let mut bytes = vec![0; frame.compressed_size as usize];

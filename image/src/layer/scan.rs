@@ -1,24 +1,34 @@
 //! Repacking any tool's layer into frames, and working out its index on the way.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
 
-use super::chunk_and_hash;
 use super::frames::{FrameWriter, OWN_FRAMES_FROM};
+use super::gzip::GzipWriter;
 use super::index::{self, Entry, FileEntry};
 use super::writer::{BLOCK, WHITEOUT};
-use crate::{Digest, Error, Hasher, LinkTarget, Result, TreePath};
+use super::{Layer, LayerReader, chunk_and_hash};
+use crate::report::Size;
+use crate::{
+    Context, Digest, Error, ErrorKind, Hasher, LinkTarget, Result, Store, Transaction, TreePath,
+    oci,
+};
+
+/// Room for the headers of one file in a tar. The tar reader holds long names in memory.
+pub(crate) const MAX_HEADERS: u64 = 1 << 20;
 
 /// Undoes gzip or zstd, going by the first bytes, since media types are often wrong.
 pub fn decompress<'a>(blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let mut blob = BufReader::with_capacity(1 << 17, blob);
     let mut start = Vec::new();
     (&mut blob).take(4).read_to_end(&mut start)?;
-    let (gzip, zstd) = (start.starts_with(&[0x1f, 0x8b]), start == [0x28, 0xb5, 0x2f, 0xfd]);
+    let gzip = start.starts_with(&[0x1f, 0x8b]);
+    // pzstd starts with a frame that is to be skipped.
+    let zstd = matches!(start[..], [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18]);
     let blob: Box<dyn BufRead> = Box::new(io::Cursor::new(start).chain(blob));
     Ok(if gzip {
         Box::new(MultiGzDecoder::new(blob))
@@ -33,17 +43,55 @@ pub fn decompress<'a>(blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 /// The cuts are those of [`super::LayerWriter`], so one of our layers comes out as it was.
 pub(super) fn repack(content: impl Read, diff_id: Digest, out: impl Write) -> Result<Vec<Entry>> {
     let frames = RefCell::new(FrameWriter::new(out));
-    let cut = || frames.borrow_mut().cut();
-    let mut hasher = Hasher::default();
-    let mut content = Tee(content, |bytes: &[u8]| {
-        hasher.update(bytes);
-        frames.borrow_mut().write_all(bytes)
-    });
+    let content = Tee(content, |bytes: &[u8]| frames.borrow_mut().write_all(bytes));
+    let entries = scan(content, diff_id, || frames.borrow_mut().cut())?;
+    frames.into_inner().finish()?.flush()?;
+    Ok(entries)
+}
 
+/// Fails unless a layer could be used: its index is sound or, where it has none, its content is.
+pub(crate) fn check(store: &Store, layer: &Layer) -> Result<()> {
+    let checked = if layer.index.is_some() && layer.blob.media_type == oci::LAYER_ZSTD {
+        LayerReader::open(store, layer).map(drop)
+    } else {
+        scan(decompress(store.open_layer(layer.blob.digest)?)?, layer.diff_id, || Ok(()))
+            .map(drop)
+            .with_context(|| format!("cannot use layer {}", layer.blob.digest.short()))
+    };
+    checked.map_err(|error| error.with_kind(ErrorKind::Damaged))
+}
+
+/// Compresses `content` as [`super::LayerWriter`] would, and keeps it as `layer`.
+pub(crate) fn rewrite(content: impl Read, layer: &Layer, transaction: &Transaction) -> Result<()> {
+    let mut blob = transaction.blob_writer()?;
+    let copy = |content, out: &mut dyn Write| {
+        scan(Tee(content, |bytes: &[u8]| out.write_all(bytes)), layer.diff_id, || Ok(()))
+    };
+    if layer.blob.digest == layer.diff_id {
+        copy(content, &mut blob)?;
+    } else if layer.index.is_some() && layer.blob.media_type == oci::LAYER_GZIP {
+        let mut gzip = GzipWriter::new(&mut blob);
+        copy(content, &mut gzip)?;
+        gzip.finish()?;
+    } else {
+        repack(content, layer.diff_id, &mut blob)?;
+    }
+    blob.finish_as(layer.blob.digest)
+}
+
+/// The entries of an uncompressed layer. `cut` is called where a frame should end.
+fn scan(
+    content: impl Read,
+    diff_id: Digest,
+    cut: impl Fn() -> io::Result<()> + Copy,
+) -> Result<Vec<Entry>> {
+    let (mut hasher, allowance) = (Hasher::default(), Cell::new(MAX_HEADERS));
+    let mut content = Tee(content, |bytes: &[u8]| hasher.write_all(bytes));
     let mut entries = Vec::new();
     let mut files: HashMap<TreePath, usize> = HashMap::new();
-    for item in tar::Archive::new(&mut content).entries()? {
+    for item in tar::Archive::new(Rationed(&mut content, &allowance)).entries()? {
         let mut item = item?;
+        allowance.set(item.size().saturating_add(MAX_HEADERS));
         let (kind, name) = (item.header().entry_type(), item.path_bytes().into_owned());
         let Some(path) = inside(&name)?.filter(|_| kind != EntryType::XGlobalHeader) else {
             continue;
@@ -52,6 +100,7 @@ pub(super) fn repack(content: impl Read, diff_id: Digest, out: impl Write) -> Re
         let link = item.link_name_bytes().unwrap_or_default().into_owned();
         let entry = match (path.name().strip_prefix(WHITEOUT), kind) {
             (Some(b".wh..opq"), _) => Entry::Clear { path: path.parent() },
+            (Some(b"" | b"."), _) => return Err(Error::damaged(format!("{path} removes no name"))),
             (Some(removed), _) => {
                 let folder = &path.as_bytes()[..path.as_bytes().len() - path.name().len()];
                 Entry::Remove { path: TreePath::new([folder, removed].concat())? }
@@ -91,7 +140,6 @@ pub(super) fn repack(content: impl Read, diff_id: Digest, out: impl Write) -> Re
     if hasher.finish() != diff_id {
         return Err(Error::damaged(format!("content does not match digest {diff_id}")));
     }
-    frames.into_inner().finish()?.flush()?;
     Ok(entries)
 }
 
@@ -110,5 +158,25 @@ impl<R: Read, F: FnMut(&[u8]) -> io::Result<()>> Read for Tee<R, F> {
         let count = self.0.read(buffer)?;
         (self.1)(&buffer[..count])?;
         Ok(count)
+    }
+}
+
+/// Fails once it has given as many bytes as it was allowed.
+pub(crate) struct Rationed<'a, R>(pub(crate) R, pub(crate) &'a Cell<u64>);
+
+impl<R: Read> Read for Rationed<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        let left = self.1.get().checked_sub(count as u64).ok_or_else(|| {
+            Error::damaged(format!("a file's headers pass the limit of {}", Size(MAX_HEADERS)))
+        })?;
+        self.1.set(left);
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
     }
 }

@@ -2,11 +2,11 @@
 
 use std::io::{self, Read, Write};
 
-use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 
 use super::frames::{FrameWriter, OWN_FRAMES_FROM};
+use super::gzip::GzipWriter;
 use super::index::{self, Entry, FileEntry, IndexLocation};
 use super::{Layer, chunk_and_hash};
 use crate::{BlobWriter, Digest, Error, Hasher, LinkTarget, Result, Transaction, TreePath, oci};
@@ -36,9 +36,7 @@ impl<'a> LayerWriter<'a> {
         let blob = transaction.blob_writer()?;
         let encoder = match compression {
             Compression::Zstd => Encoder::Zstd(FrameWriter::new(blob)),
-            Compression::Gzip => {
-                Encoder::Gzip(GzEncoder::new(blob, flate2::Compression::default()))
-            }
+            Compression::Gzip => Encoder::Gzip(GzipWriter::new(blob)),
         };
         Ok(Self { content: Content { encoder, hasher: Hasher::default(), size: 0 }, index: vec![] })
     }
@@ -144,7 +142,7 @@ fn name_of(path: &TreePath) -> Result<&[u8]> {
 
 enum Encoder<'a> {
     Zstd(FrameWriter<BlobWriter<'a>>),
-    Gzip(GzEncoder<BlobWriter<'a>>),
+    Gzip(GzipWriter<BlobWriter<'a>>),
 }
 
 /// The uncompressed side of the layer.

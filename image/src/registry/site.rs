@@ -7,7 +7,6 @@ use std::str::FromStr;
 
 use super::upload::Places;
 use super::{Client, Host};
-use crate::description::CONTAINER_IMAGES;
 use crate::oci::{self, Descriptor, Index};
 use crate::{BlobReader, Context, Digest, Error, Image, Reference, Result, Source, Store, Tree};
 
@@ -147,11 +146,8 @@ impl Source for Bundled {
         if let Some(bytes) = self.indexes.get(&blob.digest) {
             return Ok(Box::new(Cursor::new(bytes.clone())));
         }
-        let path = format!("{CONTAINER_IMAGES}/blobs/sha256/{}", blob.digest.hex());
-        match self.trees.iter().find_map(|tree| Some(tree.open_unchecked(tree.file(&path)?))) {
-            Some(content) => Ok(Box::new(content)),
-            None => Err(Error::damaged(format!("the image lacks {path}"))),
-        }
+        let found = self.trees.iter().find_map(|tree| Source::open_unchecked(tree, blob).ok());
+        found.ok_or_else(|| Error::damaged(format!("the image lacks {}", blob.digest)))
     }
 }
 

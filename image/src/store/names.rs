@@ -54,6 +54,16 @@ impl Store {
         Ok(found)
     }
 
+    /// Whether all of the image `root` is here, named or not. If so, it stays.
+    pub(crate) fn keeps(&self, root: &Descriptor) -> bool {
+        let mut whole = true;
+        let reached = self.reach(std::slice::from_ref(root), |digest| {
+            whole &= self.has_blob(digest) || self.is_rebuilt(digest);
+            Ok(())
+        });
+        reached.is_ok() && whole
+    }
+
     /// As [`Store::find`], but a missing image is an error.
     pub fn resolve(&self, name: &Reference) -> Result<Descriptor> {
         if let Some(root) = self.find(name)? {

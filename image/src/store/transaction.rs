@@ -134,6 +134,14 @@ pub struct BlobWriter<'a> {
 }
 
 impl BlobWriter<'_> {
+    /// Keeps a layer whose content was checked. If its bytes are not those of `original`, it
+    /// stands in for them.
+    pub(crate) fn finish_as(self, original: Digest) -> Result<()> {
+        let folder = if self.hasher.finish() == original { BLOBS } else { REBUILT };
+        fs::create_dir_all(self.transaction.folder.path().join(folder)).map_err(unwritable)?;
+        self.file.keep(&self.transaction.place(folder, original))
+    }
+
     pub fn finish(self, media_type: &str) -> Result<Descriptor> {
         let digest = self.hasher.finish();
         self.file.keep(&self.transaction.place(BLOBS, digest))?;

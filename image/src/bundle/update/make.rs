@@ -1,0 +1,87 @@
+//! The sender's side.
+
+use std::collections::HashSet;
+
+use super::inventory::Listed;
+use super::{Inventory, Update, find, layers_of, pack, recipe};
+use crate::delta::{self, Effort, Library, Packer, Piece, Unpacked};
+use crate::layer::Layer;
+use crate::report::Task;
+use crate::{Digest, Result, Store, Transaction, Tree};
+
+const RECIPES: &str = "application/vnd.sealift.recipes.v1+zstd";
+const PACK: &str = "application/vnd.sealift.pack.v1";
+
+/// Writes into `scratch` what stands for `layers` at a site that has `site`.
+pub(in crate::bundle) fn make(
+    store: &Store,
+    layers: &[Layer],
+    site: &Inventory,
+    scratch: &Transaction,
+    task: &Task,
+) -> Result<Update> {
+    let held: HashSet<Digest> = site.images.iter().flat_map(|old| old.layers.clone()).collect();
+    let (shared, missing): (Vec<&Layer>, Vec<&Layer>) =
+        layers.iter().partition(|layer| held.contains(&layer.blob.digest));
+    let new = Tree::pile(store, layers)?;
+    let pieces =
+        delta::plan(&new, &site.images.iter().flat_map(Listed::files).collect::<Vec<_>>(), |_| 0);
+    let unpacked_size = pieces.iter().map(Piece::size).sum();
+    task.set_total(unpacked_size);
+
+    // A patch needs the old content, which an inventory lacks but this store may have.
+    let is_here = |old: &&Listed| store.keeps(&old.root);
+    let here = layers_of(store, site.images.iter().filter(is_here).map(|old| &old.root))?;
+    let mut library = Library::of_tree(&Tree::pile(store, &here)?);
+    library.search(store, &pieces);
+
+    let mut used: HashSet<Digest> = shared.iter().map(|layer| layer.blob.digest).collect();
+    used.extend(new.files().filter(|(_, file)| file.size > 0).map(|(_, file)| file.digest));
+    let mut pack = scratch.blob_writer()?;
+    Packer::new(store, &library).pack(
+        &pieces,
+        |_| Some(Effort::Strong),
+        |piece, body| {
+            used.extend(Unpacked::new(&body)?.sources());
+            task.advance(piece.size());
+            pack::write_piece(piece.spans(), &body, &mut pack)
+        },
+    )?;
+
+    let since = fewest_with(&site.images, used);
+    let replaced = |blob: &&Digest| find(layers, **blob).is_none();
+    let context = since.iter().flat_map(|old| &old.layers).filter(replaced);
+    let context: Vec<&Layer> = context.filter_map(|blob| find(&here, *blob)).collect();
+    let prefix = recipe::context(store, context.iter().copied())?;
+    let mut recipes = zstd::Encoder::with_ref_prefix(scratch.blob_writer()?, 9, &prefix)?;
+    recipes.window_log(recipe::WINDOW_LOG)?;
+    recipes.long_distance_matching(true)?;
+    missing.iter().try_for_each(|layer| recipe::write(store, layer, &mut recipes))?;
+
+    let digests = |layers: Vec<&Layer>| layers.iter().map(|layer| layer.blob.digest).collect();
+    Ok(Update {
+        since: since.iter().map(|old| (old.name.clone(), old.root.clone())).collect(),
+        layers: digests(missing),
+        context: digests(context),
+        recipes: recipes.finish()?.finish(RECIPES)?,
+        pack: pack.finish(PACK)?,
+        unpacked_size,
+    })
+}
+
+/// Few images that hold what the site has of `used`, so that it is free to drop its others.
+fn fewest_with(images: &[Listed], mut used: HashSet<Digest>) -> Vec<&Listed> {
+    let holds =
+        |old: &Listed| old.files().map(|file| file.digest).chain(old.layers.clone()).collect();
+    let images: Vec<(&Listed, HashSet<Digest>)> =
+        images.iter().map(|old| (old, holds(old))).collect();
+    let mut chosen = Vec::new();
+    while let Some((old, held)) =
+        images.iter().rev().max_by_key(|(_, held)| held.intersection(&used).count())
+        && !held.is_disjoint(&used)
+    {
+        used.retain(|digest| !held.contains(digest));
+        chosen.push(*old);
+    }
+    chosen
+}
