@@ -3,7 +3,7 @@
 state=/etc/sealift
 config=$state/kubeadm.yaml
 log=$state/kubeadm.log
-trap 'rm -f "$config"' EXIT
+trap 'rm -rf "$config" "$state/cache"' EXIT
 (umask 077 && cat >"$config")
 
 # Pulling one image now shows a broken way to the mirrors in seconds, not minutes.
@@ -31,7 +31,7 @@ if ! kubeadm "$@" --config "$config" >"$log" 2>&1; then
   exit 1
 fi
 if [ "$1" = init ]; then
-  printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "" apply -f - >/dev/null
+  printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "$state/cache" apply -f - >/dev/null
 fi
 sync -f /etc/kubernetes /var/lib/kubelet
 touch "$state/joined"
