@@ -29,7 +29,7 @@ measure() {
 
 # The two count as done at the same point.
 all_ready() {
-  local kubectl=(scripts/lab/hosts in 1 kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir '')
+  local kubectl=(scripts/lab/hosts in 1 kubectl --kubeconfig /etc/kubernetes/admin.conf)
   "${kubectl[@]}" wait node/host{1,2,3} --for condition=Ready --timeout 0 >/dev/null
   "${kubectl[@]}" -n kube-system wait deployment/coredns --for condition=Available --timeout 0 >/dev/null
 }

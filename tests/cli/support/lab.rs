@@ -68,7 +68,9 @@ impl Lab {
     /// Runs shell text as root on a host, without SSH.
     #[track_caller]
     pub(crate) fn on(&self, host: u8, script: &str) -> Ran {
-        self.hosts(&["in", &host.to_string(), "bash", "-euo", "pipefail", "-c", script])
+        // kubectl's cache stays out of the folders that tests compare.
+        let script = format!("set -euo pipefail; export KUBECACHEDIR=/tmp/kubectl\n{script}");
+        self.hosts(&["in", &host.to_string(), "bash", "-c", &script])
     }
 
     /// How many bytes the operator has sent to all hosts so far.
