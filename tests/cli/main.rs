@@ -5,6 +5,7 @@
 mod support;
 
 mod base_image;
+mod build;
 mod bundles;
 mod lab;
 mod real_cluster;

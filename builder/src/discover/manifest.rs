@@ -71,9 +71,7 @@ impl Findings {
         match value.parse() {
             // Istio puts the real name in when the pod is made.
             _ if value == "auto" => {}
-            Ok(name) if !value.contains(BLANK.trim_end_matches('/')) => {
-                drop(self.images.insert(name))
-            }
+            Ok(name) if !value.contains(BLANK.trim_end_matches('/')) => self.images.extend([name]),
             _ => {
                 let shown: String = value.replace(BLANK, "{{...}}").chars().take(200).collect();
                 self.doubts

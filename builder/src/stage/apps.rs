@@ -9,7 +9,7 @@ use super::{Stage, copy, foreign};
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item};
-use crate::kubefile::{Copy, Word};
+use crate::kubefile::{Copy, Place, Word};
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
 #[derive(Default)]
@@ -17,6 +17,8 @@ pub(super) struct Pending {
     /// Each application of this stage, and what its sources put into its folder, in order.
     declared: Vec<(Word, Vec<TreePath>)>,
     launched: Vec<Word>,
+    /// The line that dropped the base's launch list.
+    pub(super) replaced: Option<Place>,
 }
 
 impl Pending {
@@ -88,13 +90,13 @@ impl Pending {
                 continue;
             }
             let declared = self.declared.iter().find(|(known, _)| known.text == *name);
-            match (declared, self.launched.first()) {
-                (Some((word, _)), None) => {
+            match (declared, &self.replaced) {
+                (Some((word, _)), _) if self.launched.is_empty() => {
                     session
                         .warn(&word.place, format!("no LAUNCH names {name}, so it does not start"));
                 }
-                (_, Some(first)) if application.provides == Some(Capability::Cni) => {
-                    session.warn(&first.place, format!("LAUNCH leaves out the pod network {name}"));
+                (_, Some(place)) if application.provides == Some(Capability::Cni) => {
+                    session.warn(place, format!("this leaves out the pod network {name}"));
                 }
                 _ => {}
             }

@@ -203,7 +203,10 @@ impl<'a> Stages<'a> {
                     if stage.partial && apps::find(image, &name).is_err() => {}
                 Step::AppCommand { name, command } => apps::command(image, &name, command)?,
                 Step::AppEnv { name, env } => apps::find(image, &name)?.env.extend(env),
-                Step::ForgetLaunch => image.description.launch.clear(),
+                Step::ForgetLaunch => {
+                    image.description.launch.clear();
+                    apps.replaced = Some(place);
+                }
                 Step::LaunchApp(name) => apps.launch(image, name),
                 Step::LaunchCommand(command) => {
                     let (launch, old) = (&mut image.description.launch, session.is_old());

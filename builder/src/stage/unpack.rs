@@ -16,7 +16,7 @@ use crate::program;
 pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
     let mut reader = Reader::default();
     let is_ours = program_for(file)?.is_none();
-    if is_ours && !is_tar(layer::decompress(reader.open(file)?)?) {
+    if is_ours && !is_tar(layer::decompress(reader.open(file)?)?)? {
         return Ok(None);
     }
     let digest = reader.digest(file)?;
@@ -31,7 +31,7 @@ pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
                 None => cache.add(reader.open(file)?)?,
             };
             let content = || Result::<_>::Ok(layer::decompress(cache.blobs.read_blob(&blob)?)?);
-            if !is_tar(content()?) {
+            if !is_tar(content()?)? {
                 return Ok(None);
             }
             let mut hasher = Hasher::default();
@@ -47,13 +47,15 @@ pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
 }
 
 /// Whether the first block is a header, by its checksum.
-fn is_tar(mut content: impl Read) -> bool {
-    let mut header = tar::Header::new_old();
-    content.read_exact(header.as_mut_bytes()).is_ok() && {
+fn is_tar(content: impl Read) -> Result<bool> {
+    let mut block = Vec::new();
+    content.take(512).read_to_end(&mut block).context("cannot unpack the archive")?;
+    Ok(block.len() == 512 && {
+        let mut header = tar::Header::from_byte_slice(&block).clone();
         let stated = header.cksum().ok();
         header.set_cksum();
         stated == header.cksum().ok()
-    }
+    })
 }
 
 /// The program that undoes a compression which sealift cannot.

@@ -1,0 +1,90 @@
+//! Applications and the launch list.
+
+use serde_json::json;
+
+use super::*;
+
+const OBJECT: &str = "apiVersion: v1\nkind: Namespace\n";
+
+#[test]
+fn actions_follow_the_order_of_the_sources() {
+    let user = User::new();
+    user.touch("first.sh last.sh d/notes.txt").write("d/settings.yaml", "size: 3");
+    user.write("d/b.yaml", OBJECT).write("d/a.yml.tmpl", OBJECT);
+    let file = "FROM scratch\nAPP web local://first.sh local://d local://last.sh\nAPPENV web A=1\nLAUNCH web";
+    user.builds(file, "").succeeds();
+    let at = |name| format!("application/apps/web/{name}");
+    let actions = json!([
+        {"script": at("first.sh")}, {"manifest": at("a.yml")}, {"manifest": at("b.yaml")}, {"script": at("last.sh")},
+    ]);
+    let web = json!({"name": "web", "folder": "application/apps/web", "actions": actions, "env": {"A": "1"}});
+    assert_eq!(user.built_description()["applications"], json!([web]));
+    assert_eq!(user.built_file(&at("notes.txt")), "d/notes.txt");
+}
+
+#[test]
+fn an_application_must_say_how_it_starts_and_a_launch_must_name_one() {
+    let user = User::new();
+    user.touch("tool");
+    let start = "FROM scratch\nAPP web local://tool\n";
+    user.builds(start, "").fails(2, &["Kubefile:2:5", "APPCMDS web"]);
+    let start = format!("{start}APPCMDS web [\"./tool\", \"up\"]\n");
+    user.builds(&start, "").warns(&["no LAUNCH names web"]);
+    assert_eq!(
+        user.built_description()["applications"][0]["actions"],
+        json!([{"command": "./tool up"}])
+    );
+    user.builds(&format!("{start}LAUNCH wbe"), "").fails(2, &["Kubefile:4:8", "did you mean web?"]);
+}
+
+#[test]
+fn the_launch_list_is_inherited_until_launch_or_cmds_replaces_it() {
+    let user = User::new();
+    user.write("net.yaml", OBJECT).touch("a.sh");
+    user.builds("FROM scratch\nCNI net local://net.yaml\nLAUNCH net", "-t base:v1").succeeds();
+    let launch = |lines: &str| {
+        let ran = user.builds(&format!("FROM base:v1\n{lines}"), "").succeeds();
+        (
+            user.built_description()["launch"].take(),
+            ran.stderr.contains("leaves out the pod network"),
+        )
+    };
+    assert_eq!(launch("CMD a"), (json!([{"application": "net"}, {"command": "a"}]), false));
+    assert_eq!(launch("CMDS [\"a\"]"), (json!([{"command": "a"}]), true));
+    assert_eq!(
+        launch("APP a a.sh\nLAUNCH net a"),
+        (json!([{"application": "net"}, {"application": "a"}]), false)
+    );
+    assert_eq!(launch("APP a a.sh\nLAUNCH a"), (json!([{"application": "a"}]), true));
+    assert_eq!(user.built_description()["applications"][0]["provides"], "cni");
+}
+
+#[test]
+fn the_applications_of_a_base_that_sealer_made_are_inherited() {
+    let user = User::new();
+    let extension =
+        json!({"applications": [{"name": "web", "type": "kube", "files": ["/web.yaml"]}]});
+    user.builds(
+        "FROM scratch",
+        &format!("-t theirs:v1 --annotation sealer.image.extension={extension}"),
+    )
+    .succeeds();
+    user.builds("FROM theirs:v1\nLAUNCH web", "").succeeds();
+    let actions = json!([{"manifest": "application/apps/web/web.yaml"}]);
+    assert_eq!(user.built_description()["applications"][0]["actions"], actions);
+}
+
+#[test]
+fn a_sealos_file_builds_without_the_registry_folder_that_sealos_would_make() {
+    let user = User::new();
+    user.touch("opt/tool").write(
+        "Sealfile",
+        "FROM scratch\nENV N=1\nCOPY registry registry\nCOPY opt opt\nCMD [\"a $(N)\", \"b\"]",
+    );
+    user.types("sealift build --offline -t built:v1").warns(&["sealos dialect"]);
+    assert_eq!(user.listing(), "opt/tool");
+    assert_eq!(
+        user.built_description()["launch"],
+        json!([{"command": "a ${N}"}, {"command": "b"}])
+    );
+}
