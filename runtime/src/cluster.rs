@@ -143,8 +143,35 @@ pub struct Settings {
     pub host_aliases: Vec<HostAlias>,
     pub time_servers: Vec<String>,
     pub folders: Folders,
+    /// Where hosts get container images, if not from the control-plane hosts.
+    pub registry: Option<SiteRegistry>,
     /// kubeadm's documents by kind, in the shape of v1beta4, without `apiVersion` and `kind`.
     pub kubeadm: BTreeMap<String, serde_json::Value>,
+}
+
+impl Settings {
+    pub(crate) fn serves_images(&self, role: Role) -> bool {
+        role == Role::Master && self.registry.is_none()
+    }
+}
+
+/// The site's own registry, filled by `sealift push --container-images`.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SiteRegistry {
+    /// `HOST[:PORT][/PREFIX]`.
+    pub location: String,
+    pub plain_http: bool,
+    /// PEM.
+    pub ca: Option<String>,
+    /// A user and a password. Every host needs them, so they are kept, for root alone.
+    pub login: Option<(String, String)>,
+}
+
+impl fmt::Debug for SiteRegistry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.location)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use sealift_image::oci::{self, Descriptor};
 use sealift_image::signature::{self, PublicKey};
 use sealift_image::{Digest, Error, Image, Platform, Reference, Result, Store, Tree, text};
 
-use crate::cluster::{Role, Settings};
+use crate::cluster::Settings;
 use crate::layout::BASE_SLOT;
 use crate::record::{InstalledImage, Record};
 
@@ -94,16 +94,16 @@ impl Content {
         })
     }
 
-    /// Workers get no container images: they pull those that they run.
-    pub(crate) fn release(&self, platform: &Platform, role: Role) -> Result<Release> {
+    /// Only a host that serves the container images gets them; the others pull what they run.
+    pub(crate) fn release(&self, platform: &Platform, serves_images: bool) -> Result<Release> {
         let image = self.image_for(platform)?;
-        let key = (image.digest(), role == Role::Master);
+        let key = (image.digest(), serves_images);
         let mut releases = self.releases.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(release) = releases.get(&key) {
             return Ok(release.clone());
         }
         let tree = image.tree()?;
-        let tree = if role == Role::Master { tree } else { tree.without(CONTAINER_IMAGES) };
+        let tree = if serves_images { tree } else { tree.without(CONTAINER_IMAGES) };
         let release = Release { digest: tree.digest(), tree: Arc::new(tree) };
         releases.insert(key, release.clone());
         Ok(release)

@@ -97,7 +97,7 @@ impl Operator {
         if let (Some(distribution), Some(base)) =
             (distribution::of(&wish.record)?, contents.first())
         {
-            distribution.check(&base.release(&base.image().platform, Role::Master)?.tree)?;
+            distribution.check(&base.release(&base.image().platform, true)?.tree)?;
         }
         session.reach(wish.scope.union(&wish.leaving).cloned()).await?;
         let (seen, plan, findings) = Default::default();

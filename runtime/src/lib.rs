@@ -33,7 +33,9 @@ mod stage;
 mod steps;
 mod wish;
 
-pub use cluster::{Cluster, Env, Folders, HostAlias, HostSpec, Role, Settings, Ssh, Taint};
+pub use cluster::{
+    Cluster, Env, Folders, HostAlias, HostSpec, Role, Settings, SiteRegistry, Ssh, Taint,
+};
 pub use clusterfile::ClusterFile;
 pub use engine::{Options, Outcome, Prepared};
 pub use names::{HostPath, Name, parse_addresses};

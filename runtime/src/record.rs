@@ -60,6 +60,8 @@ pub(crate) struct Kubernetes {
     pub(crate) version: semver::Version,
     /// The base's container images, among which the distribution finds its own.
     pub(crate) bundled: Vec<Reference>,
+    /// The registries that the container images of all the cluster's images are named after.
+    pub(crate) registries: BTreeSet<String>,
     /// Whether sealift connects the pods, as no application does.
     pub(crate) own_network: bool,
     /// Set once the first control plane was up. From then on there is data to lose, and
@@ -141,6 +143,11 @@ impl Record {
     /// Whether Kubernetes has been up on it.
     pub(crate) fn is_running(&self) -> bool {
         self.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.established)
+    }
+
+    /// Whether a host of `role` gets the container images, to serve them to the others.
+    pub(crate) fn serves_images(&self, role: Role) -> bool {
+        self.settings.serves_images(role)
     }
 
     pub(crate) fn has_workers(&self) -> bool {

@@ -124,10 +124,15 @@ pub(crate) fn time_service(facts: &Facts) -> Option<&'static str> {
     ["chrony", "systemd-timesyncd"].into_iter().find(|unit| facts.runs(unit))
 }
 
-/// Fills each `{{name}}` of a template. The values are checked names and paths.
+/// Fills each `{{name}}` of a template, in one pass. The values are checked or quoted already.
 pub(crate) fn fill(template: &str, values: &[(&str, &str)]) -> String {
-    let fill = |text: String, (name, value): &(&str, &str)| {
-        text.replace(&format!("{{{{{name}}}}}"), value)
-    };
-    values.iter().fold(template.into(), fill)
+    let mut pieces = template.split("{{");
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |text, piece| {
+        let filled = values.iter().find_map(|(name, value)| {
+            Some((*value, piece.strip_prefix(name)?.strip_prefix("}}")?))
+        });
+        let (value, rest) = filled.unwrap_or(("{{", piece));
+        text + value + rest
+    })
 }

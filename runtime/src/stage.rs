@@ -54,6 +54,7 @@ impl Operator {
             content.verify(&self.store, &key)?;
         }
 
+        let settings = record.map_or(&cluster.settings, |record| &record.settings);
         let connector = self.connector(record);
         let reach = hosts.iter().map(async |HostSpec { address, role, .. }| {
             let recorded =
@@ -63,7 +64,7 @@ impl Operator {
                 .await
                 .map_err(|e| unreachable(address, &e))?;
             let release = content
-                .release(host.platform(), *role)
+                .release(host.platform(), settings.serves_images(*role))
                 .map_err(|e| e.context(format!("cannot deliver to {address}")))?;
             Ok(Target {
                 host,

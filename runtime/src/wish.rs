@@ -82,15 +82,7 @@ impl Wish {
             (Change::Destroy(_), None) => remains(session)?,
             (_, None) => return Err(session.no_record()),
         };
-        let mut wish = Self {
-            record,
-            before: session.record.clone(),
-            scope: BTreeSet::new(),
-            leaving: BTreeSet::new(),
-            launch: false,
-            destroy: false,
-            warnings: Vec::new(),
-        };
+        let mut wish = Self::of(record, session.record.clone());
         let contents = match change {
             Change::Install(install) => wish.install(install, &named, store)?,
             Change::Join(_) => {
@@ -113,6 +105,12 @@ impl Wish {
             }
         };
         Ok((wish, contents))
+    }
+
+    /// A wish for nothing.
+    pub(crate) fn of(record: Record, before: Option<Record>) -> Self {
+        let (scope, leaving, warnings) = Default::default();
+        Self { record, before, scope, leaving, launch: false, destroy: false, warnings }
     }
 
     fn all_hosts(&self) -> BTreeSet<HostAddress> {
@@ -204,6 +202,16 @@ impl Wish {
                     (asked.applications.clone(), asked.commands.clone());
             }
             settings.kubeadm.extend(asked.kubeadm.clone());
+            settings.registry = asked.registry.clone().or(had.registry.clone());
+            if !asked.host_aliases.is_empty() {
+                settings.host_aliases.clone_from(&asked.host_aliases);
+            }
+            if !asked.time_servers.is_empty() {
+                settings.time_servers.clone_from(&asked.time_servers);
+            }
+            if asked.folders != crate::Folders::default() {
+                settings.folders = asked.folders.clone();
+            }
         }
         let established = record.is_running();
         if established && record.settings.kubeadm.is_empty() {
@@ -276,11 +284,19 @@ impl Wish {
                 .iter()
                 .any(|item| content.is_network(item));
         }
-        self.take_base(base, own_network)?;
+        let named =
+            ordered.iter().flat_map(|content| &content.image().description.container_images);
+        let registries = named.map(|image| image.name.registry().into()).collect();
+        self.take_base(base, own_network, registries)?;
         Ok(ordered)
     }
 
-    fn take_base(&mut self, base: &Content, own_network: bool) -> Result<()> {
+    fn take_base(
+        &mut self,
+        base: &Content,
+        own_network: bool,
+        registries: BTreeSet<String>,
+    ) -> Result<()> {
         let Some((distribution, version)) = base.kubernetes()? else { return Ok(()) };
         let (name, had) = (&base.installed.name, self.record.kubernetes.take());
         let refuse = |why: String| {
@@ -314,6 +330,7 @@ impl Wish {
             distribution: distribution.into(),
             version,
             bundled: bundled.collect(),
+            registries,
             own_network,
             established,
             mirror_keys,

@@ -1,7 +1,8 @@
 //! `sealift run` and `sealift apply`: one command, from flags or from a file.
 
+use sealift_image::registry::Site;
 use sealift_image::{Error, Result};
-use sealift_runtime::{Change, HostPath, Install, Operator};
+use sealift_runtime::{Change, HostPath, Install, Operator, SiteRegistry};
 
 use super::change::How;
 use super::reach::{self, Hosts, Reach};
@@ -27,6 +28,12 @@ pub(crate) struct Wanted {
     /// The folder on the hosts for releases [default: /var/lib/sealift]
     #[arg(long, value_name = "DIR")]
     data_root: Option<HostPath>,
+    /// Have hosts pull container images from the site's own registry
+    #[arg(long, value_name = "HOST[/PREFIX]")]
+    registry: Option<Site>,
+    /// That registry speaks HTTP without TLS
+    #[arg(long, requires = "registry")]
+    plain_http: bool,
     /// Remove and wipe the cluster's hosts that are not named
     #[arg(long)]
     remove_hosts: bool,
@@ -44,6 +51,11 @@ impl Wanted {
         self.env.iter().try_for_each(|pair| cluster.settings.env.set(pair))?;
         if self.apps.is_some() || self.cmds.is_some() {
             (cluster.settings.applications, cluster.settings.commands) = (self.apps, self.cmds);
+        }
+        if let Some(site) = self.registry {
+            let (location, plain_http) = (site.to_string(), self.plain_http);
+            cluster.settings.registry =
+                Some(SiteRegistry { location, plain_http, ca: None, login: None });
         }
         cluster.data_root = self.data_root.or(cluster.data_root);
         let images = if self.images.is_empty() { &file.images } else { &self.images };

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use sealift_image::registry::Site;
 use sealift_image::{Error, Location, Result, text};
 
 use super::ClusterFile;
 use super::yaml::Yaml;
-use crate::cluster::{Env, Folders, HostAlias, HostSpec, Role, Ssh};
+use crate::cluster::{Env, Folders, HostAlias, HostSpec, Role, SiteRegistry, Ssh};
 use crate::names::{Label, Name, parse_addresses};
 
 pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Result<()> {
@@ -29,6 +30,7 @@ pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Resu
         "hostAliases",
         "timeServers",
         "containerRuntime",
+        "registry",
     ])?;
     if let Some(unused) = spec.get("cmd_args") {
         let Location { file: name, line, .. } = unused.location();
@@ -60,6 +62,16 @@ pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Resu
             ip: alias.require("ip")?.parse("an IP address")?,
             hostnames: hostnames.collect::<Result<_>>()?,
         });
+    }
+    if let Some(registry) = spec.get("registry") {
+        registry.only(&["externalRegistry", "localRegistry"])?;
+        settings.registry =
+            optional(registry, "externalRegistry", |site| site_registry(site, path))?;
+        if let Some(Location { file: name, line, .. }) =
+            registry.get("localRegistry").map(Yaml::location)
+        {
+            file.warnings.push(format!("{name}:{line}: localRegistry has no effect; bundled images are served under their own names"));
+        }
     }
     if let Some(folders) = spec.get("folders") {
         folders.only(&["containerd", "kubelet", "etcd"])?;
@@ -125,6 +137,33 @@ fn hosts(group: &Yaml, path: &Path, all: &mut Vec<HostSpec>) -> Result<()> {
         return Err(group.error("name and nodeIP are for one host, and this item has several"));
     }
     Ok(())
+}
+
+fn site_registry(site: &Yaml, path: &Path) -> Result<SiteRegistry> {
+    site.only(&["domain", "port", "prefix", "username", "password", "caFile", "plainHTTP"])?;
+    let text = |key| optional(site, key, |value| Ok(value.text()?.to_owned()));
+    let port =
+        optional(site, "port", |port| port.parse::<u16>("a port"))?.map(|port| format!(":{port}"));
+    let location = site.require("domain")?.checked(|domain| {
+        format!("{domain}{}/{}", port.unwrap_or_default(), text("prefix")?.unwrap_or_default())
+            .parse::<Site>()
+    })?;
+    let login = match (text("username")?, text("password")?) {
+        (None, None) => None,
+        (Some(user), Some(password)) => Some((user, password)),
+        _ => return Err(site.error("username and password go together")),
+    };
+    let ca = optional(site, "caFile", |file| {
+        file.checked(|file| {
+            let pem = text::read(&beside(path, file)?, 1 << 20)?;
+            let is_pem = pem.contains("-----BEGIN CERTIFICATE-----");
+            is_pem
+                .then_some(pem)
+                .ok_or_else(|| Error::input(format!("{file} holds no certificate in PEM")))
+        })
+    })?;
+    let plain_http = optional(site, "plainHTTP", Yaml::flag)?.unwrap_or(false);
+    Ok(SiteRegistry { location: location.to_string(), plain_http, ca, login })
 }
 
 fn ssh(parent: &Yaml, path: &Path) -> Result<Ssh> {

@@ -208,8 +208,10 @@ async fn compare(
 ) -> Result<()> {
     let host = session.host(&member.address)?;
     for content in contents {
-        let (slot, release) =
-            (&content.installed.slot, content.release(host.platform(), member.role)?);
+        let (slot, release) = (
+            &content.installed.slot,
+            content.release(host.platform(), record.serves_images(member.role))?,
+        );
         if seen.facts.releases.get(slot) != Some(&release.digest) || !seen.facts.has("rootfs") {
             seen.stale_slots.insert(slot.clone(), release.tree.size());
             continue;
@@ -223,7 +225,8 @@ async fn compare(
         let changed: Vec<TreePath> = (Vec::new(), target, depth.verify).0;
         seen.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
     }
-    seen.packages = packages::look(host, &record.layout(), contents, member.role).await?;
+    seen.packages =
+        packages::look(host, &record.layout(), contents, record.serves_images(member.role)).await?;
     if let Some(setup) = wanted_setup(record, distribution, member, &seen.facts)? {
         seen.differences = setup.differences(&seen.facts);
     }

@@ -8,7 +8,6 @@ use sealift_image::description::{PackageFormat, PackageSet};
 use sealift_image::{Digest, Error, Hasher, Result, oci};
 use sealift_transfer::{Command, Host};
 
-use crate::cluster::Role;
 use crate::contents::Content;
 use crate::layout::Layout;
 
@@ -39,7 +38,7 @@ pub(crate) async fn look(
     host: &Host,
     layout: &Layout,
     contents: &[Content],
-    role: Role,
+    serves_images: bool,
 ) -> Result<Packages> {
     let mut bundled = Vec::new();
     for content in contents {
@@ -67,7 +66,7 @@ pub(crate) async fn look(
         }
         missing |= set.install.iter().any(|name| !facts.contains(&(format, name.as_str())));
         hasher.update(&oci::to_bytes(set)?);
-        let tree = content.release(host.platform(), role)?.tree;
+        let tree = content.release(host.platform(), serves_images)?.tree;
         let files = tree.files().filter(|(path, _)| path.starts_with(&set.folder));
         files.for_each(|(_, file)| hasher.update(file.digest.as_bytes()));
         sets.push((layout.release(&content.installed.slot), (*set).clone()));

@@ -1,10 +1,15 @@
 #!/bin/sh
-# Marks this host as a member. Standard input is its receipt; the arguments are the
-# folders that the cluster will write in, whose present content is not sealift's to remove.
+# Marks this host as a member. Standard input is its receipt; $1 is the cluster's folder, and
+# the rest are other folders that the cluster will write in, whose present content is not sealift's to remove.
+# Follows owning.sh.
 state=/etc/sealift
 mkdir -p "$state"
 chmod 700 "$state"
+root=$1
+shift
+note_folder "${root%/*}"
 for folder; do
+  note_folder "$folder"
   [ -d "$folder" ] || continue
   folder=$(readlink -f "$folder")
   case $folder in

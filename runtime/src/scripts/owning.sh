@@ -4,8 +4,17 @@ state=/etc/sealift
 
 owns() { grep -qxF -- "$1" "$state/owned" 2>/dev/null; }
 
-# own PATH: note it before it is written, and set aside what stood there.
+# note_folder FOLDER: note it and its parents where they are yet to be made.
+note_folder() {
+  [ -n "$1" ] && [ ! -e "$1" ] || return 0
+  note_folder "${1%/*}"
+  echo "$1" >>"$state/folders"
+}
+
+# own PATH: note it before it is written, make its folder, and set aside what stood there.
 own() {
+  note_folder "${1%/*}"
+  mkdir -p "${1%/*}"
   owns "$1" && return
   if [ -e "$1" ] || [ -L "$1" ]; then
     mkdir -p "$state/replaced${1%/*}"

@@ -8,10 +8,9 @@ touch "$state/restart" "$state/owned"
 wanted=
 while read -r mode unit path content; do
   wanted="$wanted $path "
-  mkdir -p "${path%/*}"
+  own "$path"
   (umask 077 && printf %s "$content" | base64 -d >"$path.sealift")
   chmod "$mode" "$path.sealift"
-  own "$path"
   if [ -e "$path" ] && [ "$(sha256sum <"$path")" = "$(sha256sum <"$path.sealift")" ]; then
     rm "$path.sealift"
   else
@@ -22,7 +21,11 @@ done
 grep -v '^/opt/cni/bin/' "$state/owned" | while read -r path; do
   case $wanted in
     *" $path "*) ;;
-    *) [ -L "$path" ] || [ ! -e "$path" ] || disown_path "$path" ;;
+    *)
+      if [ -L "$path" ] || [ ! -e "$path" ]; then continue; fi
+      case $path in /etc/systemd/system/*) systemctl disable -q --now "${path##*/}" ;; esac
+      disown_path "$path"
+      ;;
   esac
 done
 set_aliases "$ALIASES"

@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use keys::MirrorKeys;
 
-use crate::cluster::Role;
 use crate::layout::Layout;
 use crate::record::{self, NodeIdentity};
 use crate::setup::{Setup, fill};
@@ -59,7 +58,7 @@ struct ConfigFile {
 
 pub(crate) fn set_up(
     config: &ServiceConfig,
-    role: Role,
+    serves_images: bool,
     keys: &MirrorKeys,
     setup: &mut Setup,
 ) -> Result<()> {
@@ -75,7 +74,7 @@ pub(crate) fn set_up(
             setup.secret(&format!("{KEYS}/{name}"), (*pem).clone(), Some(unit));
         }
     };
-    if role == Role::Master {
+    if serves_images {
         let keys = [("server.crt", &keys.server), ("server.key", &keys.server_key)];
         add(MIRROR_UNIT, "mirror", "the bundled container images", &keys);
     }

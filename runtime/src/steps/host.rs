@@ -6,7 +6,7 @@ use sealift_image::{Error, Result};
 use sealift_transfer::{Command, DeliveryOptions, HostAddress, Target};
 
 use super::Run;
-use crate::contents::Content;
+use crate::contents::{Content, Release};
 use crate::distribution::{self, Reset};
 use crate::layout::BASE_SLOT;
 use crate::observe::{Facts, wanted_setup};
@@ -19,7 +19,11 @@ impl Run<'_> {
         let (record, role) = (&self.prepared.wish.record, self.member(address)?.role);
         let folders =
             self.distribution.as_ref().map(|d| d.needs(role).used_folders).unwrap_or_default();
-        let claim = Command::script(include_str!("../scripts/claim.sh")).args(folders);
+        let claim = Command::script(concat!(
+            include_str!("../scripts/owning.sh"),
+            include_str!("../scripts/claim.sh")
+        ));
+        let claim = claim.arg(record.layout().root).args(folders);
         self.host(address)?.run(claim.stdin(record::to_json(&record.receipt(role))?)).await?;
         self.progress().claimed.insert(address.clone());
         Ok(())
@@ -30,12 +34,16 @@ impl Run<'_> {
         content.ok_or_else(|| Error::failed(format!("the cluster has no image {slot}")))
     }
 
+    fn release(&self, address: &HostAddress, slot: &str) -> Result<Release> {
+        let serves_images = self.prepared.wish.record.serves_images(self.member(address)?.role);
+        self.content(slot)?.release(self.host(address)?.platform(), serves_images)
+    }
+
     pub(super) async fn deliver(&self, slot: &str, addresses: impl Iterator<Item = &HostAddress>) {
         let step = Step::Deliver { slot: slot.into() };
         let target = |address: &HostAddress| {
             let host = self.host(address)?.clone();
-            let tree =
-                self.content(slot)?.release(host.platform(), self.member(address)?.role)?.tree;
+            let tree = self.release(address, slot)?.tree;
             Ok(Target {
                 host,
                 root: self.prepared.wish.record.layout().root,
@@ -64,7 +72,7 @@ impl Run<'_> {
 
     pub(super) async fn activate(&self, address: &HostAddress, slot: &str) -> Result<()> {
         let (host, layout) = (self.host(address)?, self.prepared.wish.record.layout());
-        let release = self.content(slot)?.release(host.platform(), self.member(address)?.role)?;
+        let release = self.release(address, slot)?;
         sealift_transfer::activate(host, &layout.root, slot, release.digest).await?;
         if slot == BASE_SLOT && !self.facts(address)?.has("rootfs") {
             host.run(Command::new("ln").args(["-sfT", "slots/base/current", &layout.rootfs()]))

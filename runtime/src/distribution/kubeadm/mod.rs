@@ -1,6 +1,7 @@
 //! Kubernetes by kubeadm, on containerd.
 
 mod config;
+mod containerd;
 mod images;
 
 use std::net::SocketAddr;
@@ -47,13 +48,24 @@ impl Kubeadm {
     }
 
     fn script(&self, text: &str) -> Command {
-        Command::script(text).env("PATH", self.layout.path())
+        Command::script(text).envs(self.admin_env())
     }
 
     /// Runs `kubeadm init` or `join` with `config`.
     fn kubeadm(&self, verb: &str, config: String) -> Result<Command> {
         let command = self.script(include_str!("run.sh")).arg(verb).stdin(config);
-        Ok(command.env("PAUSE", self.images()?.pause.qualified()).timeout(KUBEADM_DEADLINE))
+        let site = self.record.settings.registry.as_ref();
+        let source = match site {
+            Some(site) => format!(
+                "{}; were the images pushed with `sealift push --container-images`?",
+                site.location
+            ),
+            None => format!("port {} of a control-plane host", services::MIRROR_PORT),
+        };
+        // ctr takes a password only as an argument.
+        let tries_a_pull = site.is_none_or(|site| site.login.is_none());
+        let pause = if tries_a_pull { self.images()?.pause.qualified() } else { String::new() };
+        Ok(command.env("PAUSE", pause).env("SOURCE", source).timeout(KUBEADM_DEADLINE))
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
@@ -88,7 +100,7 @@ pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
     Command::script(concat!(include_str!("../../scripts/owning.sh"), include_str!("reset.sh")))
         .arg(depth)
         .args(folders(&receipt.folders))
-        .arg(receipt.layout().root)
+        .args([receipt.layout().root, receipt.role.to_string()])
         .timeout(Duration::from_secs(600))
 }
 
@@ -196,8 +208,7 @@ impl Distribution for Kubeadm {
         let (rootfs, path) = (self.layout.rootfs(), self.layout.path());
         let [containerd, kubelet, etcd] = self.folders();
         let mounts = [&self.layout.root, containerd, kubelet].join(" ");
-        let (pause, mirror) =
-            (self.images()?.pause.qualified(), services::MIRROR_PROXY_PORT.to_string());
+        let pause = self.images()?.pause.qualified();
         let values = [
             ("rootfs", rootfs.as_str()),
             ("path", &path),
@@ -206,22 +217,13 @@ impl Distribution for Kubeadm {
             ("kubelet", kubelet),
             ("etcd", etcd),
             ("pause", &pause),
-            ("mirror", &mirror),
             ("restrict_oom", if host.facts.lacks_oom_control { "true" } else { "false" }),
         ];
         let filled = |template| fill(template, &values);
         setup.unit_file("containerd", filled(include_str!("containerd.service")));
         setup.unit_file("kubelet", filled(include_str!("kubelet.service")));
-        setup.file(
-            "/etc/containerd/config.toml",
-            filled(include_str!("containerd.toml")),
-            Some("containerd"),
-        );
-        setup.file(
-            "/etc/containerd/certs.d/_default/hosts.toml",
-            filled(include_str!("hosts.toml")),
-            None,
-        );
+        self.configure_containerd(filled(include_str!("containerd.toml")), setup)?;
+
         setup.file("/etc/modules-load.d/sealift.conf", MODULES.join("\n") + "\n", None);
         let mut sysctl = include_str!("sysctl.conf").to_owned();
         if self.networks()?.pods.iter().any(|network| network.addr().is_ipv6()) {
@@ -239,9 +241,10 @@ impl Distribution for Kubeadm {
                 "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
             setup.file("/etc/NetworkManager/conf.d/sealift.conf", config.into(), None);
         }
+        let serves_images = self.record.serves_images(host.spec.role);
         services::set_up(
             &self.service_config(host)?,
-            host.spec.role,
+            serves_images,
             &self.kubernetes.mirror_keys,
             setup,
         )?;

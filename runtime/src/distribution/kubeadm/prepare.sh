@@ -13,13 +13,12 @@ copy() {
 link() {
   if [ -e "$2" ] || [ -L "$2" ]; then return; fi
   own "$2"
-  mkdir -p "${2%/*}"
   ln -s "$1" "$2"
 }
 
 if copy "$2" "$1/bin/sealift"; then
   echo sealift-node >>"$state/restart"
-  [ "$3" != master ] || echo sealift-mirror >>"$state/restart"
+  [ ! -e /etc/systemd/system/sealift-mirror.service ] || echo sealift-mirror >>"$state/restart"
 fi
 # Copies, not links: network add-ons mount this folder into their pods and write to it.
 for plugin in "$1"/rootfs/cni/*; do

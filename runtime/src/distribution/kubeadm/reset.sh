@@ -1,9 +1,10 @@
 #!/bin/sh
 # Clears this host to the depth $1: pods, node or all. $2 to $5 are the folders of containerd,
-# the kubelet, etcd and the cluster. Follows owning.sh, and works on a half-installed host.
+# the kubelet, etcd and the cluster; $6 is its role. Follows owning.sh.
+# It works on a half-installed host.
 # "kubeadm reset" is not used: it unmounts every disk below the kubelet's folder.
 state=/etc/sealift
-depth=$1 containerd=$2 kubelet=$3 etcd=$4 root=$5
+depth=$1 containerd=$2 kubelet=$3 etcd=$4 root=$5 role=$6
 
 # stop UNIT: if it is ours.
 stop() {
@@ -75,7 +76,7 @@ if [ "$depth" != pods ]; then
   for folder in /etc/kubernetes "$kubelet" /var/lib/kubelet /etc/cni/net.d /var/log/pods /var/log/containers; do
     purge "$folder"
   done
-  if owns /etc/systemd/system/sealift-mirror.service; then purge "$etcd"; fi
+  if [ "$role" = master ]; then purge "$etcd"; fi
   for tool in iptables ip6tables; do remove_chains "$tool"; done
   if grep -qs . /proc/net/ip_tables_names; then remove_chains iptables-legacy; fi
   for family in ip ip6; do nft delete table "$family" kube-proxy 2>/dev/null || true; done
@@ -88,8 +89,6 @@ if [ "$depth" = all ]; then
   purge "$containerd"
   purge /usr/libexec/kubernetes
   rm -rf /run/systemd/transient/kubepods*.slice*
-  rmdir /etc/kubernetes "$kubelet" /var/lib/kubelet "$etcd" "$containerd" /etc/cni/net.d /etc/cni /var/lib/cni \
-    /var/log/pods /var/log/containers /run/containerd /usr/libexec/kubernetes 2>/dev/null || true
 else
   mkdir -p /etc/kubernetes/manifests
   systemctl start sealift-node containerd

@@ -8,10 +8,10 @@ trap 'rm -rf "$config" "$state/cache"' EXIT
 
 # Pulling one image now shows a broken way to the mirrors in seconds, not minutes.
 tries=0
-until timeout 60 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "$PAUSE" >/dev/null 2>"$log"; do
+until [ -z "$PAUSE" ] || timeout 60 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "$PAUSE" >/dev/null 2>"$log"; do
   tries=$((tries + 1))
   if [ $tries -ge 5 ]; then
-    echo "cannot pull $PAUSE from a control-plane host; can this host reach their port 6446?" >&2
+    echo "cannot pull $PAUSE from $SOURCE" >&2
     journalctl -q --no-pager -o cat -n 5 -u sealift-node -u sealift-mirror >&2
     tail -n 3 "$log" >&2
     exit 1
@@ -31,7 +31,7 @@ if ! kubeadm "$@" --config "$config" >"$log" 2>&1; then
   exit 1
 fi
 if [ "$1" = init ]; then
-  printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "$state/cache" apply -f - >/dev/null
+  printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f - >/dev/null
 fi
 sync -f /etc/kubernetes /var/lib/kubelet
 touch "$state/joined"
