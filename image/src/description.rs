@@ -29,6 +29,8 @@ pub struct Description {
     pub container_images: Vec<ContainerImage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<PackageSet>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub host_parts: Vec<HostPart>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +118,27 @@ impl PackageSet {
             rest.is_empty() || rest.starts_with(if system.contains(':') { '.' } else { ':' })
         })
     }
+}
+
+/// Something that runs on the hosts themselves, and is no object in the cluster.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HostPart {
+    pub name: String,
+    pub kind: HostPartKind,
+    /// Holds `file` and all that comes with it.
+    pub folder: TreePath,
+    /// The pod's manifest or the unit. On a host, `{{folder}}` in it becomes the folder's path.
+    pub file: TreePath,
+    /// The hosts that get it; all, if empty.
+    pub roles: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HostPartKind {
+    StaticPod,
+    Service,
 }
 
 /// The whole content of [`LABEL`].

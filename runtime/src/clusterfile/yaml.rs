@@ -161,12 +161,12 @@ impl Yaml {
             if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
 
-    /// Whether it says nothing: null, `""`, `[]`, or a map of such.
+    /// Whether it says nothing: null, `""`, `[]` or `{}`.
     pub(super) fn is_blank(&self) -> bool {
         match &self.content {
             Content::Scalar { text, .. } => text.is_empty() || self.is_null(),
             Content::List(items) => items.is_empty(),
-            Content::Map(entries) => entries.iter().all(|(_, value)| value.is_blank()),
+            Content::Map(entries) => entries.is_empty(),
         }
     }
 
