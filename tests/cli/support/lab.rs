@@ -107,7 +107,7 @@ impl Lab {
     /// Runs shell text on a host again and again, until it succeeds.
     #[track_caller]
     pub(crate) fn eventually(&self, host: u8, script: &str) -> Ran {
-        let deadline = Instant::now() + Duration::from_secs(240);
+        let deadline = Instant::now() + Duration::from_secs(180);
         loop {
             let ran = self.on(host, script);
             if ran.code == Some(0) {

@@ -53,7 +53,8 @@ pub(crate) fn bundle() -> &'static str {
             PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("shop.tar").display().to_string();
         let user = User::new();
         build(&user);
-        user.sealift(&["save", "shop:v1", "-o", &path]).succeeds();
+        user.sealift(&["save", "shop:v1", "-o", "shop.tar"]).succeeds();
+        fs::rename(user.path("shop.tar"), &path).unwrap();
         path
     })
 }
