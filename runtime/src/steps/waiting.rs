@@ -151,14 +151,27 @@ impl Run<'_> {
             before.is_none_or(|node| node.metadata.uid != uid)
                 && !self.progress().failed.contains(address)
         };
-        let new = registered.iter().filter(|(address, (uid, _))| is_new(address, uid));
-        join_all(new.map(async |(address, (_, since))| {
+        let new: Vec<_> =
+            registered.iter().filter(|(address, (uid, _))| is_new(address, uid)).collect();
+        if !new.is_empty()
+            && let Err(error) = self.spread_dns().await
+        {
+            let reporter = &self.prepared.session.operator.reporter;
+            reporter.warn(format!("the cluster's DNS may all be on one host: {error}"));
+        }
+        join_all(new.into_iter().map(async |(address, (_, since))| {
             tokio::time::sleep_until(*since + STAY).await;
             if let Err(error) = self.await_node(address, true).await {
                 self.fail(Some(address), &Step::AwaitNode { ready: true }, error);
             }
         }))
         .await;
+    }
+
+    async fn spread_dns(&self) -> Result<()> {
+        let api = self.api()?;
+        let spread = Command::script(include_str!("spread-dns.sh")).envs(api.env.clone());
+        api.host.run(spread).await.map(drop)
     }
 
     pub(super) async fn deleted(&self, name: &str) -> Error {
