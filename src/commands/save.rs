@@ -49,6 +49,10 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
             root = store.select(&root, platform).with_context(|| format!("cannot save {typed}"))?;
         }
         let name = store.matching(typed)?.into_keys().next().unwrap_or(typed.clone());
+        if name.digest().is_some_and(|digest| digest != root.digest) {
+            return Err(Error::input(format!("one platform of {name} has another digest"))
+                .with_help("give the image a name without a digest, with `sealift tag`"));
+        }
         images.push((name, root));
     }
     let since = (!args.since.is_empty()).then(|| inventory(&store, &args.since)).transpose()?;

@@ -130,17 +130,22 @@ fn a_download_resumes_from_a_server_that_ignores_ranges() {
 
 #[test]
 #[ignore = "needs docker-registry"]
-fn a_blob_that_was_changed_on_its_way_is_refused() {
-    let faulty = Faulty::new(300_000, |request, registry| {
+fn a_blob_that_was_changed_on_its_way_is_refused_and_only_it_is_fetched_again() {
+    let large = AtomicUsize::new(0);
+    let faulty = Faulty::new(300_000, move |request, registry| {
         let mut answer = request.forward(registry);
-        answer.body.get_mut(LARGE).into_iter().for_each(|byte| *byte ^= 1);
+        if answer.body.len() > LARGE && nth(&large) == 1 {
+            answer.body[LARGE] ^= 1;
+        }
         Some(answer)
     });
     faulty.push().succeeds();
     let site = User::new();
-    let before = site.store_state();
     faulty.pull(&site).fails(1, &["does not match"]);
-    assert_eq!(site.store_state(), before);
+    assert!(site.image_names().is_empty());
+    site.types("sealift fsck").succeeds();
+    faulty.pull(&site).succeeds();
+    assert_eq!(faulty.proxy.seen("GET", "/blobs/").len(), 3, "the config once, the layer twice");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `save --since`, and loading what it writes.
 
-use crate::support::{OWN_LAYER, User, noise, shop};
+use crate::support::{OWN_LAYER, User, flip_byte, noise, shop};
 
 fn size(user: &User, file: &str) -> u64 {
     user.path(file).metadata().unwrap().len()
@@ -101,4 +101,16 @@ fn slow_kubernetes_and_its_update_stay_within_their_sizes() {
     )
     .succeeds();
     assert!(size(&user, "full.tar") <= 250_000_000 && size(&user, "update.tar") <= 95_000_000);
+}
+
+#[test]
+fn a_damaged_store_makes_no_update() {
+    let user = two_versions();
+    for layer in user.blobs().iter().rev().take(2) {
+        flip_byte(layer, 1_000_000);
+        user.types("sealift save shop:v2 --since shop:v1 -o update.tar")
+            .fails(1, &["sealift fsck"]);
+        flip_byte(layer, 1_000_000);
+    }
+    assert!(!user.path("update.tar").exists());
 }

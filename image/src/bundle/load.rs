@@ -88,9 +88,7 @@ impl Loader<'_> {
         transaction.copy_signatures(archive, &blobs)?;
         for (name, root) in &images {
             if let Some(key) = self.key {
-                let mut known = archive.signatures(root.digest)?;
-                known.extend(self.store.signatures(root.digest)?);
-                signature::require(&known, root.digest, key)
+                signature::require(&transaction.view().signatures(root.digest)?, root.digest, key)
                     .with_context(|| format!("cannot trust {name}"))?;
             }
         }

@@ -48,10 +48,12 @@ impl Parts {
         }
         let last_found = || (1..=MAX_PARTS).rev().find(|&number| part(number).exists());
         let count = if digests.is_empty() { last_found().unwrap_or(0) } else { digests.len() };
-        let files: Vec<PathBuf> = (1..=count).map(part).collect();
+        // `split -d` counts from 0.
+        let first = usize::from(!(digests.is_empty() && part(0).exists()));
+        let files: Vec<PathBuf> = (first..=count).map(part).collect();
         let missing: Vec<_> = files.iter().filter(|file| !file.is_file()).collect();
         if !missing.is_empty() {
-            let tally = format!("{} of its {count} parts", missing.len());
+            let tally = format!("{} of its {} parts", missing.len(), files.len());
             return Err(Error::damaged(format!("it lacks {tally}: {}", names(&missing)))
                 .with_help("put all the parts in one folder"));
         }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::credentials::{self, Credentials, Found};
 use super::http::{self, Http, Request};
 use super::{Options, locked};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, ErrorKind, Result};
 
 pub(super) struct Session {
     pub(super) http: Http,
@@ -46,8 +46,15 @@ impl Session {
         let (secure, plain) = (url("https")?, url("http")?);
         let (base, response) = http.retrying(|| match ping(&secure) {
             Ok(response) => Ok((&secure, response)),
-            // Advice means that TLS was spoken, and a bad certificate is no reason to drop it.
-            Err(error) if plain_http && error.help().is_none() => Ok((&plain, ping(&plain)?)),
+            Err(error)
+                if error.help().is_some()
+                    || error.kind() == ErrorKind::Input
+                    || http.has_answered(&secure) =>
+            {
+                // It does speak TLS, and a bad certificate or a busy moment is no reason to drop that.
+                Err(error)
+            }
+            Err(_) if plain_http => Ok((&plain, ping(&plain)?)),
             Err(error) if error.to_string().contains("corrupt message") => {
                 Err(Error::failed(format!("{host} does not speak TLS"))
                     .with_help("pass --plain-http if this registry is meant to have none"))

@@ -179,6 +179,10 @@ impl Http {
         Ok((server, builder.headers(request.headers.clone())))
     }
 
+    pub(super) fn has_answered(&self, url: &Url) -> bool {
+        self.server(url).is_ok_and(|server| server.has_answered.load(Ordering::Relaxed))
+    }
+
     pub(super) fn backoff(&self) -> Backoff {
         Backoff { failures: 0, reporter: self.reporter.clone() }
     }
@@ -221,7 +225,8 @@ impl Server {
         let full = Error::from_source(&error.without_url());
         let cause = full.causes().last().map_or(full.message(), String::as_str);
         let cause = if timed_out { "it did not answer in time" } else { cause };
-        let failure = Error::failed(cause).context(format!("cannot reach {host}"));
+        let way = if full.to_string().contains("tunnel") { " through the proxy" } else { "" };
+        let failure = Error::failed(cause).context(format!("cannot reach {host}{way}"));
         if cause.contains("invalid peer certificate") {
             failure.with_help(if cause.contains("UnknownIssuer") {
                 format!(

@@ -30,7 +30,7 @@ use self::auth::Session;
 use crate::oci::Descriptor;
 use crate::report::{Reporter, Size};
 use crate::signature::{self, PublicKey};
-use crate::{Context, Error, Image, Platform, Reference, Result, Source, Store};
+use crate::{Context, Error, Image, Platform, Reference, Result, Source, Store, parallel};
 
 /// How to reach registries.
 #[derive(Debug, Clone, Default)]
@@ -203,18 +203,34 @@ impl Client {
                 let selected = repository.select(&root, platform)?;
                 root = if name.digest().is_some() { root } else { selected };
             }
-            if let Some(key) = key {
-                signature::require(&repository.signatures(root.digest)?, root.digest, key)?;
+            let (blobs, transaction) =
+                (repository.blobs(std::slice::from_ref(&root))?, store.begin()?);
+            match (transaction.copy_signatures(&repository, &blobs), key) {
+                (copied, Some(key)) => {
+                    copied?;
+                    signature::require(
+                        &transaction.view().signatures(root.digest)?,
+                        root.digest,
+                        key,
+                    )?;
+                }
+                // A registry that will not talk of signatures must not bar its images.
+                (Err(error), None) => {
+                    self.reporter.warn(format!("{name} comes without its signatures: {error}"))
+                }
+                (Ok(()), None) => {}
             }
-            let transaction = store.begin()?;
-            let blobs = repository.blobs(std::slice::from_ref(&root))?;
-            // A registry that will not talk of signatures must not bar its images.
-            if let Err(error) = transaction.copy_signatures(&repository, &blobs) {
-                self.reporter.warn(format!("{name} comes without its signatures: {error}"));
-            }
-            let missing: Vec<_> = blobs.into_iter().filter(|blob| !store.holds(blob)).collect();
-            let fetched = transaction.copy_from(&repository, &missing, &task)?;
-            Image::open_all(transaction.view(), &root)?;
+            let missing: Vec<_> = blobs.iter().filter(|blob| !store.holds(blob)).collect();
+            let fetched = missing.iter().map(|blob| blob.size).sum();
+            task.set_total(fetched);
+            // Each blob is kept as it arrives, so that a pull that is run again carries on.
+            parallel::each_blob(missing, |blob| {
+                let one = store.begin()?;
+                one.copy_blob(&repository, blob, &task)?;
+                one.commit([])
+            })?;
+            Image::open_all(store, &root)?;
+            key.iter().try_for_each(|_| store.check_image(&root))?;
             transaction.commit([(name.clone(), root.clone())])?;
             store.note_repository(&root, name);
             task.finish(format!("fetched {}", Size(fetched)));

@@ -26,10 +26,13 @@ fn signatures_tag(subject: Digest) -> String {
 impl Repository {
     pub(super) fn fetch_signatures(&self, subject: Digest) -> Result<Vec<Signature>> {
         let mut layers = self.simple_signatures(subject)?;
-        let listed = match self.document(&format!("referrers/{subject}"))? {
-            Some((_, bytes)) => oci::parse::<Index>(&bytes, "the list of referrers")?.manifests,
-            None => self.referrers_by_tag(subject)?,
-        };
+        // Registries that lack this route say so in many ways.
+        let answer = self.document(&format!("referrers/{subject}")).ok().flatten();
+        let listed =
+            match answer.and_then(|(_, bytes)| serde_json::from_slice::<Index>(&bytes).ok()) {
+                Some(index) => index.manifests,
+                None => self.referrers_by_tag(subject)?,
+            };
         // Some clients list a referrer by its config's type, which is empty for a bundle.
         let may_sign = |entry: &&Descriptor| {
             entry.is_manifest()

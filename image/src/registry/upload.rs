@@ -204,13 +204,16 @@ impl<'a> Upload<'a> {
             (self.repository.session.http.backoff(), 0, false);
         loop {
             let Err(error) = self.attempt(failed) else { return Ok(()) };
-            if self.offset > furthest {
+            let moved = self.offset > furthest;
+            if moved {
                 furthest = self.offset;
                 backoff.reset();
             }
             backoff.wait_after(error)?;
             (self.content, failed) = (None, true);
-            self.chunk = self.chunk.or(Some(CHUNK)).filter(|_| self.takes_chunks);
+            // A proxy may limit a request's size, and say so or just hang up.
+            let smaller = |chunk: u64| if moved { chunk } else { chunk.min(self.blob.size) / 4 };
+            self.chunk = self.takes_chunks.then(|| self.chunk.map_or(CHUNK, smaller));
         }
     }
 
@@ -290,7 +293,6 @@ impl<'a> Upload<'a> {
         })?;
         match response.status().as_u16() {
             413 if size > self.least_chunk && self.takes_chunks => {
-                self.chunk = Some(CHUNK.min(size / 4));
                 return Err(http::refusal(response).with_kind(ErrorKind::Transient));
             }
             400 | 405 | 501 if partial => {

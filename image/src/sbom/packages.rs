@@ -36,8 +36,9 @@ impl Package {
     pub(super) fn of_file(path: &TreePath, digest: Digest) -> Option<Self> {
         let package = match str::from_utf8(path.name()).ok()?.rsplit_once('.')? {
             (stem, "deb") => {
-                let stem = stem.replace("%3a", ":");
-                Self::new("deb", None, stem.split('_').collect::<Vec<_>>().try_into().ok()?)
+                let (name, rest) = stem.split_once('_')?;
+                let (version, arch) = rest.rsplit_once('_')?;
+                Self::new("deb", None, [name, &version.replace("%3a", ":").replace('_', ":"), arch])
             }
             (stem, "rpm") => {
                 let (rest, arch) = stem.rsplit_once('.')?;
@@ -126,6 +127,7 @@ mod tests {
     fn a_package_is_known_by_its_files_name() {
         let purl =
             |path: &str| Package::of_file(&path.parse().unwrap(), Digest::of(b"")).map(|p| p.purl);
+        assert_eq!(purl("a_1_2_all.deb").unwrap(), "pkg:deb/a@1:2?arch=all");
         assert_eq!(
             purl("p/libstdc++6_1%3a12.2-1_amd64.deb").unwrap(),
             "pkg:deb/libstdc%2B%2B6@1:12.2-1?arch=amd64"

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{BLOBS, CACHE, REBUILT, SIGNATURES, Store, entries};
+use super::{BLOBS, CACHE, DAMAGED, REBUILT, SIGNATURES, Store, entries};
+use crate::layer::Layer;
 use crate::oci::{self, Descriptor};
 use crate::report::Task;
 use crate::{
@@ -37,22 +38,36 @@ impl Findings {
 impl Store {
     /// Reads every blob of the image `root`, and fails unless all are as its digest says.
     pub(crate) fn check_image(&self, root: &Descriptor) -> Result<()> {
-        let rebuilt = self.rebuilt_layers(root)?;
-        parallel::each_blob(&self.blobs(std::slice::from_ref(root))?, |blob| {
-            match rebuilt.get(&blob.digest) {
-                Some(&diff_id) if unpacks_to(&self.rebuilt_path(blob.digest), diff_id)? => Ok(()),
-                Some(diff_id) => Err(Error::damaged(format!("a layer does not match {diff_id}"))),
-                None => Ok(io::copy(&mut self.read_blob(blob)?, &mut io::sink()).map(drop)?),
+        self.check_blobs(&self.blobs(std::slice::from_ref(root))?, &self.rebuilt_layers(root)?)
+    }
+
+    pub(crate) fn check_layers(&self, layers: &[Layer]) -> Result<()> {
+        let blobs: Vec<_> = layers.iter().map(|layer| layer.blob.clone()).collect();
+        self.check_blobs(&blobs, &self.rebuilt_among(layers))
+    }
+
+    fn check_blobs(&self, blobs: &[Descriptor], rebuilt: &BTreeMap<Digest, Digest>) -> Result<()> {
+        parallel::each_blob(blobs, |blob| match rebuilt.get(&blob.digest) {
+            Some(&diff_id) if unpacks_to(&self.rebuilt_path(blob.digest), diff_id)? => Ok(()),
+            Some(diff_id) => {
+                Err(Error::damaged(format!("a layer does not match {diff_id}")).with_help(DAMAGED))
             }
+            None => Ok(io::copy(&mut self.read_blob(blob)?, &mut io::sink()).map(drop)?),
         })
     }
 
     /// The layers of `root` that are here only in other bytes, with their content's digest.
     pub(crate) fn rebuilt_layers(&self, root: &Descriptor) -> Result<BTreeMap<Digest, Digest>> {
         let images = Image::open_all(self, root)?;
-        let layers = images.iter().flat_map(|image| &image.layers);
-        let rebuilt = layers.filter(|layer| self.is_rebuilt(layer.blob.digest));
-        Ok(rebuilt.map(|layer| (layer.blob.digest, layer.diff_id)).collect())
+        Ok(self.rebuilt_among(images.iter().flat_map(|image| &image.layers)))
+    }
+
+    fn rebuilt_among<'a>(
+        &self,
+        layers: impl IntoIterator<Item = &'a Layer>,
+    ) -> BTreeMap<Digest, Digest> {
+        let rebuilt = layers.into_iter().filter(|layer| self.is_rebuilt(layer.blob.digest));
+        rebuilt.map(|layer| (layer.blob.digest, layer.diff_id)).collect()
     }
 
     /// Checks all that the store holds. Unless `dry_run`, drops damaged files and the names of
@@ -102,6 +117,10 @@ impl Store {
         let mut files = entries(&self.root.join(BLOBS))?;
         for (_, folder) in entries(&self.root.join(SIGNATURES))? {
             files.extend(entries(&folder)?);
+        }
+        // A cache may be a store of its own, as the build's is.
+        for (_, cache) in entries(&self.root.join(CACHE))? {
+            files.extend(entries(&cache.join(BLOBS))?);
         }
         *checked = files.iter().filter_map(|(_, path)| Some(path.metadata().ok()?.len())).sum();
         task.set_total(*checked);

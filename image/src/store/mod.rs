@@ -201,7 +201,9 @@ impl Source for Store {
 
     fn signatures(&self, subject: Digest) -> Result<Vec<Signature>> {
         let mut found = Vec::new();
-        for (name, path) in entries(&self.root.join(SIGNATURES).join(subject.hex()))? {
+        let tops = self.pending.iter().chain([&self.root]);
+        let lists = tops.map(|top| entries(&top.join(SIGNATURES).join(subject.hex())));
+        for (name, path) in lists.collect::<Result<Vec<_>>>()?.concat() {
             let bytes = fs::read(&path).context("cannot read a signature")?;
             if Digest::of(&bytes).hex() != name {
                 return Err(Error::damaged(format!("{} is damaged", path.display()))

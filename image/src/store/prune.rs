@@ -43,6 +43,11 @@ impl Store {
         let (_lock, mut freed) = (self.lock_names()?, Freed::default());
         let needed = self.needed_by(&self.names()?)?;
         self.sweep_blobs(|digest| !needed.contains(&digest), dry_run, &mut freed)?;
+        for (name, path) in entries(&self.root.join(REBUILT))? {
+            if self.root.join(BLOBS).join(&name).exists() {
+                self.sweep(&name, &path, dry_run, &mut freed)?;
+            }
+        }
         for (name, path) in entries(&self.root.join(CACHE))? {
             self.sweep(&format!("{CACHE}/{name}"), &path, dry_run, &mut freed)?;
         }

@@ -47,18 +47,27 @@ impl Transaction {
     pub fn copy_from(&self, source: &dyn Source, blobs: &[Descriptor], task: &Task) -> Result<u64> {
         let total = blobs.iter().map(|blob| blob.size).sum();
         task.set_total(total);
-        parallel::each_blob(blobs, |blob| {
-            let place = self.place(BLOBS, blob.digest);
-            // Not every file system has links, and then it is copied like any other.
-            if source.checked_file(blob).is_some_and(|file| fs::hard_link(file, &place).is_ok()) {
-                task.advance(blob.size);
-                return Ok(());
-            }
+        parallel::each_blob(blobs, |blob| self.copy_blob(source, blob, task))?;
+        Ok(total)
+    }
+
+    pub(crate) fn copy_blob(
+        &self,
+        source: &dyn Source,
+        blob: &Descriptor,
+        task: &Task,
+    ) -> Result<()> {
+        let place = self.place(BLOBS, blob.digest);
+        // Not every file system has links, and then it is copied like any other.
+        if source.checked_file(blob).is_some_and(|file| fs::hard_link(file, &place).is_ok()) {
+            task.advance(blob.size);
+        } else {
             let mut file = StoreFile::new(&self.view)?;
             parallel::copy(source.read_blob(blob)?, &mut file, task)?;
-            file.keep(&place)
-        })?;
-        Ok(total)
+            file.keep(&place)?;
+        }
+        // The disk works on this blob while other threads copy theirs, and not at the commit.
+        File::open(place).and_then(|file| file.sync_all()).map_err(unwritable)
     }
 
     /// Keeps `signature` as one that claims to be for `subject`.

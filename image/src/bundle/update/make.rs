@@ -30,10 +30,16 @@ pub(in crate::bundle) fn make(
     task.set_total(unpacked_size);
 
     // A patch needs the old content, which an inventory lacks but this store may have.
-    let is_here = |old: &&Listed| store.keeps(&old.root);
-    let here = layers_of(store, site.images.iter().filter(is_here).map(|old| &old.root))?;
-    let mut library = Library::of_tree(&Tree::pile(store, &here)?);
-    library.search(store, &pieces);
+    let names = store.names()?;
+    let roots = site.images.iter().map(|old| &old.root).chain(names.values());
+    let found = roots.flat_map(|root| layers_of(store, [root]).unwrap_or_default());
+    let mut wanted = held.clone();
+    let is_here = |blob| store.has_blob(blob) || store.is_rebuilt(blob);
+    let here: Vec<Layer> =
+        found.filter(|old| is_here(old.blob.digest) && wanted.remove(&old.blob.digest)).collect();
+    let library = Library::of_tree(&Tree::pile(store, &here)?);
+    // Patches are made from unchecked frames, and a bad one would show only across the gap.
+    store.check_layers(&here.iter().chain(missing.iter().copied()).cloned().collect::<Vec<_>>())?;
 
     let mut used: HashSet<Digest> = shared.iter().map(|layer| layer.blob.digest).collect();
     used.extend(new.files().filter(|(_, file)| file.size > 0).map(|(_, file)| file.digest));
