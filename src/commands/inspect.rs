@@ -106,7 +106,7 @@ fn files(tree: &Tree) -> Vec<File> {
 
 impl Details<'_> {
     fn render(&self) -> String {
-        let Description { applications, launch, container_images, packages } = self.description;
+        let Description { applications, launch, container_images, packages, .. } = self.description;
         let launch = launch.iter().zip(1..).map(|(step, number)| match step {
             Launch::Application(name) => format!("{number}. {name}"),
             Launch::Command(command) => format!("{number}. command {command}"),
