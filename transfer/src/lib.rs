@@ -21,9 +21,11 @@ mod activate;
 mod address;
 mod delivery;
 mod host;
+mod inspect;
 mod listing;
 mod protocol;
 mod ssh;
+mod stamp;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -33,6 +35,7 @@ pub use activate::activate;
 pub use address::HostAddress;
 pub use delivery::{Delivered, DeliveryOptions, Target, deliver};
 pub use host::{Command, Host, HostLock, Output};
+pub use inspect::changed_files;
 pub use ssh::{Connector, HostKeys, Login};
 
 /// No lock here guards a state that a panic could leave half changed.
@@ -47,20 +50,28 @@ async fn blocking<T: Send + 'static>(
 }
 
 /// A task that ends when this is dropped.
-struct Background<T = ()>(tokio::task::JoinHandle<T>);
+struct Background<T = ()>(Option<tokio::task::JoinHandle<T>>);
 
 impl<T: Send + 'static> Background<T> {
     fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(tokio::spawn(work))
+        Self(Some(tokio::spawn(work)))
     }
 
     async fn finish(mut self) -> Result<T> {
-        (&mut self.0).await.context("a task crashed")
+        match &mut self.0 {
+            Some(task) => task.await.context("a task crashed"),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Lets it run on.
+    fn detach(mut self) {
+        self.0 = None;
     }
 }
 
 impl<T> Drop for Background<T> {
     fn drop(&mut self) {
-        self.0.abort();
+        self.0.iter().for_each(tokio::task::JoinHandle::abort);
     }
 }

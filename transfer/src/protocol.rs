@@ -3,46 +3,80 @@
 //! A message is two 32-bit lengths, a postcard header, and raw bytes.
 
 use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
 
-use sealift_image::delta::Span;
+use sealift_image::delta::{MAX_PIECE, Span};
 use sealift_image::{Context, Digest, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const MAX_PART: usize = 256 << 20;
+/// The most that stands for one piece.
+pub(crate) const MAX_BODY: u32 = 2 * MAX_PIECE as u32;
+/// About the most of a pack that has arrived and is not yet applied.
+pub(crate) const MAX_UNAPPLIED: u64 = 64 << 20;
 
-/// From the operator.
-#[derive(Debug, Serialize, Deserialize)]
+/// From the operator. A piece's bytes first get into the host's pack file, by SFTP, `Put` or
+/// `Fetch`, and then `Piece` says what they are for.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Alive,
     /// Asks for the listing of a release that the host holds.
     Describe(Digest),
+    /// Asks the host to serve its pack to the others, until the operator hangs up.
+    Listen {
+        ip: IpAddr,
+        pass: Pass,
+    },
     /// The bytes are the new release's listing, packed against that of `base`.
     Listing {
         base: Option<Digest>,
     },
+    /// The bytes go to the pack.
+    Put {
+        offset: u64,
+    },
+    /// Asks the host to copy `extent` of the pack of `peer` to `offset` of its own.
+    Fetch {
+        peer: SocketAddr,
+        extent: Extent,
+        offset: u64,
+    },
     /// Each span goes to the file at that position in the listing.
     Piece {
         spans: Vec<(u32, Span)>,
-        body: Carrier,
+        extent: Extent,
+        keep: bool,
     },
+    /// Frees a piece that was kept for other hosts.
+    Discard(Extent),
     /// No more pieces, unless the host lacks some.
     Finish,
 }
 
-/// Where a piece's bytes are.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Carrier {
-    Attached,
-    /// In the pack file, written over SFTP.
-    Pack(Extent),
-}
-
+/// A part of a pack.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(crate) offset: u64,
     pub(crate) size: u32,
+}
+
+/// What the hosts of one delivery know each other by. It is never written to a disk.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Pass {
+    pub(crate) certificate: Vec<u8>,
+    pub(crate) key: Vec<u8>,
+}
+
+impl Pass {
+    pub(crate) const NAME: &str = "sealift.invalid";
+
+    pub(crate) fn new() -> Result<Self> {
+        let made = rcgen::generate_simple_self_signed([Self::NAME.into()]);
+        let made = made.context("cannot make a certificate")?;
+        Ok(Self { certificate: made.cert.der().to_vec(), key: made.signing_key.serialize_der() })
+    }
 }
 
 /// From the host.
@@ -52,6 +86,13 @@ pub(crate) enum Reply {
     Holdings(Holdings),
     /// The bytes are the listing that was asked for.
     Listing,
+    /// On this port, unless the host cannot.
+    Listening(Option<u16>),
+    /// Answers `Put` and `Fetch`.
+    Stored {
+        offset: u64,
+        is_whole: bool,
+    },
     /// One more piece, of `bytes` content, is dealt with.
     Applied {
         bytes: u64,
@@ -73,9 +114,11 @@ pub(crate) struct Holdings {
     pub(crate) begun: Vec<(u32, u64)>,
     /// The file that packs are written to.
     pub(crate) pack: String,
+    /// How much of it the host can keep for others.
+    pub(crate) room_to_keep: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Held {
     pub(crate) release: Digest,
     /// The positions of files that no longer have their content, in order.
@@ -105,6 +148,10 @@ fn buffers(lengths: [[u8; 4]; 2]) -> io::Result<[Vec<u8>; 2]> {
         return Err(garbled());
     }
     Ok(lengths.map(|length| vec![0; length]))
+}
+
+pub(crate) fn out_of_turn() -> Error {
+    Error::damaged("a message came out of turn")
 }
 
 fn garbled() -> io::Error {

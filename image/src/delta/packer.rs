@@ -62,6 +62,9 @@ struct Job {
     turn: Option<(Window, SyncSender<Table>)>,
 }
 
+/// A piece and its body, if one was wanted.
+type Made = Result<Option<(Piece, Vec<u8>)>>;
+
 impl<'a> Packer<'a> {
     /// Takes up to 2 GiB of scratch space in `store`, and about 200 MB of memory.
     pub fn new(store: &'a Store, library: &'a Library) -> Self {
@@ -78,7 +81,7 @@ impl<'a> Packer<'a> {
     ) -> Result<()> {
         let threads = thread::available_parallelism().map_or(1, usize::from);
         let mut running = VecDeque::new();
-        let mut finish = |job: thread::JoinHandle<Result<Option<(Piece, Vec<u8>)>>>| {
+        let mut finish = |job: thread::JoinHandle<Made>| {
             let made = job.join().map_err(|_| Error::failed("making a patch crashed"))??;
             made.map_or(Ok(()), |(piece, body)| sink(&piece, body))
         };
@@ -115,7 +118,7 @@ impl<'a> Packer<'a> {
 }
 
 impl Job {
-    fn run(self) -> Result<Option<(Piece, Vec<u8>)>> {
+    fn run(self) -> Made {
         let Some((Window { corpus, layout, table }, pass_on)) = self.turn else {
             let Some((piece, _)) = self.wanted else { return Ok(None) };
             return piece.body(&piece.known)?.into_bytes().map(|body| Some((piece, body)));

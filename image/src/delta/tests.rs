@@ -54,7 +54,10 @@ impl Sender {
         let (old, new) = (self.tree("old", old), self.tree("new", new));
         let pieces = plan(&new, &HeldFile::all_of(&old).collect::<Vec<_>>(), |_| 0);
         let mut bodies = Vec::new();
-        let keep = |piece: &Piece, body| Ok(bodies.push((piece.clone(), body)));
+        let keep = |piece: &Piece, body| {
+            bodies.push((piece.clone(), body));
+            Ok(())
+        };
         let library = Library::of_tree(&old);
         Packer::new(&self.store, &library).pack(&pieces, |_| Some(Effort::Fast), keep).unwrap();
         bodies

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # In the cluster's folder $1, removes the releases of the slot $2 that no link names,
 # and copies of sealift that nothing uses.
+set -eu
 cd "$1"
 root=$(pwd -P)
 

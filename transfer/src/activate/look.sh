@@ -2,6 +2,7 @@
 # In the cluster's folder $1, looks at the slot $2 before the release $3 becomes its current one.
 # Prints a line with "missing", "none" or the old release's digest. For an old release there
 # follow both listings, each after a line with its length, and then the paths that it holds.
+set -eu
 if ! cd "$1/releases/$2" 2>/dev/null || [ ! -d "$3" ]; then
   echo missing
   exit

@@ -2,23 +2,20 @@
 //! where sealift's program cannot run.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use sealift_image::{Digest, Error, Result, TreePath};
 
+use crate::inspect::{LONG, block, line};
 use crate::listing::{Item, Listing};
 use crate::{Command, Host};
-
-/// For copying what scripts made, or removing a release.
-const TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Makes `release` the current one of `slot` by one rename, and the current one the previous.
 /// Files that scripts made in the old one are copied over first, unless the new one has
 /// those paths. Releases that no link names are removed. Doing it twice changes nothing.
 pub async fn activate(host: &Host, root: &str, slot: &str, release: Digest) -> Result<()> {
-    crate::delivery::check_slot(slot)?;
+    crate::delivery::check_place(root, slot)?;
     let script =
-        |text: &str| Command::script(text).args([root, slot, &release.hex()]).timeout(TIMEOUT);
+        |text: &str| Command::script(text).args([root, slot, &release.hex()]).timeout(LONG);
     let seen = host.run(script(include_str!("look.sh"))).await?.stdout;
     let mut rest = &seen[..];
     let carried = match line(&mut rest) {
@@ -42,22 +39,12 @@ pub async fn activate(host: &Host, root: &str, slot: &str, release: Digest) -> R
 }
 
 pub(crate) async fn collect(host: &Host, root: &str, slot: &str) -> Result<()> {
-    let script = Command::script(include_str!("collect.sh")).args([root, slot]).timeout(TIMEOUT);
+    let script = Command::script(include_str!("collect.sh")).args([root, slot]).timeout(LONG);
     host.run(script).await.map(drop).map_err(|error| error.context("cannot remove old releases"))
 }
 
-fn line<'a>(rest: &mut &'a [u8]) -> &'a str {
-    let mut halves = rest.splitn(2, |&byte| byte == b'\n');
-    let line = halves.next().unwrap_or_default();
-    *rest = halves.next().unwrap_or_default();
-    str::from_utf8(line).unwrap_or_default().trim()
-}
-
 fn listing(rest: &mut &[u8], release: Digest) -> Result<Listing> {
-    let length = line(rest).parse().unwrap_or(0).min(rest.len());
-    let packed;
-    (packed, *rest) = rest.split_at(length);
-    Listing::unpack(packed, &Listing::default(), release)
+    Listing::unpack(block(rest), &Listing::default(), release)
 }
 
 /// The topmost of the `found` paths that neither release lists, and that have room in the new one.

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # In the cluster's folder $1, makes the release $3 the current one of the slot $2.
 # Standard input names the files to carry over from the old one, each ending in a NUL.
+set -eu
 slot=$2 new=$3
 cd "$1/releases/$slot"
 [ -d "$new" ]

@@ -11,13 +11,12 @@ use sealift_image::report::Size;
 use sealift_image::{Context, Digest, Error, Hasher, Result, TreePath};
 
 use super::flusher::Flusher;
-use super::folder::{Folder, Stamp};
+use super::folder::Folder;
 use super::place::{self, Place};
 use super::release::{self, Release, State};
 use crate::listing::{Item, Listing};
-
-/// Left free, for the pack and for the rest of the host.
-const SPARE: u64 = 96 << 20;
+use crate::protocol::MAX_UNAPPLIED;
+use crate::stamp::Stamp;
 
 /// Where a file with some content lies.
 #[derive(Clone, Copy)]
@@ -74,6 +73,7 @@ impl<'a> Assembly<'a> {
         listing: &'a Listing,
         held: &'a [Release],
         begun: &[(u32, u64)],
+        room_to_keep: u64,
     ) -> Result<Self> {
         fs::create_dir_all(&place.incoming)?;
         let mut sources = HashMap::new();
@@ -96,7 +96,7 @@ impl<'a> Assembly<'a> {
             writing: None,
             flusher: Flusher::start(),
         };
-        assembly.check_room(begun.iter().map(|(_, length)| length).sum())?;
+        assembly.check_room(begun.iter().map(|(_, length)| length).sum(), room_to_keep)?;
         let packed = listing.pack(&Listing::default())?;
         release::replace(&place.incoming.with_extension("listing"), &packed, false)?;
         for (path, item) in listing.entries() {
@@ -120,13 +120,14 @@ impl<'a> Assembly<'a> {
         self.mended.is_none_or(|release| release.states[index] != State::Intact)
     }
 
-    fn check_room(&self, written: u64) -> Result<()> {
+    fn check_room(&self, written: u64, room_to_keep: u64) -> Result<()> {
         let (free, free_files, block) = self.folder.room()?;
         let wanted = self.listing.files().filter(|(index, ..)| self.is_wanted(*index));
         let (count, bytes) = wanted.fold((0, 0u64), |(count, bytes), (.., file)| {
             (count + 1, bytes.saturating_add(file.size.div_ceil(block).saturating_mul(block)))
         });
-        let needed = bytes.saturating_sub(written).saturating_add(bytes.min(SPARE));
+        let needed =
+            bytes.saturating_sub(written).saturating_add(bytes.min(MAX_UNAPPLIED + room_to_keep));
         let root = self.place.order.root.display();
         let lack = if needed > free {
             format!("{root} has {} free, and the release needs {}", Size(free), Size(needed))
@@ -135,8 +136,7 @@ impl<'a> Assembly<'a> {
         } else {
             return Ok(());
         };
-        Err(Error::failed(format!("too little space: {lack}"))
-            .with_help("free some space there, or choose a data root on a larger disk"))
+        Err(super::too_little_space(lack))
     }
 
     /// Appends a piece's spans to their files. A file that comes out wrong, or whose piece is

@@ -8,28 +8,8 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sealift_image::{Digest, Hasher, LinkTarget, TreePath};
-use serde::{Deserialize, Serialize};
 
 pub(super) struct Folder(OwnedFd);
-
-/// A file that was verified counts as unchanged while this is.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stamp {
-    inode: u64,
-    size: i64,
-    times: [(i64, u64); 2],
-}
-
-impl Stamp {
-    #[allow(clippy::unnecessary_cast, reason = "the types differ between processors")]
-    pub(super) fn of(stat: &Stat) -> Self {
-        let times = [
-            (stat.st_mtime as i64, stat.st_mtime_nsec as u64),
-            (stat.st_ctime as i64, stat.st_ctime_nsec as u64),
-        ];
-        Self { inode: stat.st_ino as u64, size: stat.st_size as i64, times }
-    }
-}
 
 pub(super) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)

@@ -1,5 +1,5 @@
-//! Turning requests into work: fetching each piece's bytes and decompressing them, ahead of
-//! the thread that writes.
+//! Turning requests into work. One thread fills the pack and another decompresses its pieces,
+//! ahead of the thread that writes the files.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate};
-use sealift_image::delta::{MAX_PIECE, Span, Unpacked};
+use sealift_image::delta::{Span, Unpacked};
 use sealift_image::{Context, Digest, Error, Result};
 
+use super::peers::Peers;
 use super::place::Place;
 use crate::locked;
-use crate::protocol::{self, Carrier, Extent, Reply, Request};
+use crate::protocol::{self, Extent, MAX_BODY, Reply, Request, out_of_turn};
 
 /// Seconds of silence after which the operator counts as gone.
 const SILENCE: u32 = 120;
@@ -25,8 +27,15 @@ const SILENCE_WITH_KNOCK: u32 = 5;
 
 pub(super) enum Work {
     Describe(Digest),
-    Listing { base: Option<Digest>, packed: Vec<u8> },
-    Piece { spans: Vec<(u32, Span)>, piece: Result<Unpacked> },
+    Listing {
+        base: Option<Digest>,
+        packed: Vec<u8>,
+    },
+    /// `None` if it is damaged.
+    Piece {
+        spans: Vec<(u32, Span)>,
+        piece: Option<Unpacked>,
+    },
     Finish,
 }
 
@@ -54,20 +63,25 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub(super) fn start(input: impl Read + Send + 'static, place: &Place) -> Result<Self> {
+    pub(super) fn start(
+        input: impl Read + Send + 'static,
+        place: &Place,
+        voice: &Voice,
+    ) -> Result<Self> {
         // A name of its own, so that an earlier delivery's late writes cannot land in it.
         let name = format!("pack-{:x}", getrandom::u64().context("cannot get random bytes")?);
         let pack_path = place.incoming.with_file_name(name);
-        let pack = File::create_new(&pack_path)?;
+        let pack = Arc::new(File::create_new(&pack_path)?);
         let heard = Arc::new(AtomicBool::new(true));
-        let mut input = BufReader::new(Heard { input, heard: heard.clone() });
+        let input = BufReader::new(Heard { input, heard: heard.clone() });
+        let (queue, queued) = mpsc::channel();
         let (sender, work) = mpsc::sync_channel(1);
-        std::thread::spawn(move || {
-            while let next = read(&mut input, &pack)
-                && let failed = next.is_err()
-                && sender.send(next).is_ok()
-                && !failed
-            {}
+        let porter = Porter { pack: pack.clone(), voice: voice.clone(), peers: None, queue };
+        thread::spawn(move || porter.run(input));
+        thread::spawn(move || {
+            let mut work =
+                queued.iter().filter_map(|next| next.map(|it| prepare(it, &pack)).transpose());
+            work.try_for_each(|work| sender.send(work).ok())
         });
         Ok(Self { work, heard, knock: place.knock.clone(), pack_path })
     }
@@ -90,32 +104,78 @@ impl Intake {
     }
 }
 
-fn read(input: &mut impl Read, pack: &File) -> Result<Work> {
-    loop {
-        let (request, attached) = protocol::read(input).context("the operator has gone")?;
-        return Ok(match request {
-            Request::Alive => continue,
-            Request::Describe(release) => Work::Describe(release),
-            Request::Listing { base } => Work::Listing { base, packed: attached },
-            Request::Finish => Work::Finish,
-            Request::Piece { spans, body } => {
-                let body = match body {
-                    Carrier::Attached => Ok(attached),
-                    Carrier::Pack(extent) => take(pack, extent),
-                };
-                Work::Piece { spans, piece: body.and_then(|body| Unpacked::new(&body)) }
+/// Deals with the requests that fill the pack, and queues the others.
+struct Porter {
+    pack: Arc<File>,
+    voice: Voice,
+    peers: Option<Peers>,
+    queue: mpsc::Sender<Result<(Request, Vec<u8>)>>,
+}
+
+impl Porter {
+    fn run(mut self, mut input: impl Read) {
+        let error = loop {
+            let next = protocol::read(&mut input).context("the operator has gone");
+            if let Err(error) = next.and_then(|(request, attached)| self.handle(request, attached))
+            {
+                break error;
             }
-        });
+        };
+        // If no one listens, the delivery is over anyway.
+        self.queue.send(Err(error)).ok();
+    }
+
+    fn handle(&mut self, request: Request, attached: Vec<u8>) -> Result<()> {
+        match request {
+            Request::Alive => Ok(()),
+            Request::Put { offset } => {
+                self.pack.write_all_at(&attached, offset).context("cannot write to the disk")?;
+                self.voice.say(&Reply::Stored { offset, is_whole: true }, &[])
+            }
+            Request::Listen { ip, pass } => {
+                let (peers, port) = Peers::listen(ip, pass, self.pack.clone()).ok().unzip();
+                self.peers = peers;
+                self.voice.say(&Reply::Listening(port), &[])
+            }
+            Request::Fetch { peer, extent, offset } => {
+                let (peers, voice) =
+                    (self.peers.clone().ok_or_else(out_of_turn)?, self.voice.clone());
+                thread::Builder::new().spawn(move || {
+                    let is_whole = peers.fetch(peer, extent, offset).is_ok();
+                    voice.say(&Reply::Stored { offset, is_whole }, &[])
+                })?;
+                Ok(())
+            }
+            other => self.queue.send(Ok((other, attached))).map_err(|_| out_of_turn()),
+        }
     }
 }
 
-fn take(pack: &File, Extent { offset, size }: Extent) -> Result<Vec<u8>> {
-    let mut body = vec![0; (size as usize).min(2 * MAX_PIECE)];
-    pack.read_exact_at(&mut body, offset)?;
-    // Spares the disk the write. Where holes cannot be made, the space returns at the end.
-    fallocate(pack, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, size.into())
-        .ok();
-    Ok(body)
+fn prepare((request, attached): (Request, Vec<u8>), pack: &File) -> Option<Work> {
+    match request {
+        Request::Describe(release) => Some(Work::Describe(release)),
+        Request::Listing { base } => Some(Work::Listing { base, packed: attached }),
+        Request::Finish => Some(Work::Finish),
+        Request::Piece { spans, extent, keep } => {
+            let mut body = vec![0; extent.size.min(MAX_BODY) as usize];
+            let read = pack.read_exact_at(&mut body, extent.offset);
+            if !keep {
+                discard(pack, extent);
+            }
+            Some(Work::Piece { spans, piece: read.ok().and_then(|()| Unpacked::new(&body).ok()) })
+        }
+        Request::Discard(extent) => {
+            discard(pack, extent);
+            None
+        }
+        _ => None,
+    }
+}
+
+/// Spares the disk the write. Where holes cannot be made, the space returns at the end.
+fn discard(pack: &File, Extent { offset, size }: Extent) {
+    let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    fallocate(pack, hole, offset, u64::from(size).next_multiple_of(4096)).ok();
 }
 
 struct Heard<R> {

@@ -4,6 +4,7 @@ mod assembly;
 mod flusher;
 mod folder;
 mod intake;
+mod peers;
 mod place;
 mod release;
 
@@ -18,7 +19,7 @@ use self::intake::{Intake, Voice, Work};
 use self::place::Place;
 use self::release::{Release, State};
 use crate::listing::Listing;
-use crate::protocol::{Held, Holdings, Outcome, Reply};
+use crate::protocol::{Held, Holdings, Outcome, Reply, out_of_turn};
 
 /// Which release is to be staged where.
 #[derive(Debug, Clone)]
@@ -38,8 +39,14 @@ pub fn receive(
     output: impl Write + Send + 'static,
 ) -> Result<()> {
     let voice = Voice::new(output);
-    match stage(order, input, &voice) {
-        Ok(outcome) => voice.say(&Reply::Done(outcome), &[]),
+    let mut intake = None;
+    match stage(order, input, &voice, &mut intake) {
+        Ok(outcome) => {
+            voice.say(&Reply::Done(outcome), &[])?;
+            // Other hosts may fetch from the pack until the operator hangs up.
+            intake.map(|intake| intake.next());
+            Ok(())
+        }
         Err(error) => {
             let help = error.help().map(String::from);
             voice.say(&Reply::Failed { message: error.to_string(), help }, &[]).ok();
@@ -48,8 +55,13 @@ pub fn receive(
     }
 }
 
-fn stage(order: &Order, input: impl Read + Send + 'static, voice: &Voice) -> Result<Outcome> {
-    crate::delivery::check_slot(&order.slot)?;
+fn stage(
+    order: &Order,
+    input: impl Read + Send + 'static,
+    voice: &Voice,
+    intake: &mut Option<Intake>,
+) -> Result<Outcome> {
+    crate::delivery::check_place(&order.root.to_string_lossy(), &order.slot)?;
     let place = Place::take(order)?;
     let own = Release::open(&place.release, order.release, order.verify)?;
     if own.as_ref().is_some_and(Release::is_intact) {
@@ -61,22 +73,28 @@ fn stage(order: &Order, input: impl Read + Send + 'static, voice: &Voice) -> Res
     others.retain(|other| held.iter().all(|own| own.digest != other.digest));
     held.append(&mut others);
     let begun = assembly::begun(&place.incoming, order.release)?;
-    let intake = Intake::start(input, &place)?;
+    let intake = intake.insert(Intake::start(input, &place, voice)?);
+    let room_to_keep = place.room_to_keep()?;
     let pack = intake.pack_path().to_string_lossy().into();
     let releases = held.iter().map(summary).collect();
-    voice.say(&Reply::Holdings(Holdings { releases, begun: begun.clone(), pack }), &[])?;
+    voice.say(
+        &Reply::Holdings(Holdings { releases, begun: begun.clone(), pack, room_to_keep }),
+        &[],
+    )?;
 
-    let listing = agree_on_listing(order, &held, &intake, voice)?;
+    let listing = agree_on_listing(order, &held, intake, voice)?;
     if place.release.is_dir() && held.iter().all(|release| release.path != place.release) {
         // Its listing was lost, but scripts' files in it must stay.
         held.push(Release::survey(&place.release, order.release, listing.clone(), true)?);
     }
-    let mut assembly = Assembly::begin(&place, &listing, &held, &begun)?;
+    let mut assembly = Assembly::begin(&place, &listing, &held, &begun, room_to_keep)?;
+    // While the first pieces are on their way.
+    assembly.copy_known()?;
     loop {
         match intake.next()? {
             Work::Piece { spans, piece } => {
                 // What a damaged piece was for is asked for again at the end.
-                if let Ok(piece) = piece {
+                if let Some(piece) = piece {
                     assembly.apply(&spans, piece)?;
                 }
                 let bytes = spans.iter().map(|(_, span)| u64::from(span.size)).sum();
@@ -93,6 +111,11 @@ fn stage(order: &Order, input: impl Read + Send + 'static, voice: &Voice) -> Res
     let outcome = place.stage(true)?;
     place.tidy(false)?;
     Ok(outcome)
+}
+
+pub(crate) fn too_little_space(lack: String) -> Error {
+    Error::failed(format!("too little space: {lack}"))
+        .with_help("free some space there, or choose a data root on a larger disk")
 }
 
 fn summary(release: &Release) -> Held {
@@ -126,8 +149,4 @@ fn agree_on_listing(
             _ => return Err(out_of_turn()),
         }
     }
-}
-
-fn out_of_turn() -> Error {
-    Error::damaged("a message came out of turn")
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use sealift_image::{Context, Digest, Error, Result};
 
 use super::Order;
+use super::folder::Folder;
 use super::release::{Release, sync_folder};
 use crate::protocol::Outcome;
 
@@ -66,6 +67,12 @@ impl<'a> Place<'a> {
             }
         }
         Ok(())
+    }
+
+    /// How much of the pack may stay for other hosts: a small part of the free space.
+    pub(super) fn room_to_keep(&self) -> Result<u64> {
+        let (free, ..) = Folder::open(&self.incoming.with_file_name(""))?.room()?;
+        Ok((free / 16).min(512 << 20))
     }
 
     /// The releases of all slots but the one being delivered; this slot's first.

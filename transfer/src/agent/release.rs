@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FileType;
 use sealift_image::{Context, Digest, Result};
 
-use super::folder::{Folder, Stamp, kind};
+use super::folder::{Folder, kind};
 use crate::listing::{Item, Listing};
-
-const STAMPS_VERSION: u8 = 1;
+use crate::stamp::{self, Stamp};
 
 /// How one entry of a listing is on disk.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,18 +46,14 @@ impl Release {
         verify: bool,
     ) -> Result<Self> {
         let count = listing.entries().len();
-        let recorded = match fs::read(path.with_extension("stamps")).as_deref() {
-            Ok([STAMPS_VERSION, stamps @ ..]) if !verify => postcard::from_bytes(stamps).ok(),
-            _ => None,
-        };
-        let stamps = recorded.filter(|stamps: &Vec<Stamp>| stamps.len() == count);
+        let recorded = fs::read(path.with_extension("stamps")).ok().filter(|_| !verify);
         let mut release = Self {
             digest,
             path: path.into(),
             folder: Folder::open(path)?,
             listing,
             states: Vec::with_capacity(count),
-            stamps: stamps.unwrap_or_else(|| vec![Stamp::default(); count]),
+            stamps: stamp::unpack(&recorded.unwrap_or_default(), count),
         };
         let (mut restamped, mut lost_folder) = (false, false);
         let owner = rustix::process::geteuid().as_raw();
@@ -119,8 +114,7 @@ pub(super) fn read_listing(release: &Path, digest: Digest) -> Option<Listing> {
 }
 
 pub(super) fn write_stamps(release: &Path, stamps: &[Stamp]) -> Result<()> {
-    let bytes = postcard::to_extend(stamps, vec![STAMPS_VERSION]).context("cannot write stamps")?;
-    Ok(replace(&release.with_extension("stamps"), &bytes, false)?)
+    Ok(replace(&release.with_extension("stamps"), &stamp::pack(stamps)?, false)?)
 }
 
 /// Puts a whole file in place.

@@ -1,23 +1,34 @@
-//! The operator's end of a delivery.
+//! The operator's end of a delivery. For each host: learn what it has, plan, send, and wait
+//! until it has staged the release. Hosts share plans and patches, but never wait on each other
+//! for long.
 
+mod board;
+mod bodies;
+mod copy;
+mod line;
+mod memo;
+mod meter;
+mod plain;
+mod plan;
 mod program;
+mod send;
 mod sftp;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use futures::{StreamExt, stream};
-use russh_sftp::protocol::OpenFlags;
 use sealift_image::report::{Reporter, Size, Task};
-use sealift_image::{Digest, Error, Result, Store, Tree, delta};
+use sealift_image::{Digest, Error, ErrorKind, Result, Store, Tree};
 use serde::Serialize;
-use tokio::io::AsyncWriteExt;
 
-use self::program::{Program, Start};
-use crate::host::{Input, Process};
-use crate::listing::Listing;
-use crate::protocol::{self, Carrier, Extent, Reply, Request};
-use crate::{Background, Host, blocking};
+use self::plan::{Planner, Release};
+use self::program::Programs;
+use crate::{Background, Host};
+
+/// How often a lost connection is made anew without any progress in between.
+const RECONNECTS: u32 = 3;
 
 /// One tree for one host.
 #[derive(Debug, Clone)]
@@ -42,8 +53,14 @@ pub struct DeliveryOptions {
 pub struct Delivered {
     /// The tree's digest.
     pub release: Digest,
+    /// The size of the tree's files.
+    pub total_bytes: u64,
     /// From this machine to the host, sealift's own program included.
     pub sent_bytes: u64,
+    /// The part of `sent_bytes` that was sealift's own program.
+    pub program_bytes: u64,
+    /// What the host got from other hosts.
+    pub relayed_bytes: u64,
     /// The files whose content the host did not have.
     pub sent_files: u64,
     /// Whether the release was newly staged, or mended.
@@ -52,141 +69,146 @@ pub struct Delivered {
     pub program: Option<String>,
 }
 
+/// What the hosts of one delivery share.
+struct Run {
+    verify: bool,
+    hosts: usize,
+    reporter: Reporter,
+    programs: Programs,
+    planner: Planner,
+    bodies: bodies::Bodies,
+    /// Of the link out of this machine.
+    meter: meter::Meter,
+    board: board::Board,
+    /// Hosts that are done, but still pass pieces on.
+    lingering: Mutex<Vec<Background>>,
+}
+
+/// One host's counts, over all attempts.
+#[derive(Default)]
+struct Tally {
+    sent: AtomicU64,
+    program: AtomicU64,
+    relayed: AtomicU64,
+    files: AtomicU64,
+    /// The content that the host has taken in.
+    applied: AtomicU64,
+}
+
+/// One host's part in a delivery.
+struct Errand {
+    run: Arc<Run>,
+    target: Target,
+    release: Arc<Release>,
+    tally: Arc<Tally>,
+    task: Task,
+}
+
 /// Makes each tree the staged release of its slot, or mends it if it is the current one.
 /// All hosts are served at once, and the results are in the order of `targets`.
 pub async fn deliver(
-    _store: &Store,
+    store: &Store,
     targets: Vec<Target>,
     options: &DeliveryOptions,
     reporter: &Reporter,
 ) -> Vec<Result<Delivered>> {
-    let mut programs = HashMap::new();
-    let mut running = Vec::new();
-    for target in targets {
-        let platform = target.host.platform();
-        let program = programs
-            .entry(platform.clone())
-            .or_insert_with(|| Program::find(platform).map(|it| it.map(Arc::new)))
-            .clone();
+    let (mut by_address, mut by_digest) = (HashMap::new(), HashMap::new());
+    let mut release_of = |tree: &Arc<Tree>| {
+        let digest = *by_address.entry(Arc::as_ptr(tree).addr()).or_insert_with(|| tree.digest());
+        Arc::clone(by_digest.entry(digest).or_insert_with(|| Release::new(tree.clone(), digest)))
+    };
+    let releases: Vec<Arc<Release>> = targets.iter().map(|it| release_of(&it.tree)).collect();
+    let run = Arc::new(Run {
+        verify: options.verify,
+        hosts: targets.len(),
+        reporter: reporter.clone(),
+        programs: Programs::new(store),
+        planner: Planner::new(store, by_digest.into_values().collect()),
+        bodies: bodies::Bodies::new(store, reporter),
+        meter: meter::Meter::default(),
+        board: board::Board::default(),
+        lingering: Mutex::default(),
+    });
+    let start = |(target, release): (Target, _)| {
         let task = reporter.task(target.host.address(), format!("copy {}", target.slot));
-        let verify = options.verify;
-        running.push(Background::spawn(async move {
-            let program =
-                program?.ok_or_else(|| Error::failed("there is no sealift for its platform"))?;
-            let delivered = copy(&target, &program, verify, &task).await?;
-            task.finish(format!("sent {}", Size(delivered.sent_bytes)));
-            Ok(delivered)
-        }));
-    }
-    futures::future::join_all(running.into_iter().map(|it| async { it.finish().await? })).await
+        let errand = Errand { run: run.clone(), target, release, tally: Arc::default(), task };
+        let running = Background::spawn(errand.run());
+        async { running.finish().await? }
+    };
+    futures::future::join_all(targets.into_iter().zip(releases).map(start)).await
 }
 
-pub(crate) fn check_slot(slot: &str) -> Result<()> {
+impl Errand {
+    async fn run(self) -> Result<Delivered> {
+        let Target { host, root, slot, tree } = &self.target;
+        check_place(root, slot)?;
+        let (mut failures, mut applied) = (0, 0);
+        let (outcome, program) = loop {
+            let error = match self.copy().await {
+                Ok(done) => break done,
+                Err(error) => error,
+            };
+            let before = std::mem::replace(&mut applied, self.tally.applied.load(Relaxed));
+            failures = if applied > before { 1 } else { failures + 1 };
+            if error.kind() != ErrorKind::Transient || failures > RECONNECTS {
+                return Err(error);
+            } else if failures == 1 {
+                self.run.reporter.warn(format!("{}: {error}; connecting again", host.address()));
+            }
+            tokio::time::sleep(Duration::from_millis(250 << failures)).await;
+        };
+        if outcome.displaced {
+            crate::activate::collect(host, root, slot).await?;
+        }
+        let delivered = Delivered {
+            release: self.release.digest,
+            total_bytes: tree.size(),
+            sent_bytes: self.tally.sent.load(Relaxed),
+            program_bytes: self.tally.program.load(Relaxed),
+            relayed_bytes: self.tally.relayed.load(Relaxed),
+            sent_files: self.tally.files.load(Relaxed),
+            changed: outcome.changed,
+            program,
+        };
+        self.task.finish(delivered.summary());
+        Ok(delivered)
+    }
+
+    /// Says that `bytes` of content are still to come.
+    fn expect(&self, bytes: u64) {
+        self.task.set_total(self.tally.applied.load(Relaxed) + bytes);
+    }
+
+    fn advance(&self, bytes: u64) {
+        self.tally.applied.fetch_add(bytes, Relaxed);
+        self.task.advance(bytes);
+    }
+}
+
+impl Delivered {
+    fn summary(&self) -> String {
+        let Self { total_bytes, sent_bytes, program_bytes, relayed_bytes, .. } = *self;
+        let for_files = sent_bytes - program_bytes;
+        let saved = total_bytes.saturating_sub(for_files);
+        let percent = (u128::from(saved) * 100).checked_div(total_bytes.into()).unwrap_or(0);
+        let mut text =
+            format!("sent {} for {}, saved {percent}%", Size(for_files), Size(total_bytes));
+        if relayed_bytes > 0 {
+            text += &format!(", with {} from other hosts", Size(relayed_bytes));
+        }
+        if program_bytes > 0 {
+            text += &format!("; sealift itself took {}", Size(program_bytes));
+        }
+        text
+    }
+}
+
+pub(crate) fn check_place(root: &str, slot: &str) -> Result<()> {
     let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b".-".contains(&b);
     if slot.is_empty() || slot.starts_with('.') || !slot.bytes().all(allowed) {
         return Err(Error::input(format!("{slot:?} cannot name a slot")));
+    } else if !root.starts_with('/') {
+        return Err(Error::input(format!("the folder {root:?} is not an absolute path")));
     }
     Ok(())
-}
-
-async fn say(input: &mut Input, request: &Request, attached: &[u8]) -> Result<u64> {
-    let head = protocol::head(request, attached.len())?;
-    input.write_all(&head).await?;
-    input.write_all(attached).await?;
-    Ok((head.len() + attached.len()) as u64)
-}
-
-async fn copy(target: &Target, program: &Program, verify: bool, task: &Task) -> Result<Delivered> {
-    check_slot(&target.slot)?;
-    let (tree, release) = (&target.tree, target.tree.digest());
-    let mut sent_bytes = 0;
-    let Process { mut input, mut output, end } = match program
-        .start(target, release, verify, &mut sent_bytes)
-        .await?
-    {
-        Start::Running(process) => process,
-        Start::Unfit(why) => return Err(Error::failed("it cannot run sealift").with_output(why)),
-    };
-    let mut hear = async || loop {
-        match protocol::receive(&mut output).await {
-            Ok((Reply::Failed { message, help }, _)) => {
-                return Err(help.into_iter().fold(Error::failed(message), Error::with_help));
-            }
-            Ok((Reply::Applied { bytes }, _)) => task.advance(bytes),
-            Ok(reply) => return Ok(reply),
-            Err(_) => return Err(end.failure("sealift ended on the host").await),
-        }
-    };
-    let program = Some(program.path_on_host(&target.root));
-    let holdings = match hear().await?.0 {
-        Reply::Done(outcome) => {
-            return Ok(Delivered {
-                release,
-                sent_bytes,
-                sent_files: 0,
-                changed: outcome.changed,
-                program,
-            });
-        }
-        Reply::Holdings(holdings) => holdings,
-        _ => return Err(Error::damaged("a message came out of turn")),
-    };
-    let mut have = HashSet::new();
-    for held in &holdings.releases {
-        say(&mut input, &Request::Describe(held.release), &[]).await?;
-        let listing = Listing::unpack(&hear().await?.1, &Listing::default(), held.release)?;
-        let sound = listing
-            .files()
-            .filter(|(index, ..)| held.spoiled.binary_search(&(*index as u32)).is_err());
-        have.extend(sound.map(|(.., file)| file.digest));
-    }
-    let listing = Listing::of(tree);
-    let positions: HashMap<Digest, u32> =
-        listing.files().map(|(index, _, file)| (file.digest, index as u32)).collect();
-    let held: Vec<_> =
-        delta::HeldFile::all_of(tree).filter(|file| have.contains(&file.digest)).collect();
-    let pieces = delta::plan(tree, &held, |_| 0);
-    let sent_files =
-        pieces.iter().flat_map(|it| it.spans()).filter(|it| it.1.offset == 0).count() as u64;
-    task.set_total(pieces.iter().map(|piece| piece.size()).sum());
-    let send = async {
-        sent_bytes +=
-            say(&mut input, &Request::Listing { base: None }, &listing.pack(&Listing::default())?)
-                .await?;
-        let sftp = async {
-            let sftp = sftp::Sftp::start(&target.host).await.ok()?;
-            Some((sftp.open(&holdings.pack, OpenFlags::empty()).await.ok()?, sftp))
-        }
-        .await;
-        let (sftp, positions) = (&sftp, &positions);
-        let mut carried = stream::iter(pieces.into_iter().zip(0u64..))
-            .map(|(piece, number)| async move {
-                let spans =
-                    piece.spans().iter().map(|(digest, span)| (positions[digest], *span)).collect();
-                let body = blocking(move || piece.stored()?.into_bytes()).await?;
-                let Some((handle, sftp)) = sftp else {
-                    return Ok((Request::Piece { spans, body: Carrier::Attached }, body, 0));
-                };
-                let extent = Extent { offset: number << 24, size: body.len() as u32 };
-                sftp.write(handle, extent.offset, &body).await?;
-                Result::<_>::Ok((
-                    Request::Piece { spans, body: Carrier::Pack(extent) },
-                    Vec::new(),
-                    body.len() as u64,
-                ))
-            })
-            .buffered(3);
-        while let Some(next) = carried.next().await {
-            let (request, attached, size) = next?;
-            sent_bytes += size + say(&mut input, &request, &attached).await?;
-        }
-        say(&mut input, &Request::Finish, &[]).await?;
-        std::future::pending().await
-    };
-    let reply = tokio::select! { biased; reply = hear() => reply, failed = send => failed }?;
-    let Reply::Done(outcome) = reply.0 else { return Err(Error::damaged("files arrived damaged")) };
-    if outcome.displaced {
-        crate::activate::collect(&target.host, &target.root, &target.slot).await?;
-    }
-    Ok(Delivered { release, sent_bytes, sent_files, changed: outcome.changed, program })
 }

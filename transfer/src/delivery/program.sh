@@ -1,14 +1,15 @@
 # shellcheck shell=sh
-# Starts sealift with the digest $2 in the cluster's folder $1, with the arguments that follow.
-# If it is not there, it is asked for. Each line printed is a word to the operator.
-folder=$1/programs/$2 digest=$2
+# In the cluster's folder $1, starts the sealift that has the digest $2 and the size $3, hashing it
+# anew if $4 is true, with the arguments that follow. If it is not there, it is asked for.
+# Each line printed is a word to the operator.
+folder=$1/programs/$2 digest=$2 size=$3 verify=$4
 program=$folder/sealift
-shift 2
+shift 4
 
 stamp() { stat -c '%i %s %y %z' "$program"; }
 is_right() { [ "$(sha256sum <"$1")" = "$digest  -" ]; }
 
-if [ -z "$VERIFY" ] && [ -f "$folder/stamp" ] && read -r known <"$folder/stamp" &&
+if [ "$verify" = false ] && [ -f "$folder/stamp" ] && read -r known <"$folder/stamp" &&
   [ "$(stamp 2>/dev/null)" = "$known" ]; then
   echo ready
   exec "$program" "$@"
@@ -28,11 +29,11 @@ if ! { [ -f "$program" ] && is_right "$program"; }; then
     unpack() { cat; }
     echo send
   fi
-  read -r size
+  read -r sent
   part=$(mktemp "$folder/part.XXXXXX")
   trap 'rm -f "$part"' EXIT
-  found=$(head -c "$size" | unpack | tee "$part" | sha256sum)
-  if [ "$found" != "$digest  -" ] || [ "$(wc -c <"$part")" -ne "$SIZE" ]; then
+  found=$(head -c "$sent" | unpack | tee "$part" | sha256sum)
+  if [ "$found" != "$digest  -" ] || [ "$(wc -c <"$part")" -ne "$size" ]; then
     echo "the copy of sealift in $folder is incomplete or damaged" >&2
     exit 1
   fi

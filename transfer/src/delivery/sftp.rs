@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use russh_sftp::client::RawSftpSession;
 use russh_sftp::protocol::{FileAttributes, OpenFlags};
 use sealift_image::{Context, Error, Result};
@@ -10,12 +9,11 @@ use sealift_image::{Context, Error, Result};
 use crate::Host;
 use crate::host::End;
 
+/// The most in one write. OpenSSH takes it in one request, and tells so by this extension.
+pub(super) const PART: u32 = 252 << 10;
+const LIMITS: &str = "limits@openssh.com";
 /// What every server takes in one request.
-const WRITE: usize = 32 << 10;
-/// What OpenSSH takes, which tells so by this extension.
-const LARGE_WRITE: (&str, usize) = ("limits@openssh.com", 252 << 10);
-/// Twice the window that OpenSSH gives a channel.
-const IN_FLIGHT: usize = 4 << 20;
+const SMALL_PART: usize = 32 << 10;
 /// A profile that prints garbles the protocol, so that no answer ever comes.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -37,8 +35,8 @@ impl Sftp {
             () = tokio::time::sleep(GREETING_TIMEOUT) => None,
         };
         let version = version.ok_or_else(|| Error::failed("the host has no SFTP server"))?;
-        let is_openssh = version.extensions.contains_key(LARGE_WRITE.0);
-        let write_size = if is_openssh { LARGE_WRITE.1 } else { WRITE };
+        let write_size =
+            if version.extensions.contains_key(LIMITS) { PART as usize } else { SMALL_PART };
         Ok(Self { session, write_size, end: process.end })
     }
 
@@ -48,16 +46,20 @@ impl Sftp {
         Ok(self.answer(opened).await?.handle)
     }
 
-    /// Returns when the server has written all of `bytes`.
-    pub(super) async fn write(&self, handle: &str, offset: u64, bytes: &[u8]) -> Result<()> {
-        let write = |start: usize| async move {
-            let part = &bytes[start..bytes.len().min(start + self.write_size)];
-            self.answer(self.session.write(handle, offset + start as u64, part.into()))
-                .await
-                .map(drop)
-        };
-        let starts = stream::iter((0..bytes.len()).step_by(self.write_size));
-        starts.map(write).buffered(IN_FLIGHT / self.write_size).try_collect().await
+    /// Returns when the server has written `bytes`, which are at most [`PART`].
+    pub(super) async fn write(&self, handle: &str, offset: u64, bytes: Vec<u8>) -> Result<()> {
+        if bytes.len() <= self.write_size {
+            return self.answer(self.session.write(handle, offset, bytes)).await.map(drop);
+        }
+        let parts = bytes.chunks(self.write_size).zip((offset..).step_by(self.write_size));
+        let writes: Vec<_> = parts
+            .map(|(part, at)| self.answer(self.session.write(handle, at, part.into())))
+            .collect();
+        futures::future::try_join_all(writes).await.map(drop)
+    }
+
+    pub(super) async fn close(&self, handle: String) -> Result<()> {
+        self.answer(self.session.close(handle)).await.map(drop)
     }
 
     async fn answer<T, E: std::error::Error + 'static>(

@@ -30,7 +30,7 @@ pub struct Host(Arc<Shared>);
 
 struct Shared {
     address: HostAddress,
-    platform: Platform,
+    facts: root::Facts,
     link: Link,
     way: root::Way,
     locks: Mutex<Vec<Weak<End>>>,
@@ -43,11 +43,21 @@ pub(crate) enum Link {
 
 impl Link {
     /// Hands `line` to the login shell.
-    async fn start(&self, line: &str) -> Result<Process> {
+    async fn start(&self, line: &str, terminal: bool) -> Result<Process> {
         match self {
             Self::Local => Process::local(line),
             Self::Ssh(pool) => {
                 let channel = pool.session().await?;
+                if terminal {
+                    // Raw, so that every byte passes as it is and none is echoed.
+                    use russh::Pty::*;
+                    let off = [
+                        ECHO, ICANON, ISIG, IEXTEN, IXON, IXOFF, ICRNL, INLCR, IGNCR, ISTRIP, OPOST,
+                    ];
+                    let modes = off.map(|mode| (mode, 0));
+                    let asked = channel.request_pty(false, "dumb", 200, 50, 0, 0, &modes).await;
+                    asked.map_err(|_| connection_lost())?;
+                }
                 channel.exec(true, line).await.map_err(|_| connection_lost())?;
                 Ok(Process::remote(channel, true))
             }
@@ -74,11 +84,11 @@ impl Host {
         password: Option<&SecretString>,
     ) -> Result<Self> {
         let found = timeout(START_TIMEOUT, root::Way::find(&link, is_root, password)).await;
-        let (way, platform) = found.map_err(|_| {
+        let (way, facts) = found.map_err(|_| {
             Error::failed("the login works, but no shell answers")
                 .with_help("check that the user's profile does not wait for input")
         })??;
-        Ok(Self(Arc::new(Shared { address, platform, link, way, locks: Mutex::default() })))
+        Ok(Self(Arc::new(Shared { address, facts, link, way, locks: Mutex::default() })))
     }
 
     pub fn address(&self) -> &HostAddress {
@@ -86,7 +96,16 @@ impl Host {
     }
 
     pub fn platform(&self) -> &Platform {
-        &self.0.platform
+        &self.0.facts.platform
+    }
+
+    /// The address at which SSH arrives, as the host itself knows it.
+    pub(crate) fn own_ip(&self) -> Option<std::net::IpAddr> {
+        self.0.facts.own_ip.filter(|_| !self.is_local())
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.0.link, Link::Local)
     }
 
     /// The fingerprint of the key that the host showed, as `SHA256:…`. This machine has none.
@@ -140,7 +159,8 @@ impl Host {
                 "{} did not finish within {:?}, and was stopped", command.name(), command.timeout
             ))),
         };
-        let output = Output { status: 0, stdout, stderr: end.stderr() };
+        let mut output = Output { status: 0, stdout, stderr: end.stderr() };
+        self.0.way.part_streams(&mut output);
         match status {
             Ok(status) => Ok(Output { status, ..output }),
             Err(error) if error.output().is_some() => Err(error),

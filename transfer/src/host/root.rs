@@ -1,33 +1,47 @@
 //! From a login, with whatever shell and profile, to a plain POSIX shell that runs as root.
 
+use std::net::IpAddr;
+
 use sealift_image::{Error, Platform, Result};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Link;
-use super::command::quote;
+use super::command::{Command, Output, quote};
 use super::process::{Process, STARTED, connection_lost};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Follows standard output on a terminal, which has no second stream.
+const STDERR: &str = "sealift-5f1c9e-stderr";
 
 /// How a login becomes root.
 #[derive(Clone, Default)]
 pub(super) struct Way {
     sudo: bool,
     password: Option<SecretString>,
+    /// For sudo's `requiretty`.
+    pub(super) terminal: bool,
+}
+
+/// What is learnt on the way.
+pub(super) struct Facts {
+    pub(super) platform: Platform,
+    /// The host's end of the SSH connection.
+    pub(super) own_ip: Option<IpAddr>,
 }
 
 impl Way {
-    /// Finds the way that works, and learns the platform on it.
+    /// Finds the way that works, and learns the first facts on it.
     pub(super) async fn find(
         link: &Link,
         is_root: bool,
         password: Option<&SecretString>,
-    ) -> Result<(Self, Platform)> {
-        let mut way = Self { sudo: !is_root, password: None };
+    ) -> Result<(Self, Facts)> {
+        let mut way = Self { sudo: !is_root, ..Self::default() };
         loop {
             let error = match way.probe(link).await {
-                Ok(platform) => return Ok((way, platform)),
+                Ok(facts) => return Ok((way, facts)),
                 Err(error) if !way.sudo || error.output().is_none() => return Err(error),
                 Err(error) => error,
             };
@@ -36,7 +50,9 @@ impl Way {
                 let output = error.output().unwrap_or_default();
                 Err(Error::failed(message).with_help(help).with_output(output))
             };
-            if way.password.is_some() && said.contains("try again") {
+            if !way.terminal && said.contains("must have a tty") {
+                way.terminal = true;
+            } else if way.password.is_some() && said.contains("try again") {
                 return refusal("sudo refuses the password", "check the password");
             } else if way.password.is_none() && said.contains("password") {
                 if password.is_none() {
@@ -44,9 +60,9 @@ impl Way {
                     return refusal("sudo asks for a password, and none was given", help);
                 }
                 way.password = password.cloned();
-            } else if let Ok(platform) = Self::default().probe(link).await {
+            } else if let Ok(facts) = Self::default().probe(link).await {
                 // Root under another name.
-                return Ok((Self::default(), platform));
+                return Ok((Self::default(), facts));
             } else {
                 let help = "log in as root, or as a user whom sudo allows to run any command";
                 return refusal("the user cannot become root with sudo", help);
@@ -56,9 +72,10 @@ impl Way {
 
     /// Has no secret but the password, after which its input ends: so a wrong password is
     /// tried once, and nothing else is taken for one.
-    async fn probe(&self, link: &Link) -> Result<Platform> {
-        let script = format!("PATH={PATH}; printf {STARTED}; id -u; uname -sm");
-        let mut process = link.start(&self.login_line(&script, "head -n 1 | ")).await?;
+    async fn probe(&self, link: &Link) -> Result<Facts> {
+        let script = format!("PATH={PATH}; printf {STARTED}; id -u; uname -sm; echo $0");
+        let line = self.login_line(&script, "head -n 1 | ") + r#" "$SSH_CONNECTION""#;
+        let mut process = link.start(&line, self.terminal).await?;
         if self.password.is_some() {
             send(&mut process, self.password_line().as_bytes()).await;
         }
@@ -66,9 +83,22 @@ impl Way {
         (&mut process.output).take(1 << 16).read_to_string(&mut said).await?;
         process.end.status().await?;
         match said.split_whitespace().collect::<Vec<_>>()[..] {
-            ["0", "Linux", machine, ..] => Ok(Platform::linux(machine)),
+            ["0", "Linux", machine, ref connection @ ..] => {
+                let own_ip = connection.get(2).and_then(|ip| ip.parse().ok());
+                Ok(Facts { platform: Platform::linux(machine), own_ip })
+            }
             ["0", system, ..] => Err(Error::failed(format!("it runs {system}, not Linux"))),
             _ => Err(Error::failed("the login does not run as root").with_output(said)),
+        }
+    }
+
+    /// Parts the two streams that a terminal has carried as one.
+    pub(super) fn part_streams(&self, output: &mut Output) {
+        let is_mark = |part: &[u8]| part == STDERR.as_bytes();
+        if self.terminal
+            && let Some(at) = output.stdout.windows(STDERR.len()).rposition(is_mark)
+        {
+            output.stderr = output.stdout.split_off(at).split_off(STDERR.len());
         }
     }
 
@@ -76,9 +106,14 @@ impl Way {
     pub(super) async fn start(&self, link: &Link, script: &str) -> Result<Process> {
         // Skips the password, should sudo not have asked for it.
         const READER: &str = r#"while IFS= read -r sealift_line && [ -n "$sealift_line" ]; do :; done; IFS= read -r sealift_line && eval "$sealift_line""#;
+        let script = if self.terminal {
+            Command::script(include_str!("terminal.sh")).args([script, STDERR]).to_shell()?
+        } else {
+            format!("printf {STARTED} >&2\n{script}")
+        };
         let script = format!(
-            "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /\n\
-             printf {STARTED}; printf {STARTED} >&2\n{script}"
+            "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /; unset OLDPWD\n\
+             printf {STARTED}\n{script}"
         );
         // One line, since `read` is the only way to take no more from a pipe than is meant.
         let one_line = quote(&script).replace('\n', r#"'"$sealift_newline"'"#);
@@ -87,7 +122,7 @@ impl Way {
              eval {one_line}\n",
             self.password_line()
         );
-        let mut process = link.start(&self.login_line(READER, "")).await?;
+        let mut process = link.start(&self.login_line(READER, ""), self.terminal).await?;
         if !send(&mut process, text.as_bytes()).await {
             process.end.status().await?;
             return Err(connection_lost());

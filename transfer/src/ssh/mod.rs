@@ -8,6 +8,7 @@ mod pool;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use sealift_image::report::Reporter;
@@ -25,6 +26,7 @@ use crate::host::Link;
 use crate::{Host, HostAddress, locked};
 
 const MAX_JUMPS: usize = 8;
+const SLOW_SUDO: Duration = Duration::from_secs(8);
 
 /// Connects to hosts. Clones share unlocked keys and the connections to bastions.
 #[derive(Clone)]
@@ -62,7 +64,15 @@ impl Connector {
         let pool = self.reach(address.clone(), settings, login.clone(), 0).await?;
         let is_root = pool.user() == "root";
         let link = Link::Ssh(Box::new(pool));
-        Host::enter(address.clone(), link, is_root, login.password.as_ref()).await
+        let start = Instant::now();
+        let host = Host::enter(address.clone(), link, is_root, login.password.as_ref()).await?;
+        if !is_root && start.elapsed() > SLOW_SUDO {
+            self.0.reporter.warn(format!(
+                "{address}: sudo is slow, and runs for every step; \
+                 most often the host's own name is missing from its /etc/hosts"
+            ));
+        }
+        Ok(host)
     }
 
     fn reach(

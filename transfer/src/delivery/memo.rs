@@ -1,0 +1,30 @@
+//! Work that many hosts want, done by the first to ask.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex};
+
+use sealift_image::Result;
+use tokio::sync::OnceCell;
+
+use crate::{blocking, locked};
+
+pub(super) struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V: Clone + Send + 'static> Memo<K, V> {
+    /// `make` may block. A failure is not remembered.
+    pub(super) async fn get(
+        &self,
+        key: K,
+        make: impl FnOnce() -> Result<V> + Send + 'static,
+    ) -> Result<V> {
+        let cell = locked(&self.0).entry(key).or_default().clone();
+        cell.get_or_try_init(|| blocking(make)).await.cloned()
+    }
+}
