@@ -1,6 +1,8 @@
 //! Delivering an image to hosts ahead of time, and changing nothing else.
 
-use futures::future::join_all;
+use std::time::Duration;
+
+use futures::stream::{FuturesUnordered, StreamExt};
 use sealift_image::oci::Descriptor;
 use sealift_image::{Error, Reference, Result};
 use sealift_transfer::{Delivered, DeliveryOptions, HostAddress, Target};
@@ -11,6 +13,9 @@ use crate::contents::Content;
 use crate::layout::{DEFAULT_DATA_ROOT, Layout};
 use crate::operator::Operator;
 use crate::session::{Session, unreachable};
+
+/// How long hosts that have answered wait for one more.
+const COMPANY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What one host was sent.
 #[derive(Debug, Clone, Serialize)]
@@ -73,25 +78,11 @@ impl Operator {
                 tree: release.tree,
             })
         });
-        let mut errors = Vec::new();
-        let targets = join_all(reach).await.into_iter();
-        let targets: Vec<Target> = targets
-            .filter_map(|target: Result<_>| target.map_err(|e| errors.push(e)).ok())
-            .collect();
-        let addresses: Vec<HostAddress> =
-            targets.iter().map(|target| target.host.address().clone()).collect();
-        let options = DeliveryOptions { verify };
-
-        let mut staged = Vec::new();
-        for (host, result) in addresses
-            .into_iter()
-            .zip(sealift_transfer::deliver(&self.store, targets, &options, &self.reporter).await)
-        {
-            match result {
-                Ok(delivered) => staged.push(Staged { host, delivered }),
-                Err(error) => errors.push(error.context(format!("cannot deliver to {host}"))),
-            }
+        let (mut staged, mut errors) = (Vec::new(), Vec::new());
+        for result in self.deliver_as_reached(reach, &DeliveryOptions { verify }).await {
+            staged.extend(result.map_err(|error| errors.push(error)));
         }
+        staged.sort_by_key(|it| hosts.iter().position(|spec| spec.address == it.host));
         if errors.is_empty() {
             return Ok(staged);
         }
@@ -101,5 +92,40 @@ impl Operator {
             hosts.len()
         );
         Err(Error::several(summary, errors))
+    }
+
+    /// Hosts that answer at about the same time are served together, so that they can pass data
+    /// on. One that is slow to answer, or never does, holds up no other.
+    async fn deliver_as_reached(
+        &self,
+        reach: impl Iterator<Item = impl Future<Output = Result<Target>>>,
+        options: &DeliveryOptions,
+    ) -> Vec<Result<Staged>> {
+        let deliver = async |targets: Vec<Target>| {
+            let hosts: Vec<_> = targets.iter().map(|it| it.host.address().clone()).collect();
+            let results = sealift_transfer::deliver(&self.store, targets, options, &self.reporter);
+            let name = |(host, result): (HostAddress, Result<Delivered>)| match result {
+                Ok(delivered) => Ok(Staged { host, delivered }),
+                Err(error) => Err(error.context(format!("cannot deliver to {host}"))),
+            };
+            hosts.into_iter().zip(results.await).map(name).collect::<Vec<_>>()
+        };
+        let (mut reaching, mut running) =
+            (FuturesUnordered::from_iter(reach), FuturesUnordered::new());
+        let (mut reached, mut results) = (Vec::new(), Vec::new());
+        loop {
+            let patience = if reaching.is_empty() { Duration::ZERO } else { COMPANY_PATIENCE };
+            tokio::select! {
+                Some(target) = reaching.next() => match target {
+                    Ok(target) => reached.push(target),
+                    Err(error) => results.push(Err(error)),
+                },
+                () = tokio::time::sleep(patience), if !reached.is_empty() => {
+                    running.push(deliver(std::mem::take(&mut reached)));
+                }
+                Some(batch) = running.next() => results.extend(batch),
+                else => return results,
+            }
+        }
     }
 }

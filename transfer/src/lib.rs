@@ -26,6 +26,8 @@ mod listing;
 mod protocol;
 mod ssh;
 mod stamp;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

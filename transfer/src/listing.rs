@@ -51,6 +51,13 @@ impl Listing {
         Self(tree.iter().map(|(path, node)| (path.clone(), item(node))).collect())
     }
 
+    #[cfg(test)]
+    pub(crate) fn unchecked(entries: Vec<(TreePath, Item)>) -> (Self, Digest) {
+        let listing = Self(entries);
+        let digest = listing.digest();
+        (listing, digest)
+    }
+
     pub(crate) fn entries(&self) -> &[(TreePath, Item)] {
         &self.0
     }

@@ -222,7 +222,7 @@ async fn compare(
             slot: slot.clone(),
             tree: release.tree,
         };
-        let changed: Vec<TreePath> = (Vec::new(), target, depth.verify).0;
+        let changed = sealift_transfer::changed_files(&target, depth.verify).await?;
         seen.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
     }
     seen.packages =

@@ -5,10 +5,12 @@ mod images;
 mod lab;
 mod registry;
 pub(crate) mod shop;
+mod site;
 mod user;
 
 pub(crate) use http::{Message, Server};
 pub(crate) use images::{OWN_LAYER, flip_byte, noise};
 pub(crate) use lab::Lab;
 pub(crate) use registry::Registry;
+pub(crate) use site::{STAGED, Site};
 pub(crate) use user::{Ran, User};

@@ -38,7 +38,7 @@ impl Errand {
     }
 
     async fn converse(&self, mut ear: Ear) -> Result<Outcome> {
-        let Holdings { releases, begun, pack, room_to_keep } = match ear.hear(self).await?.0 {
+        let Holdings { releases, begun, pack, room_to_keep } = match ear.hear().await?.0 {
             Reply::Done(outcome) => return Ok(outcome),
             Reply::Holdings(holdings) => holdings,
             _ => return Err(out_of_turn()),
@@ -106,7 +106,7 @@ impl Errand {
         for (release, listing) in known {
             listings.push(match listing {
                 Some(listing) => listing,
-                None => planner.learn(release, ear.hear(self).await?.1).await?,
+                None => planner.learn(release, ear.hear().await?.1).await?,
             });
         }
         planner.plan(&self.release, held, listings).await
@@ -129,7 +129,7 @@ impl Errand {
     async fn take_seat(&self, ear: &mut Ear) -> Result<Option<Seat>> {
         let Some(ip) = self.target.host.own_ip() else { return Ok(None) };
         ear.line.say(&Request::Listen { ip, pass: self.run.board.pass()? }, &[]).await?;
-        let Reply::Listening(port) = ear.hear(self).await?.0 else { return Err(out_of_turn()) };
+        let Reply::Listening(port) = ear.hear().await?.0 else { return Err(out_of_turn()) };
         Ok(port.map(|port| self.run.board.join((ip, port).into())))
     }
 
@@ -142,11 +142,11 @@ impl Errand {
         due: Vec<usize>,
         is_second: bool,
     ) -> Result<Reply> {
-        self.expect(due.iter().map(|&index| pieces[index].size()).sum());
+        self.tally.expect(due.iter().map(|&index| pieces[index].size()).sum());
         // If the host fails, its own words say more than our failing to send.
         tokio::select! {
             biased;
-            reply = ear.hear(self) => Ok(reply?.0),
+            reply = ear.hear() => Ok(reply?.0),
             Err(error) = sender.send(pieces, due, is_second) => Err(error),
         }
     }

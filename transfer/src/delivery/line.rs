@@ -9,7 +9,7 @@ use sealift_image::{Error, Result};
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::{Errand, Tally};
+use super::Tally;
 use crate::host::{End, Input, Process};
 use crate::protocol::{self, Reply, Request};
 use crate::{Background, locked};
@@ -95,7 +95,7 @@ impl Ear {
     }
 
     /// The next reply that is more than a receipt.
-    pub(super) async fn hear(&mut self, errand: &Errand) -> Result<(Reply, Vec<u8>)> {
+    pub(super) async fn hear(&mut self) -> Result<(Reply, Vec<u8>)> {
         loop {
             let heard =
                 tokio::time::timeout(MAX_SILENCE, protocol::receive(&mut self.output)).await;
@@ -109,7 +109,7 @@ impl Ear {
                 }
                 Ok((Reply::Applied { bytes }, _)) => {
                     locked(&self.line.unapplied).pop_front();
-                    errand.advance(bytes);
+                    self.line.tally.applied.fetch_add(bytes, Relaxed);
                 }
                 Ok((Reply::Failed { message, help }, _)) => {
                     return Err(help.into_iter().fold(Error::failed(message), Error::with_help));

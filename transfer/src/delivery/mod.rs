@@ -25,7 +25,7 @@ use serde::Serialize;
 
 use self::plan::{Planner, Release};
 use self::program::Programs;
-use crate::{Background, Host};
+use crate::{Background, Host, locked};
 
 /// How often a lost connection is made anew without any progress in between.
 const RECONNECTS: u32 = 3;
@@ -93,6 +93,24 @@ struct Tally {
     files: AtomicU64,
     /// The content that the host has taken in.
     applied: AtomicU64,
+    /// The progress bar, and how far it has come.
+    bar: Mutex<(Option<Task>, u64)>,
+}
+
+impl Tally {
+    /// Says that `bytes` are still to come.
+    fn expect(&self, bytes: u64) {
+        if let (Some(task), done) = &*locked(&self.bar) {
+            task.set_total(done + bytes);
+        }
+    }
+
+    fn advance(&self, bytes: u64) {
+        if let (Some(task), done) = &mut *locked(&self.bar) {
+            *done += bytes;
+            task.advance(bytes);
+        }
+    }
 }
 
 /// One host's part in a delivery.
@@ -101,7 +119,6 @@ struct Errand {
     target: Target,
     release: Arc<Release>,
     tally: Arc<Tally>,
-    task: Task,
 }
 
 /// Makes each tree the staged release of its slot, or mends it if it is the current one.
@@ -131,8 +148,15 @@ pub async fn deliver(
     });
     let start = |(target, release): (Target, _)| {
         let task = reporter.task(target.host.address(), format!("copy {}", target.slot));
-        let errand = Errand { run: run.clone(), target, release, tally: Arc::default(), task };
-        let running = Background::spawn(errand.run());
+        let tally = Arc::new(Tally { bar: Mutex::new((Some(task), 0)), ..Tally::default() });
+        let errand = Errand { run: run.clone(), target, release, tally: tally.clone() };
+        let running = Background::spawn(async move {
+            let result = errand.run().await;
+            if let (Some(task), Ok(delivered)) = (locked(&tally.bar).0.take(), &result) {
+                task.finish(delivered.summary());
+            }
+            result
+        });
         async { running.finish().await? }
     };
     futures::future::join_all(targets.into_iter().zip(releases).map(start)).await
@@ -160,7 +184,7 @@ impl Errand {
         if outcome.displaced {
             crate::activate::collect(host, root, slot).await?;
         }
-        let delivered = Delivered {
+        Ok(Delivered {
             release: self.release.digest,
             total_bytes: tree.size(),
             sent_bytes: self.tally.sent.load(Relaxed),
@@ -169,19 +193,7 @@ impl Errand {
             sent_files: self.tally.files.load(Relaxed),
             changed: outcome.changed,
             program,
-        };
-        self.task.finish(delivered.summary());
-        Ok(delivered)
-    }
-
-    /// Says that `bytes` of content are still to come.
-    fn expect(&self, bytes: u64) {
-        self.task.set_total(self.tally.applied.load(Relaxed) + bytes);
-    }
-
-    fn advance(&self, bytes: u64) {
-        self.tally.applied.fetch_add(bytes, Relaxed);
-        self.task.advance(bytes);
+        })
     }
 }
 

@@ -116,7 +116,7 @@ impl Errand {
                 "{root} has {free} free, and the release needs {needed}"
             )));
         }
-        self.expect(bytes);
+        self.tally.expect(bytes);
         self.tally.files.fetch_max(files.len() as u64, Relaxed);
         let sftp = Sftp::start(host).await.ok();
         let (size, ahead) = if sftp.is_some() { (PART as usize, AHEAD) } else { (SHELL_PART, 1) };
@@ -149,7 +149,7 @@ impl Errand {
                 .await?;
         }
         self.tally.sent.fetch_add(size, Relaxed);
-        self.advance(size);
+        self.tally.advance(size);
         Ok(())
     }
 

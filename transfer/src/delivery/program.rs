@@ -114,9 +114,14 @@ impl Program {
                     return Err(error);
                 }
             };
+            errand.tally.expect(bytes.len() as u64);
             let send = async {
                 process.input.write_all(format!("{}\n", bytes.len()).as_bytes()).await?;
-                process.input.write_all(&bytes).await
+                for part in bytes.chunks(1 << 16) {
+                    process.input.write_all(part).await?;
+                    errand.tally.advance(part.len() as u64);
+                }
+                io::Result::Ok(())
             };
             // If the host stops listening, its next word says why.
             tokio::select! {

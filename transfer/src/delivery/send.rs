@@ -143,7 +143,7 @@ impl Sender {
     /// Gives where the piece is in the pack, as far as any later word on the line can tell,
     /// and a task that waits until it really is.
     async fn carry(self: Arc<Self>, parcel: Parcel) -> Result<(Extent, Option<Background>)> {
-        let key = parcel.plan[parcel.index].key();
+        let (key, content) = (parcel.plan[parcel.index].key(), parcel.plan[parcel.index].size());
         let seat = self.seat.as_ref().filter(|_| !parcel.is_second);
         loop {
             match seat.map_or(Advice::Send, |seat| seat.advise(key)) {
@@ -152,6 +152,7 @@ impl Sender {
                 }
                 Advice::Fetch(loan) => {
                     if let Some(extent) = self.fetch(loan).await? {
+                        self.tally.advance(content);
                         return Ok((extent, None));
                     }
                 }
@@ -160,7 +161,7 @@ impl Sender {
                     let body = self.body(&parcel).await?;
                     let claim = seat.map(|seat| seat.claim(key));
                     if !matches!(claim, Some(None))
-                        && let Some(sent) = self.put(&body, turn, claim.flatten()).await?
+                        && let Some(sent) = self.put(&body, content, turn, claim.flatten()).await?
                     {
                         return Ok(sent);
                     }
@@ -205,10 +206,12 @@ impl Sender {
         Ok(kept)
     }
 
-    /// Sends `body` in parts. `None` if SFTP has failed, which is then not tried again.
+    /// Sends `body`, which stands for so much `content`, in parts.
+    /// `None` if SFTP has failed, which is then not tried again.
     async fn put(
         self: &Arc<Self>,
         body: &Body,
+        content: u64,
         turn: tokio::sync::MutexGuard<'_, ()>,
         claim: Option<Claim>,
     ) -> Result<Option<(Extent, Option<Background>)>> {
@@ -218,7 +221,9 @@ impl Sender {
             let room =
                 self.in_flight.clone().acquire_many_owned(PART.min(extent.size - start)).await;
             let (offset, bytes) = (extent.offset + u64::from(start), body.read(start, PART).await?);
-            let arrival = self.depart(room.context("cannot wait for the host")?);
+            let [from, to] = [start, start + bytes.len() as u32]
+                .map(|at| content * u64::from(at) / u64::from(extent.size));
+            let arrival = self.depart(room.context("cannot wait for the host")?, to - from);
             parts.push(match sftp.clone() {
                 Some(sftp) => {
                     self.tally.sent.fetch_add(bytes.len() as u64, Relaxed);
@@ -254,8 +259,11 @@ impl Sender {
     }
 
     /// Starts the clocks for the bytes that hold `room`, and gives what stops them.
-    fn depart(&self, room: OwnedSemaphorePermit) -> impl FnOnce() + use<> {
-        let flights = [self.meter.depart(), self.run.meter.depart()];
-        move || flights.into_iter().for_each(|flight| flight.arrive(room.num_permits() as u32))
+    fn depart(&self, room: OwnedSemaphorePermit, content: u64) -> impl FnOnce() + use<> {
+        let (flights, tally) = ([self.meter.depart(), self.run.meter.depart()], self.tally.clone());
+        move || {
+            flights.into_iter().for_each(|flight| flight.arrive(room.num_permits() as u32));
+            tally.advance(content);
+        }
     }
 }

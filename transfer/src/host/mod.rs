@@ -259,3 +259,6 @@ impl fmt::Debug for HostLock {
         f.write_str("HostLock")
     }
 }
+
+#[cfg(test)]
+mod tests;

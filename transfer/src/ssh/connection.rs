@@ -79,7 +79,7 @@ impl Route {
             let login = auth::log_in(&mut handle, &self.settings, &self.login, &shared.ring);
             timeout(LOGIN_TIMEOUT, login)
                 .await
-                .map_err(|_| Error::transient("logging in does not finish within a minute"))??;
+                .map_err(|_| Error::failed("logging in does not finish within a minute"))??;
             return Ok((handle, fingerprint(key)));
         }
     }
