@@ -246,14 +246,18 @@ fn an_interrupted_copy_stages_nothing_and_goes_on_where_it_stopped() {
     let tree = site.tree(&files(&[("large", &text(0, 130_000))]));
     let mut script = site.script(&Tree::default(), &tree);
     let rest = script.split_off(3);
-    
+
     assert!(site.run_agent(tree.digest(), &script).0.is_err());
     assert!(!site.path("staged").exists());
 
     script.splice(1.., rest);
     let (result, replies) = site.run_agent(tree.digest(), &script);
     result.unwrap();
-    assert!(replies.iter().any(|reply| matches!(reply, Reply::Holdings(it) if it.begun == [(0, 8 << 20)])));
+    assert!(
+        replies
+            .iter()
+            .any(|reply| matches!(reply, Reply::Holdings(it) if it.begun == [(0, 8 << 20)]))
+    );
     assert!(on_disk(&site.path("staged")) == in_tree(&tree));
 }
 

@@ -106,23 +106,28 @@ impl Way {
     pub(super) async fn start(&self, link: &Link, script: &str) -> Result<Process> {
         // Skips the password, should sudo not have asked for it.
         const READER: &str = r#"while IFS= read -r sealift_line && [ -n "$sealift_line" ]; do :; done; IFS= read -r sealift_line && eval "$sealift_line""#;
-        let script = if self.terminal {
-            Command::script(include_str!("terminal.sh")).args([script, STDERR]).to_shell()?
+        let (reader, script) = if self.terminal {
+            let script = Command::script(include_str!("terminal.sh")).args([script, STDERR]);
+            (format!("printf {STARTED}.; {READER}"), script.to_shell()?)
         } else {
-            format!("printf {STARTED} >&2\n{script}")
+            (READER.into(), format!("printf {STARTED}; printf {STARTED} >&2\n{script}"))
         };
         let script = format!(
-            "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /; unset OLDPWD\n\
-             printf {STARTED}\n{script}"
+            "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /; unset OLDPWD\n{script}"
         );
         // One line, since `read` is the only way to take no more from a pipe than is meant.
         let one_line = quote(&script).replace('\n', r#"'"$sealift_newline"'"#);
-        let text = format!(
-            "{}\nsealift_newline=$(printf '\\n.'); sealift_newline=${{sealift_newline%.}}; \
-             eval {one_line}\n",
-            self.password_line()
+        let mut text = format!(
+            "\nsealift_newline=$(printf '\\n.'); sealift_newline=${{sealift_newline%.}}; \
+             eval {one_line}\n"
         );
-        let mut process = link.start(&self.login_line(READER, ""), self.terminal).await?;
+        let mut process = link.start(&self.login_line(&reader, ""), self.terminal).await?;
+        if !self.terminal {
+            text.insert_str(0, &self.password_line());
+        } else if send(&mut process, self.password_line().as_bytes()).await {
+            // sudo throws away what is typed ahead, so wait for the reader's dot.
+            process.output.read_u8().await.ok();
+        }
         if !send(&mut process, text.as_bytes()).await {
             process.end.status().await?;
             return Err(connection_lost());
