@@ -328,9 +328,9 @@ fn machine(facts: &Facts, needs: &Needs) -> Vec<Finding> {
                 Size(WORKING_SPACE)
             );
             findings.push(Finding::error("space", problem, remedy));
-        } else if space.free < space.size / 100 * 15 {
+        } else if space.free < space.size / 10 {
             let problem = format!(
-                "the disk of {folder} is over 85% full, where the kubelet starts to evict pods"
+                "the disk of {folder} is over 90% full, and at 95% the kubelet evicts pods"
             );
             findings.push(Finding::warning("space", problem, remedy));
         }

@@ -155,7 +155,16 @@ impl Kubeadm {
             // A host in a container cannot size the table, and kube-proxy exits if it tries.
             proxy = json!({"conntrack": {"maxPerCore": 0}});
         }
-        let kubelet = json!({"failSwapOn": false, "serializeImagePulls": false});
+        // The kubelet's own 15% would evict pods with hundreds of gigabytes free on a large disk.
+        let evict = json!({
+            "memory.available": "100Mi",
+            "nodefs.available": "5%",
+            "nodefs.inodesFree": "5%",
+            "imagefs.available": "5%",
+            "imagefs.inodesFree": "5%",
+        });
+        let kubelet =
+            json!({"failSwapOn": false, "serializeImagePulls": false, "evictionHard": evict});
         self.render([
             self.node_document("InitConfiguration", host, defaults, own),
             self.cluster_document()?,
