@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(700);
 /// controller looks for machines that it does not know every five seconds.
 const STAY: Duration = Duration::from_secs(7);
 /// How long a kubelet that is running may take to register.
-const REGISTERING: Duration = Duration::from_secs(45);
+const REGISTERING: Duration = Duration::from_secs(90);
 
 type Nodes = Arc<BTreeMap<String, Node>>;
 
@@ -96,21 +96,11 @@ impl Run<'_> {
                     ))
                 }
                 Ok(None) => {
-                    // The kubelet leaves events even if its Node was gone before we looked.
-                    let is_new = self
-                        .prepared
-                        .wish
-                        .before
-                        .as_ref()
-                        .is_none_or(|before| before.member(address).is_none());
-                    let registered = async || {
-                        self.kubelet_log(address)
-                            .await
-                            .contains(&format!("\\\"{name}\\\" not found"))
-                    };
-                    if (is_new || start.elapsed() > REGISTERING / 3)
-                        && start.elapsed() > STAY
-                        && registered().await
+                    // The Node may have come and gone between two looks. It may also have
+                    // come since this list, so a newer one decides.
+                    if start.elapsed() > STAY
+                        && self.has_registered(address).await
+                        && self.nodes.fresh(&api).await.is_ok_and(|all| !all.contains_key(name))
                     {
                         return Err(self.deleted(name).await);
                     }
@@ -126,6 +116,16 @@ impl Run<'_> {
             }
             sleep(POLL).await;
         }
+    }
+
+    /// Whether the running kubelet says that it made its Node. Its complaints of a missing
+    /// Node prove nothing: they also fill the seconds in which it waits for its certificate.
+    async fn has_registered(&self, address: &HostAddress) -> bool {
+        let script = "run=$(systemctl show -p InvocationID kubelet | cut -d= -f2); \
+                      journalctl -q -o cat _SYSTEMD_INVOCATION_ID=$run \
+                      | grep -c 'Successfully registered node'";
+        let found = async { self.host(address)?.run(Command::script(script)).await };
+        found.await.is_ok()
     }
 
     /// Notes the Node that a host has, and says whether it had another before.
