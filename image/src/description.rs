@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::layer::IndexLocation;
 use crate::oci::{self, Descriptor};
-use crate::{Digest, Error, Reference, Result, TreePath};
+use crate::{Digest, Reference, Result, TreePath};
 
 /// The config label that holds the [`Description`] as JSON. Labels survive every tool
 /// that copies or converts images; other config fields and annotations do not.
@@ -158,19 +158,7 @@ impl Label {
     }
 
     pub(crate) fn parse(json: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-        let what = format!("the label {LABEL}");
-        let Versioned { version } = oci::parse(json.as_bytes(), &what)?;
-        if version > VERSION {
-            return Err(Error::failed(format!(
-                "the image has format version {version}, and this sealift reads up to {VERSION}"
-            ))
-            .with_help("use a newer sealift"));
-        }
-        oci::parse(json.as_bytes(), &what)
+        oci::parse_versioned(json.as_bytes(), "the image", VERSION)
     }
 }
 

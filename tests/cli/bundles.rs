@@ -207,3 +207,17 @@ fn buildah_mounts_the_same_tree() {
     ))
     .succeeds();
 }
+
+#[test]
+fn dockers_index_with_only_the_pulled_platform_gives_that_platform() {
+    let user = User::new();
+    user.write("Kubefile", "FROM scratch\nCOPY a a\nCMDS [\"true\"]\n").write("a", "a");
+    let build = "sealift build -t multi --platform linux/amd64,linux/arm64 .";
+    user.shell(&format!("{build}; mkdir out; sealift save multi | tar x -C out")).succeeds();
+    let images = user.types("sealift inspect multi --json").json()["images"].clone();
+    let arm = &images[1]["digest"].as_str().unwrap()[7..];
+    user.shell(&format!("rm out/sealift.json out/blobs/sha256/{arm}")).succeeds();
+    user.types("sealift load -i out").fails(1, &["lacks blob", arm]);
+    user.write("out/manifest.json", "[]");
+    assert_eq!(user.types("sealift load -i out --json").json()[0]["digest"], images[0]["digest"]);
+}

@@ -405,3 +405,20 @@ fn container_images_go_to_the_sites_registry_each_under_its_own_registrys_name()
         assert_eq!(config(format!("dir:{name}")), config(format!("oci-archive:{name}.tar")));
     }
 }
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_container_image_that_differs_by_platform_reaches_the_site_as_an_index() {
+    let (registry, user) = (Registry::start(), User::new());
+    user.write("Web", "FROM scratch\nCOPY a a\nCMDS [\"true\"]\n").write("a", "a");
+    user.write("Kubefile", "FROM scratch\nIMAGE --from=oci-archive:web.tar a.test/web:1\n");
+    let (build, at) = ("sealift build --platform linux/amd64,linux/arm64", &registry.address);
+    user.shell(&format!(
+        "{build} -f Web -t web .; sealift save web -o web.tar; {build} -t shop .
+         sealift push shop --container-images {at} --plain-http
+         export SEALIFT_HOME=site; sealift pull {at}/a.test/web:1 --plain-http"
+    ))
+    .succeeds();
+    let listed = user.shell("SEALIFT_HOME=site sealift images --json").json();
+    assert_eq!(listed[0]["platforms"], json!(["linux/amd64", "linux/arm64"]));
+}

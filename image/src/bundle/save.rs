@@ -12,7 +12,7 @@ use super::output::{Output, Sink};
 use super::update::{self, Inventory};
 use crate::oci::{self, Descriptor, Index};
 use crate::report::{Reporter, Size, Task};
-use crate::{Reference, Result, Source, Store, Transaction, parallel, signature};
+use crate::{Reference, Result, Source, Store, Transaction, layer, parallel, signature};
 
 const BLOCK: u64 = 512;
 
@@ -104,15 +104,8 @@ impl Tar<'_, '_> {
     fn header(&mut self, name: &str, kind: EntryType, mode: u32, size: u64) -> Result<()> {
         let mut header = Header::new_gnu();
         header.set_path(name)?;
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(size);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        header.set_cksum();
         self.size += BLOCK + size.next_multiple_of(BLOCK);
-        Ok(self.out.write_all(header.as_bytes())?)
+        Ok(self.out.write_all(layer::sealed(header, kind, mode, size).as_bytes())?)
     }
 
     fn add_bytes(&mut self, name: &str, bytes: &[u8]) -> Result<()> {

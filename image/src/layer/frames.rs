@@ -8,8 +8,14 @@ use std::thread::{self, JoinHandle};
 
 use zstd::zstd_safe::CParameter;
 
+use crate::TreePath;
+use crate::description::CONTAINER_IMAGES;
+
 const FRAME: usize = 8 << 20;
-const LEVEL: i32 = 3;
+const LEVEL: i32 = 4;
+/// Takes three times as long, for 5% fewer bytes. Container images are worth it: unlike a
+/// user's own files, they stay the same from one build to the next.
+const CONTAINER_LEVEL: i32 = 7;
 /// Each thread holds two frames' worth of memory.
 const MAX_THREADS: usize = 4;
 /// A file this large starts and ends its own frames, so that they can be sent as they are.
@@ -36,6 +42,7 @@ pub(super) struct FrameWriter<W> {
     filling: Vec<u8>,
     running: VecDeque<(usize, JoinHandle<io::Result<Vec<u8>>>)>,
     threads: usize,
+    level: i32,
     table: Vec<u8>,
 }
 
@@ -43,18 +50,33 @@ impl<W: Write> FrameWriter<W> {
     pub(super) fn new(out: W) -> Self {
         let threads = thread::available_parallelism().map_or(1, usize::from);
         let threads = (threads + 1).min(MAX_THREADS);
-        Self { out, filling: Vec::new(), running: VecDeque::new(), threads, table: Vec::new() }
+        Self {
+            out,
+            filling: Vec::new(),
+            running: VecDeque::new(),
+            threads,
+            level: LEVEL,
+            table: Vec::new(),
+        }
     }
 
-    /// Ends the current frame.
-    pub(super) fn cut(&mut self) -> io::Result<()> {
+    /// Ends the current frame. `next` is the file whose own frames follow, if any.
+    pub(super) fn cut(&mut self, next: Option<&TreePath>) -> io::Result<()> {
+        self.end_frame()?;
+        let is_container = next.is_some_and(|path| path.starts_with(CONTAINER_IMAGES));
+        self.level = if is_container { CONTAINER_LEVEL } else { LEVEL };
+        Ok(())
+    }
+
+    fn end_frame(&mut self) -> io::Result<()> {
         if self.filling.is_empty() {
             return Ok(());
         }
         self.write_out(self.threads - 1)?;
         let content = std::mem::take(&mut self.filling);
-        let size = content.len();
-        self.running.push_back((size, thread::Builder::new().spawn(move || compress(&content))?));
+        let (size, level) = (content.len(), self.level);
+        self.running
+            .push_back((size, thread::Builder::new().spawn(move || compress(&content, level))?));
         Ok(())
     }
 
@@ -71,7 +93,7 @@ impl<W: Write> FrameWriter<W> {
     }
 
     pub(super) fn finish(mut self) -> io::Result<W> {
-        self.cut()?;
+        self.end_frame()?;
         self.write_out(0)?;
         let length = self.table.len() as u32;
         let header = [TABLE_MAGIC.to_le_bytes(), (length + FOOTER as u32).to_le_bytes()].concat();
@@ -87,7 +109,7 @@ impl<W: Write> Write for FrameWriter<W> {
         self.filling.reserve_exact(FRAME - self.filling.len());
         self.filling.extend_from_slice(&bytes[..count]);
         if self.filling.len() == FRAME {
-            self.cut()?;
+            self.end_frame()?;
         }
         Ok(count)
     }
@@ -97,8 +119,8 @@ impl<W: Write> Write for FrameWriter<W> {
     }
 }
 
-fn compress(content: &[u8]) -> io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(LEVEL)?;
+fn compress(content: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(level)?;
     compressor.set_parameter(CParameter::WindowLog(FRAME.ilog2()))?;
     compressor.compress(content)
 }

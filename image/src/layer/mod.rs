@@ -18,6 +18,7 @@ pub(crate) use reader::HeldFrame;
 pub use reader::LayerReader;
 pub use scan::decompress;
 pub(crate) use scan::{MAX_HEADERS, Rationed, check, rewrite};
+pub(crate) use writer::sealed;
 pub use writer::{Compression, LayerWriter};
 
 use crate::Digest;

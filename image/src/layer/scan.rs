@@ -44,7 +44,7 @@ pub fn decompress<'a>(blob: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 pub(super) fn repack(content: impl Read, diff_id: Digest, out: impl Write) -> Result<Vec<Entry>> {
     let frames = RefCell::new(FrameWriter::new(out));
     let content = Tee(content, |bytes: &[u8]| frames.borrow_mut().write_all(bytes));
-    let entries = scan(content, diff_id, || frames.borrow_mut().cut())?;
+    let entries = scan(content, diff_id, |next| frames.borrow_mut().cut(next))?;
     frames.into_inner().finish()?.flush()?;
     Ok(entries)
 }
@@ -54,7 +54,7 @@ pub(crate) fn check(store: &Store, layer: &Layer) -> Result<()> {
     let checked = if layer.index.is_some() && layer.blob.media_type == oci::LAYER_ZSTD {
         LayerReader::open(store, layer).map(drop)
     } else {
-        scan(decompress(store.open_layer(layer.blob.digest)?)?, layer.diff_id, || Ok(()))
+        scan(decompress(store.open_layer(layer.blob.digest)?)?, layer.diff_id, |_| Ok(()))
             .map(drop)
             .with_context(|| format!("cannot use layer {}", layer.blob.digest.short()))
     };
@@ -65,7 +65,7 @@ pub(crate) fn check(store: &Store, layer: &Layer) -> Result<()> {
 pub(crate) fn rewrite(content: impl Read, layer: &Layer, transaction: &Transaction) -> Result<()> {
     let mut blob = transaction.blob_writer()?;
     let copy = |content, out: &mut dyn Write| {
-        scan(Tee(content, |bytes: &[u8]| out.write_all(bytes)), layer.diff_id, || Ok(()))
+        scan(Tee(content, |bytes: &[u8]| out.write_all(bytes)), layer.diff_id, |_| Ok(()))
     };
     if layer.blob.digest == layer.diff_id {
         copy(content, &mut blob)?;
@@ -83,7 +83,7 @@ pub(crate) fn rewrite(content: impl Read, layer: &Layer, transaction: &Transacti
 fn scan(
     content: impl Read,
     diff_id: Digest,
-    cut: impl Fn() -> io::Result<()> + Copy,
+    cut: impl Fn(Option<&TreePath>) -> io::Result<()>,
 ) -> Result<Vec<Entry>> {
     let (mut hasher, allowance) = (Hasher::default(), Cell::new(MAX_HEADERS));
     let mut content = Tee(content, |bytes: &[u8]| hasher.write_all(bytes));
@@ -110,9 +110,9 @@ fn scan(
             (_, EntryType::Regular | EntryType::Continuous) => {
                 let (size, offset) = (item.size(), item.raw_file_position());
                 let own_frames = size >= OWN_FRAMES_FROM;
-                own_frames.then(cut).transpose()?;
+                own_frames.then(|| cut(Some(&path))).transpose()?;
                 let (digest, chunks) = chunk_and_hash(&mut item, size, io::sink())?;
-                own_frames.then(cut).transpose()?;
+                own_frames.then(|| cut(None)).transpose()?;
                 files.insert(path.clone(), entries.len());
                 Entry::File { path, content: FileEntry { mode, size, digest, offset, chunks } }
             }
@@ -134,7 +134,7 @@ fn scan(
     }
     // The tar reader stops at the first of the two blocks that end an archive.
     io::copy(&mut (&mut content).take(BLOCK as u64), &mut io::sink())?;
-    cut()?;
+    cut(None)?;
     io::copy(&mut content, &mut io::sink())?;
     drop(content);
     if hasher.finish() != diff_id {

@@ -43,6 +43,7 @@ fn files_come_back_from_either_compression_and_a_plain_tar_reader_sees_only_them
 #[test]
 fn a_layer_that_is_compressed_again_has_the_same_bytes() {
     let (shelf, mut files) = (Shelf::new(), awkward_files());
+    files.push(("container-images/blob".into(), noise(9, 1 << 20)));
     files.iter_mut().flat_map(|(_, bytes)| bytes).for_each(|byte| *byte &= 3);
     for how in [Compression::Zstd, Compression::Gzip] {
         let (layer, site) = (shelf.layer(how, &files), Shelf::new());

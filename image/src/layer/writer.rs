@@ -63,9 +63,9 @@ impl<'a> LayerWriter<'a> {
         let mode = mode & 0o7777;
         self.header(EntryType::Regular, name_of(path)?, mode, size, b"")?;
         let offset = self.content.size;
-        self.content.cut_if(size >= OWN_FRAMES_FROM)?;
+        self.content.cut_if(size >= OWN_FRAMES_FROM, Some(path))?;
         let (digest, chunks) = chunk_and_hash(content, size, &mut self.content)?;
-        self.content.cut_if(size >= OWN_FRAMES_FROM)?;
+        self.content.cut_if(size >= OWN_FRAMES_FROM, None)?;
         self.content.pad()?;
         let content = FileEntry { mode, size, digest, offset, chunks };
         index::append(&mut self.index, &Entry::File { path: path.clone(), content })?;
@@ -82,7 +82,7 @@ impl<'a> LayerWriter<'a> {
     pub fn finish(self) -> Result<Layer> {
         let Self { mut content, index } = self;
         content.write_all(&[0; 2 * BLOCK])?;
-        content.cut_if(true)?;
+        content.cut_if(true, None)?;
         // Past the end of the archive, the index is covered by the layer's digest and
         // yet appears in no tree that another tool unpacks.
         let location = IndexLocation {
@@ -121,15 +121,20 @@ impl<'a> LayerWriter<'a> {
             let length = text.len().min(FIELD);
             field[..length].copy_from_slice(&text[..length]);
         }
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(size);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        header.set_cksum();
-        self.content.write_all(header.as_bytes())
+        self.content.write_all(sealed(header, kind, mode, size).as_bytes())
     }
+}
+
+/// Completes a header that has its names, for an entry of root's with no time.
+pub(crate) fn sealed(mut header: Header, kind: EntryType, mode: u32, size: u64) -> Header {
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(0);
+    header.set_cksum();
+    header
 }
 
 fn name_of(path: &TreePath) -> Result<&[u8]> {
@@ -153,9 +158,9 @@ struct Content<'a> {
 }
 
 impl Content<'_> {
-    fn cut_if(&mut self, wanted: bool) -> io::Result<()> {
+    fn cut_if(&mut self, wanted: bool, next: Option<&TreePath>) -> io::Result<()> {
         match &mut self.encoder {
-            Encoder::Zstd(frames) if wanted => frames.cut(),
+            Encoder::Zstd(frames) if wanted => frames.cut(next),
             _ => Ok(()),
         }
     }
