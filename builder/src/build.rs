@@ -1,21 +1,21 @@
 //! A build from start to end.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
 use sealift_image::oci::{self, Descriptor, Index};
 use sealift_image::registry::Client;
 use sealift_image::report::Reporter;
-use sealift_image::{Digest, Platform, Result, Store};
+use sealift_image::{Digest, Image, Platform, Reference, Result, Store};
 use serde::Serialize;
 
 use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
 use crate::lock::Lock;
-use crate::stage::{Stage, Stages};
-use crate::{Dialect, Options, discover, images, layers};
+use crate::stage::{Stage, Stages, foreign};
+use crate::{Dialect, Options, discover, fetch, images, layers};
 
 /// A finished build.
 #[derive(Debug, Serialize)]
@@ -40,6 +40,8 @@ pub(crate) struct Session<'a> {
     pub(crate) context: Folder,
     pub(crate) reading: Reading,
     file: Kubefile,
+    /// Each base is looked for once, however many stages and platforms use it.
+    pub(crate) bases: Mutex<BTreeMap<Reference, Result<Descriptor>>>,
     warned: Mutex<BTreeSet<String>>,
 }
 
@@ -102,15 +104,12 @@ impl<'a> Session<'a> {
         };
         let reading = file.reading(options.dialect, &evidence);
         file.check(&reading, &options.args)?;
-        if let Some(dialect) = reading.dialect.filter(|&d| d != Dialect::New && !reading.stated) {
-            let (name, reason) = (options.file.display(), reading.reason);
-            reporter.note(format!("reading {name} in the {dialect} dialect, because {reason}"));
-        }
         for name in options.args.keys().filter(|name| !file.declares(name)) {
             reporter.warn(format!("no ARG declares {name}, so --build-arg {name} has no effect"));
         }
         let cache = Cache::open(store, !options.no_cache)?;
-        Ok(Self {
+        let (bases, warned) = Default::default();
+        let mut session = Self {
             options,
             reporter,
             store,
@@ -120,8 +119,34 @@ impl<'a> Session<'a> {
             context,
             reading,
             file,
-            warned: Mutex::default(),
-        })
+            bases,
+            warned,
+        };
+        if let Some(dialect) = session.dialect_of_base() {
+            let reason = "its base was made for that";
+            session.reading = Reading { dialect: Some(dialect), stated: false, reason };
+        }
+        if let Reading { dialect: Some(dialect), stated: false, reason } = session.reading
+            && dialect != Dialect::New
+        {
+            let name = options.file.display();
+            reporter.note(format!("reading {name} in the {dialect} dialect, because {reason}"));
+        }
+        Ok(session)
+    }
+
+    /// Old sealer cannot build on the others' images, so such a base outweighs the file's looks.
+    /// A base that cannot be had is reported when the stage is built.
+    fn dialect_of_base(&self) -> Option<Dialect> {
+        if self.reading.stated || self.reading.dialect.is_some_and(|it| it != Dialect::Old) {
+            return None;
+        }
+        let platform = self.platforms().pop_first()?;
+        let compiler =
+            Compiler::new(&self.file, &self.reading, &self.options.args, &platform).ok()?;
+        let base = Some(compiler.header(0).ok()?.base).filter(|base| base.text != "scratch")?;
+        let root = fetch::base(self, &base.parse().ok()?).ok()?;
+        foreign::dialect(&*Image::open(self.store, &root, &platform).ok()?)
     }
 
     /// Sorted, so that their order on the command line does not change the digest.

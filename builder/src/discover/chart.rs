@@ -8,7 +8,7 @@ use std::time::Duration;
 use sealift_image::description::KUBERNETES_VERSION_LABEL;
 use sealift_image::{Context, Error, Result, TreePath, layer};
 
-use super::commands::{Install, Uses};
+use super::commands::Install;
 use super::manifest::{self, Findings};
 use super::yaml::Yaml;
 use super::{Search, read_text};
@@ -50,7 +50,7 @@ impl Search<'_> {
         &mut self,
         files: &Files,
         chart: &TreePath,
-        uses: &Uses,
+        mut installs: BTreeSet<Install>,
         changed: bool,
     ) -> Result<()> {
         let read = |name: &str| {
@@ -59,12 +59,6 @@ impl Search<'_> {
         };
         let about = Yaml::parse(&read("Chart.yaml")?.unwrap_or_default()).ok();
         let field = |key| about.as_ref().and_then(|about| about.field(&[key]));
-        let mut installs: BTreeSet<Install> =
-            uses.installs.iter().filter(|i| i.chart == *chart).cloned().collect();
-        let own_values = |i: &Install| {
-            i.values.iter().any(|p| files.get(p).is_some_and(|f| !f.is(self.stage.base.get(p))))
-        };
-        installs.retain(|install| changed || !install.flags.is_empty() || own_values(install));
         if field("type") == Some("library") || !changed && installs.is_empty() {
             return Ok(());
         }
@@ -79,12 +73,7 @@ impl Search<'_> {
             .map(|stem| TreePath::new([&stem, &b".values.yaml"[..]].concat()));
         let values = Vec::from_iter(beside.flatten().find(|path| files.get(path).is_some()));
         if installs.is_empty() || !values.is_empty() {
-            installs.insert(Install {
-                chart: chart.clone(),
-                release: String::new(),
-                values,
-                flags: Vec::new(),
-            });
+            installs.insert(Install { values, ..Install::plain(chart, "") });
         }
         let kubernetes = self.stage.image.labels.get(KUBERNETES_VERSION_LABEL).map(String::as_str);
         for install in &installs {

@@ -1,11 +1,13 @@
 //! What launch commands say about the files that they use. Nothing is run: this is a reading
-//! of plain `helm` and `kubectl` lines.
+//! of plain `helm` and `kubectl` lines, in the commands and in the scripts that they name.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use sealift_image::TreePath;
+use sealift_image::description::{Action, Application, Launch};
+use sealift_image::{Description, Result, TreePath};
 
-use crate::files::{Files, Source, join};
+use super::{Env, MAX_BYSTANDER, read_text};
+use crate::files::{Files, Item, Reader, Source, join};
 
 const SETTERS: &[&str] = &["--set", "--set-string", "--set-json", "--set-literal"];
 
@@ -19,22 +21,99 @@ pub(super) struct Install {
     pub(super) flags: Vec<String>,
 }
 
+impl Install {
+    pub(super) fn plain(chart: &TreePath, release: &str) -> Self {
+        Self {
+            chart: chart.clone(),
+            release: release.into(),
+            values: Vec::new(),
+            flags: Vec::new(),
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Uses {
     pub(super) installs: Vec<Install>,
     /// Files and folders that are given to `kubectl`. The top is the empty path.
-    pub(super) applied: Vec<Vec<u8>>,
+    applied: BTreeSet<Vec<u8>>,
+    scripts: BTreeSet<Vec<u8>>,
+    /// Scripts that are still to be read, each with the folder that it starts in.
+    unread: Vec<(Vec<u8>, Vec<u8>)>,
+}
+
+/// Each command of an image, and the application that it starts.
+pub(super) fn all(description: &Description) -> Vec<(&str, Option<&Application>)> {
+    let mut all = Vec::new();
+    for launch in &description.launch {
+        if let Launch::Command(text) = launch {
+            all.push((text.as_str(), None));
+        }
+    }
+    for application in &description.applications {
+        for action in &application.actions {
+            if let Action::Command(text) = action {
+                all.push((text.as_str(), Some(application)));
+            }
+        }
+    }
+    all
 }
 
 impl Uses {
+    pub(super) fn of(files: &Files, description: &Description, env: &Env) -> Result<Self> {
+        let mut uses = Self::default();
+        let env_of = |application: Option<&Application>| -> Env {
+            env.clone()
+                .into_iter()
+                .chain(application.iter().flat_map(|it| it.env.clone()))
+                .collect()
+        };
+        for (text, application) in all(description) {
+            let (folder, env) =
+                (application.map_or(&[][..], |it| it.folder.as_bytes()), env_of(application));
+            uses.read(files, text, folder, &env);
+            uses.read_scripts(files, &env)?;
+        }
+        for application in &description.applications {
+            for action in &application.actions {
+                match action {
+                    Action::Chart(chart) => {
+                        uses.installs.push(Install::plain(chart, &application.name))
+                    }
+                    Action::Script(path) => {
+                        uses.unread
+                            .push((path.as_bytes().into(), application.folder.as_bytes().into()));
+                    }
+                    Action::Manifest(_) | Action::Command(_) => {}
+                }
+            }
+            uses.read_scripts(files, &env_of(Some(application)))?;
+        }
+        Ok(uses)
+    }
+
+    /// Whether `kubectl` is given `path` or a folder above it. Of the top, it takes only files.
+    pub(super) fn applies(&self, path: &TreePath) -> bool {
+        let mut above = std::iter::successors(Some(path.clone()), TreePath::parent);
+        !self.applied.is_empty()
+            && (above.any(|path| self.applied.contains(path.as_bytes()))
+                || path.parent().is_none() && self.applied.contains(&b""[..]))
+    }
+
+    fn read_scripts(&mut self, files: &Files, env: &Env) -> Result<()> {
+        while let Some((script, folder)) = self.unread.pop() {
+            let file =
+                files.get(&script).and_then(Item::file).filter(|it| it.size <= MAX_BYSTANDER);
+            if let Some(file) = file.filter(|_| self.scripts.insert(script)) {
+                self.read(files, &read_text(&mut Reader::default(), file)?, &folder, env);
+            }
+        }
+        Ok(())
+    }
+
     /// Reads shell `text` that starts in `folder`.
-    pub(super) fn read(
-        &mut self,
-        files: &Files,
-        text: &str,
-        folder: &[u8],
-        env: &BTreeMap<String, String>,
-    ) {
+    fn read(&mut self, files: &Files, text: &str, folder: &[u8], env: &Env) {
         let mut folder = folder.to_vec();
         for line in expand(&text.replace("\\\n", " "), env).lines() {
             let words =
@@ -63,6 +142,10 @@ impl Uses {
                     && cd == "cd"
                 {
                     folder = find(to).unwrap_or(folder);
+                } else {
+                    let scripts = command.iter().filter(|word| word.ends_with(".sh"));
+                    self.unread
+                        .extend(scripts.filter_map(|word| Some((find(word)?, folder.clone()))));
                 }
             }
         }
@@ -98,8 +181,7 @@ fn helm(
     let chart = |word| find(word).filter(|path| super::is_chart(files, path));
     let (at, chart) =
         plain.iter().enumerate().rev().find_map(|(at, word)| Some((at, chart(word)?)))?;
-    let release = plain[..at].last().copied().unwrap_or_default().into();
-    let mut install = Install { chart, release, values: Vec::new(), flags: Vec::new() };
+    let mut install = Install::plain(&chart, plain[..at].last().unwrap_or(&""));
     for (flag, value) in arguments {
         match *flag {
             "-f" | "--values" => install.values.extend(value.split(',').filter_map(&find)),
@@ -112,7 +194,7 @@ fn helm(
 }
 
 /// Replaces `$NAME`, `${NAME}` and `${NAME:-default}` by what they are unless `run` is told otherwise.
-fn expand(text: &str, env: &BTreeMap<String, String>) -> String {
+fn expand(text: &str, env: &Env) -> String {
     let mut parts = text.split('$');
     let mut out = String::from(parts.next().unwrap_or_default());
     for part in parts {

@@ -164,7 +164,8 @@ impl Walk<'_> {
 
 fn speaks_of_images(word: &str) -> bool {
     let word = word.to_lowercase();
-    word.contains("image") || word.contains("img")
+    let is_secret = ["secret", "pass", "cred", "auth", "token"].iter().any(|it| word.contains(it));
+    (word.contains("image") || word.contains("img")) && !is_secret
 }
 
 fn is_image_key(key: &str) -> bool {

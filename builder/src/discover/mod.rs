@@ -9,7 +9,7 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use sealift_image::description::{Action, CONTAINER_IMAGES, Description, Launch};
+use sealift_image::description::CONTAINER_IMAGES;
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
 pub(crate) use self::chart::is_chart;
@@ -52,6 +52,7 @@ pub(crate) fn needs(session: &Session, stage: &Stage) -> Result<Needs> {
             (need.place, need.source) = (Some(place.clone()), source.clone());
         }
     }
+    search.commands();
     search.given_lists()?;
     search.tree(&stage.files)?;
     if session.reading.dialect == Some(Dialect::Sealos) {
@@ -75,7 +76,7 @@ pub(crate) fn needs(session: &Session, stage: &Stage) -> Result<Needs> {
         // A name without a version, as in a chart's values, is settled by any version.
         let is_open = |name: &&Reference| {
             let same = |other: &&Reference| other.repository() == name.repository();
-            !settled.contains(name) && !(name.tag() == Some("latest") && settled.iter().any(same))
+            !(settled.contains(name) || name.tag() == Some("latest") && settled.iter().any(same))
         };
         let open: Vec<String> = names.iter().filter(is_open).map(Reference::to_string).collect();
         if !open.is_empty() {
@@ -158,9 +159,11 @@ impl Search<'_> {
     }
 
     fn tree(&mut self, files: &Files) -> Result<()> {
-        let (description, base) = (&self.stage.image.description, &self.stage.base);
+        let Stage { image, base, inherited, .. } = self.stage;
         let is_own = |(path, item): &(&TreePath, &Item)| !item.is(base.get(path));
-        let uses = self.commands(files, description)?;
+        let uses = Uses::of(files, &image.description, &image.env)?;
+        // What the base does with its own files was settled when the base was built.
+        let settled = Uses::of(files, &inherited.description, &inherited.env)?;
         let mut charts = BTreeSet::<&TreePath>::new();
         let mut reader = Reader::default();
         for (path, item) in files.iter().filter(|(path, _)| !path.starts_with(CONTAINER_IMAGES)) {
@@ -174,12 +177,20 @@ impl Search<'_> {
                 charts.insert(path);
                 let changed =
                     is_own(&(path, item)) || files.below(path).any(|entry| is_own(&entry));
-                self.chart(files, path, &uses, changed)
+                let is_open = |install: &&Install| {
+                    let is_new =
+                        |values| files.get(values).is_some_and(|item| is_own(&(values, item)));
+                    changed
+                        || !settled.installs.contains(install)
+                        || install.values.iter().any(is_new)
+                };
+                let installs = uses.installs.iter().filter(|install| install.chart == *path);
+                self.chart(files, path, installs.filter(is_open).cloned().collect(), changed)
                     .with_context(|| format!("cannot find the images of the chart {path}"))?;
                 continue;
             }
-            let applied = uses.applied.iter().any(|top| top.is_empty() || path.starts_with(top));
-            if !(applied || is_own(&(path, item))) {
+            let applied = uses.applies(path);
+            if !(is_own(&(path, item)) || applied && !settled.applies(path)) {
                 continue;
             }
             let binding = applied || self.is_meant(path);
@@ -213,55 +224,16 @@ impl Search<'_> {
         self.stage.image.env.clone().into_iter().chain(own).collect()
     }
 
-    fn commands(&mut self, files: &Files, description: &Description) -> Result<Uses> {
-        let (mut uses, mut words) = (Uses::default(), Findings::default());
-        for launch in &description.launch {
-            if let Launch::Command(text) = launch {
-                uses.read(files, text, b"", &self.stage.image.env);
-                words.read_words(text, false);
-            }
+    /// Looks for suspects in the launch commands and the env.
+    fn commands(&mut self) {
+        let (image, mut words) = (&self.stage.image, Findings::default());
+        for (text, _) in commands::all(&image.description) {
+            words.read_words(text, false);
         }
-        for application in &description.applications {
-            let (folder, env) = (application.folder.as_bytes(), self.env(&application.folder));
-            for action in &application.actions {
-                match action {
-                    Action::Command(text) => {
-                        uses.read(files, text, folder, &env);
-                        words.read_words(text, false);
-                    }
-                    Action::Chart(chart) => uses.installs.push(Install {
-                        chart: chart.clone(),
-                        release: application.name.clone(),
-                        values: Vec::new(),
-                        flags: Vec::new(),
-                    }),
-                    Action::Script(path) => {
-                        if let Some(file) =
-                            files.get(path).and_then(Item::file).filter(|f| f.size <= MAX_BYSTANDER)
-                        {
-                            uses.read(
-                                files,
-                                &read_text(&mut Reader::default(), file)?,
-                                folder,
-                                &env,
-                            );
-                        }
-                    }
-                    Action::Manifest(_) => {}
-                }
-            }
-        }
-        for (name, value) in &self.stage.image.env {
+        for (name, value) in &image.env {
             words.read_words(&format!("{name}={value}"), false);
         }
         self.take(&self.session.options.file.display().to_string(), words);
-        // What only the base applies was settled when the base was built.
-        let inherited = |path: &Vec<u8>| self.stage.base.get(path).is_some();
-        uses.applied.retain(|path| {
-            !inherited(path)
-                || files.get(path).is_some_and(|item| !item.is(self.stage.base.get(path)))
-        });
-        Ok(uses)
     }
 
     fn file<'f>(
@@ -277,8 +249,8 @@ impl Search<'_> {
         };
         let is_list = path.starts_with("manifests/imageList") || path.starts_with("images/shim");
         let is_archives = path.starts_with("images/skopeo/tar.txt");
-        let is_manifest =
-            ends(&[".yaml", ".yml"]) || binding && (ends(&[".json"]) || plain.is_some());
+        let is_manifest = ends(&[".yaml", ".yml"])
+            || binding && (plain.is_some() || ends(&[".json"]) && holds_objects(file)?);
         let is_bystander = (is_manifest || ends(&[".sh"])) && file.size <= MAX_BYSTANDER;
         if !(is_list || is_archives || is_bystander || is_manifest && binding) {
             return Ok(());
@@ -321,10 +293,13 @@ fn archive_line(line: &str) -> Result<(ImageSource, Reference)> {
     }
 }
 
-/// A comment in another encoding must not hide the images around it.
 fn read_text<'f>(reader: &mut Reader<'f>, file: &'f File) -> Result<String> {
-    let bytes = reader.whole(file, MAX_TEXT)?;
-    text::decode(&bytes).or_else(|_| text::decode(String::from_utf8_lossy(&bytes).as_bytes()))
+    decode(&reader.whole(file, MAX_TEXT)?)
+}
+
+/// A comment in another encoding must not hide the images around it.
+fn decode(bytes: &[u8]) -> Result<String> {
+    text::decode(bytes).or_else(|_| text::decode(String::from_utf8_lossy(bytes).as_bytes()))
 }
 
 /// Whether `path` is YAML or JSON that holds Kubernetes objects, and not settings for a script.
@@ -334,7 +309,10 @@ pub(crate) fn is_manifest(files: &Files, path: &TreePath) -> Result<bool> {
     let Some((_, Item::File(file))) = files.find(path.as_bytes())?.filter(|_| fits) else {
         return Ok(false);
     };
-    let text =
-        read_text(&mut Reader::default(), &file).with_context(|| format!("cannot read {path}"))?;
+    holds_objects(&file).with_context(|| format!("cannot read {path}"))
+}
+
+fn holds_objects(file: &File) -> Result<bool> {
+    let text = decode(&Reader::default().start(file, MAX_BYSTANDER)?)?;
     Ok(text.contains("apiVersion") && text.contains("kind"))
 }

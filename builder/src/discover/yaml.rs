@@ -6,6 +6,8 @@ use std::rc::Rc;
 use sealift_image::{Error, Result};
 use serde_saphyr::granit_parser::{Event, Parser};
 
+/// Kubernetes takes no object above 3 MiB.
+const MAX_SIZE: usize = 4 << 20;
 const MAX_DEPTH: usize = 200;
 
 /// An alias shares its anchor's node, so a document is never larger than its text.
@@ -20,6 +22,9 @@ pub(super) enum Yaml {
 impl Yaml {
     /// The first document of `text`. An error gives a line and never its content.
     pub(super) fn parse(text: &str) -> Result<Rc<Self>> {
+        if text.len() > MAX_SIZE {
+            return Err(Error::input("it is larger than 4 MiB"));
+        }
         // Each node travels with its height, which aliases could pile up without any nesting.
         let mut open: Vec<(usize, Vec<Rc<Self>>, usize)> = Vec::new();
         let mut anchors = HashMap::new();

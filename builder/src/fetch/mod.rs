@@ -4,6 +4,8 @@
 mod checksums;
 pub(crate) mod git;
 
+use std::sync::PoisonError;
+
 use sealift_image::oci::Descriptor;
 use sealift_image::registry::Client;
 use sealift_image::report::Size;
@@ -34,6 +36,11 @@ impl Session<'_> {
 
 /// The image that FROM names. The store's comes first, since the user put it there.
 pub(crate) fn base(session: &Session, name: &Reference) -> Result<Descriptor> {
+    let mut known = session.bases.lock().unwrap_or_else(PoisonError::into_inner);
+    known.entry(name.clone()).or_insert_with(|| find_base(session, name)).clone()
+}
+
+fn find_base(session: &Session, name: &Reference) -> Result<Descriptor> {
     let (store, lock, key) = (session.store, &session.lock, name.qualified());
     let pin = if name.digest().is_some() { None } else { lock.digest(Kind::Bases, &key)? };
     let pinned = pin.map(|pin| at_digest(name, pin)).transpose()?;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sealift_image::description::{CONTAINER_IMAGES, ContainerImage};
 use sealift_image::oci::{self, Index};
 use sealift_image::registry::Client;
-use sealift_image::{Context, Error, Platform, Reference, Result, TreePath};
+use sealift_image::{Context, Digest, Error, Platform, Reference, Result, TreePath};
 
 use self::convert::Converted;
 use self::origin::{Archives, Origin};
@@ -30,6 +30,9 @@ pub(crate) fn bundle(
 ) -> Result<BTreeMap<TreePath, String>> {
     let Needs { mut images, private } = needs;
     let known = &mut stage.image.description.container_images;
+    let path_of = |digest: Digest| format!("{CONTAINER_IMAGES}/blobs/sha256/{}", digest.hex());
+    // A RUN may have removed the base's.
+    known.retain(|image| stage.files.get(path_of(image.manifest.digest)).is_some());
     images.retain(|name, need| {
         let from_archive = matches!(need.source, Some(ImageSource::Archive { .. }));
         let inherited = known.iter_mut().find(|image| image.name == *name && need.source.is_none());
@@ -49,7 +52,7 @@ pub(crate) fn bundle(
     let mut users = BTreeMap::<TreePath, String>::new();
     for ((name, need), image) in images.iter().zip(fetched) {
         for (digest, file) in image.blobs {
-            let path = TreePath::new(format!("{CONTAINER_IMAGES}/blobs/sha256/{}", digest.hex()))?;
+            let path = TreePath::new(path_of(digest))?;
             users.entry(path.clone()).or_default().push_str(&format!("/{name}"));
             stage.files.put(path, Item::File(file))?;
         }

@@ -29,9 +29,9 @@ enum Blobs<'a> {
     Archive(Arc<Archive>),
     /// The registry is asked only once the cache lacks something.
     Registry {
-        name: Reference,
+        name: Box<Reference>,
         client: Option<&'a Client>,
-        opened: OnceLock<Result<Repository>>,
+        opened: OnceLock<Result<Box<Repository>>>,
     },
 }
 
@@ -88,7 +88,7 @@ impl<'a> Origin<'a> {
             None => {
                 let (repository, root) =
                     client.map_or_else(|| session.client(), Ok)?.resolve(&exact)?;
-                opened.get_or_init(|| Ok(repository));
+                opened.get_or_init(|| Ok(Box::new(repository)));
                 root
             }
         };
@@ -99,7 +99,7 @@ impl<'a> Origin<'a> {
             cache.remember(note(name)?, &root)?;
         }
         cache.remember(note(&exact)?, &root)?;
-        Ok(Self { root, session, blobs: Blobs::Registry { name: exact, client, opened } })
+        Ok(Self { root, session, blobs: Blobs::Registry { name: exact.into(), client, opened } })
     }
 
     /// `advance` hears of all the blob's bytes, fetched or not.
@@ -112,11 +112,11 @@ impl<'a> Origin<'a> {
             }
             Blobs::Registry { name, client, opened } => {
                 let _turn = cache.turn(blob.digest);
-                if cache.blobs.has_blob(blob.digest) {
+                if cache.blob(blob.digest).is_some() {
                     advance(blob.size);
                 } else {
                     let client = client.map_or_else(|| self.session.client(), Ok)?;
-                    let repository = opened.get_or_init(|| Ok(client.resolve(name)?.0));
+                    let repository = opened.get_or_init(|| Ok(Box::new(client.resolve(name)?.0)));
                     let content = repository.as_ref().map_err(Clone::clone)?.read_blob(blob)?;
                     cache.add(Counted(content, advance))?;
                 }

@@ -10,7 +10,7 @@ mod step;
 mod tests;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use sealift_image::{Error, Platform, Result, text};
@@ -34,6 +34,7 @@ pub(crate) struct Kubefile {
     /// What stands before the first FROM.
     preamble: Vec<Instruction>,
     stages: Vec<Stage>,
+    args: BTreeSet<String>,
 }
 
 #[derive(Debug)]
@@ -49,7 +50,10 @@ impl Kubefile {
 
     pub(crate) fn parse(name: &str, text: &str) -> Result<Self> {
         let (declared, instructions) = lines::parse(name, text)?;
-        let mut file = Self { name: name.into(), declared, preamble: vec![], stages: vec![] };
+        let args = instructions.iter().filter(|line| line.keyword == Keyword::Arg);
+        let args = args.flat_map(|line| line.text().split([' ', '\t', ',']));
+        let args = args.filter_map(|pair| pair.split('=').next()).map(Into::into).collect();
+        let mut file = Self { name: name.into(), declared, preamble: vec![], stages: vec![], args };
         for instruction in instructions {
             match (instruction.keyword, file.stages.last_mut()) {
                 (Keyword::From, _) => file.stages.push(Stage { from: instruction, body: vec![] }),
@@ -78,9 +82,7 @@ impl Kubefile {
 
     /// Whether any ARG declares `name`.
     pub(crate) fn declares(&self, name: &str) -> bool {
-        let args = self.instructions().filter(|line| line.keyword == Keyword::Arg);
-        args.flat_map(|line| line.text().split([' ', '\t', ',']))
-            .any(|pair| pair.split('=').next() == Some(name))
+        self.args.contains(name)
     }
 
     fn instructions(&self) -> impl Iterator<Item = &Instruction> {

@@ -124,6 +124,15 @@ pub(super) struct Variables {
 }
 
 impl Variables {
+    /// Counts a copy of `bytes` of values against the limit.
+    pub(super) fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.expanded += bytes;
+        if self.expanded > MAX_EXPANDED {
+            return Err(Error::input("the file's variables expand to more than 16 MiB"));
+        }
+        Ok(())
+    }
+
     /// Replaces variables, and removes quotes and escapes.
     pub(super) fn expand(&mut self, word: &Word, escape: char) -> Result<Word> {
         let chars = word.text.chars().peekable();
@@ -173,12 +182,9 @@ impl Expansion<'_> {
         if name.is_empty() {
             return if braced { Err(Error::input("no name follows ${")) } else { Ok("$".into()) };
         }
-        let Variables { env, args, expanded, .. } = &mut *self.variables;
+        let Variables { env, args, .. } = &*self.variables;
         let value = env.get(&name).or_else(|| args.get(&name)).cloned();
-        *expanded += value.as_ref().map_or(0, String::len);
-        if *expanded > MAX_EXPANDED {
-            return Err(Error::input("the file's variables expand to more than 16 MiB"));
-        }
+        self.variables.spend(value.as_ref().map_or(0, String::len))?;
         let colon = braced && self.chars.next_if_eq(&':').is_some();
         let operator = if braced { self.chars.next() } else { Some('}') };
         let value = value.filter(|value| !(colon && value.is_empty()));

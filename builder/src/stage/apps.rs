@@ -8,7 +8,7 @@ use sealift_image::{Error, ImageContent, Result, TreePath, text};
 use super::{Stage, copy, foreign};
 use crate::build::Session;
 use crate::discover;
-use crate::files::{Files, Item};
+use crate::files::{Files, Item, Reader};
 use crate::kubefile::{Copy, Place, Word};
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
@@ -75,6 +75,19 @@ impl Pending {
                 application.actions =
                     name.place.blame(actions(&stage.files, &application.folder, placed))?;
             }
+            for action in &application.actions {
+                if let Action::Script(path) = action
+                    && let Some(file) = stage.files.get(path).and_then(Item::file)
+                {
+                    let start = Reader::default().start(file, 4096)?;
+                    let first = start.split(|&byte| byte == b'\n').next().unwrap_or_default();
+                    if first.ends_with(b"\r") || first.starts_with("\u{feff}".as_bytes()) {
+                        let fault =
+                            "Windows line ends or a byte-order mark, which bash cannot read";
+                        session.warn(&name.place, format!("{path} has {fault}"));
+                    }
+                }
+            }
             if application.actions.is_empty() && !stage.partial {
                 let name_text = &name.text;
                 return Err(name
@@ -133,7 +146,7 @@ fn actions(files: &Files, folder: &TreePath, placed: &[TreePath]) -> Result<Vec<
     if files.get(folder.join("kustomization.yaml")?).is_some() {
         return Ok(vec![Action::Command("kubectl apply -k .".into())]);
     }
-    let mut actions = Vec::new();
+    let (mut actions, mut seen) = (Vec::new(), BTreeSet::new());
     for top in placed {
         let mut charts: Vec<&TreePath> = Vec::new();
         for path in std::iter::once(top).chain(files.below(top).map(|(path, _)| path)) {
@@ -153,7 +166,7 @@ fn actions(files: &Files, folder: &TreePath, placed: &[TreePath]) -> Result<Vec<
             } else {
                 continue;
             };
-            if !actions.contains(&action) {
+            if seen.insert(name) {
                 actions.push(action);
             }
         }

@@ -1,10 +1,12 @@
-//! Bases that sealer made, which describe themselves in an annotation.
+//! Bases that sealer or sealos made.
 
 use std::collections::BTreeMap;
 
 use sealift_image::description::{Action, Application, Capability};
 use sealift_image::{ImageContent, Result, TreePath, oci};
 use serde::Deserialize;
+
+use crate::Dialect;
 
 const SEALER: &str = "sealer.image.extension";
 
@@ -23,7 +25,15 @@ struct App {
     cmds: Option<Vec<String>>,
 }
 
-/// Takes over the applications of such a base, and not its launch list, as sealer does.
+/// The dialect of the tool that made `image`, where it shows.
+pub(crate) fn dialect(image: &ImageContent) -> Option<Dialect> {
+    if image.annotations.contains_key(SEALER) {
+        return Some(Dialect::New);
+    }
+    image.labels.contains_key("sealos.io.type").then_some(Dialect::Sealos)
+}
+
+/// Takes over the applications of a base of sealer's, and not its launch list, as sealer does.
 pub(super) fn inherit(image: &mut ImageContent) -> Result<()> {
     let Some(json) = image.annotations.get(SEALER) else { return Ok(()) };
     let Extension { applications } =

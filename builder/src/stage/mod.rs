@@ -3,7 +3,7 @@
 mod apps;
 mod architecture;
 mod copy;
-mod foreign;
+pub(crate) mod foreign;
 mod run;
 pub(crate) mod unpack;
 
@@ -25,6 +25,8 @@ pub(crate) struct Stage {
     /// Its layers are still the base's alone.
     pub(crate) image: ImageContent,
     pub(crate) base: Arc<Tree>,
+    /// The base image, as it describes itself.
+    pub(crate) inherited: Arc<ImageContent>,
     pub(crate) files: Files,
     /// Its IMAGE lines.
     pub(crate) wanted: Vec<(Place, Reference, Option<ImageSource>)>,
@@ -35,9 +37,11 @@ pub(crate) struct Stage {
 impl Stage {
     fn empty(platform: &Platform) -> Self {
         let image = ImageContent::empty(platform.clone());
+        let inherited = Arc::new(image.clone());
         Self {
             image,
             base: Arc::default(),
+            inherited,
             files: Files::default(),
             wanted: Vec::new(),
             partial: false,
@@ -143,7 +147,14 @@ impl<'a> Stages<'a> {
             let image = Image::open(session.store, &root, platform)?;
             let (base, mut image) = (Arc::new(image.tree()?), (*image).clone());
             foreign::inherit(&mut image)?;
-            Ok::<_, Error>(Stage { image, files: Files::of(&base), base, ..Stage::empty(platform) })
+            let inherited = Arc::new(image.clone());
+            Ok::<_, Error>(Stage {
+                image,
+                inherited,
+                files: Files::of(&base),
+                base,
+                ..Stage::empty(platform)
+            })
         };
         open().with_context(|| format!("cannot build on {name}"))
     }

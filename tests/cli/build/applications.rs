@@ -72,6 +72,17 @@ fn the_applications_of_a_base_that_sealer_made_are_inherited() {
     user.builds("FROM theirs:v1\nLAUNCH web", "").succeeds();
     let actions = json!([{"manifest": "application/apps/web/web.yaml"}]);
     assert_eq!(user.built_description()["applications"][0]["actions"], actions);
+
+    // On one of sealift's bases, this file would be read as old.
+    user.touch("d/f").builds("FROM theirs:v1\nCOPY d x\nCMD a", "").succeeds();
+    assert_eq!(user.listing(), "x/f");
+}
+
+#[test]
+fn a_script_saved_on_windows_draws_a_warning() {
+    let user = User::new();
+    user.write("a.sh", "echo a\r\n");
+    user.builds("FROM scratch\nAPP a a.sh\nLAUNCH a", "").warns(&["a.sh has Windows line ends"]);
 }
 
 #[test]

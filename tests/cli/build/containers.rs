@@ -157,6 +157,17 @@ fn images_are_found_wherever_the_image_installs_from() {
 }
 
 #[test]
+fn a_base_s_manifest_is_searched_only_once_a_script_of_the_new_image_applies_it() {
+    let user = User::new();
+    user.write("optional.yaml", pod(&["optional:1"])).write("used.yaml", pod(&["ignored:1"]));
+    let base = "FROM scratch\nCOPY *.yaml ./\nCMDS [\"kubectl apply -f used.yaml\"]";
+    user.builds(base, "-t base:v1 --ignore-image ignored:1").succeeds();
+    assert_eq!(user.finds("FROM base:v1\nENV A=1").0, [""; 0]);
+    user.write("go.sh", "bash go.sh\nkubectl apply \\\n -f optional.yaml");
+    assert_eq!(user.finds("FROM base:v1\nCOPY go.sh .\nCMD bash go.sh").0, ["optional:1"]);
+}
+
+#[test]
 fn sealos_lists_count_even_if_they_are_not_copied() {
     let user = User::new();
     user.write("images/shim/list", "shim:1").write("manifests/a.yaml", pod(&["uncopied:1"]));

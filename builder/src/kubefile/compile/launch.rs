@@ -27,6 +27,11 @@ impl Scope<'_> {
             None => vec![line.text().into()],
         };
         commands.retain(|word| !["", "/bin/sh", "-c"].contains(&word.as_str()));
+        if commands.iter().any(|command| command.starts_with('-')) {
+            let advice =
+                "each element of the list is a command of its own; join these words into one";
+            steps.push(Step::Warning(advice.into()));
+        }
         if is_cmd && !self.is(Dialect::Sealos) {
             steps.extend(commands.into_iter().map(Step::LaunchCommand));
         } else if let Some((earlier, _)) = self.last.insert(is_cmd, (line.place.clone(), commands))

@@ -98,7 +98,8 @@ impl<'a> Compiler<'a> {
         let mut scope = self.scope(env.clone());
         for line in self.body(stage) {
             scope.instruction(line)?;
-            for Word { text: name, place } in std::mem::take(&mut scope.variables.unset) {
+            let unset = std::mem::take(&mut scope.variables.unset);
+            for Word { text: name, place } in unset.into_iter().take(3) {
                 if !self.file.declares(&name) {
                     scope.steps.push((place, Step::Warning(format!("${name} is not set"))));
                 } else if self.global.args.contains_key(&name) {
@@ -223,6 +224,7 @@ impl Scope<'_> {
             }
             K::Workdir => {
                 self.folder = self.filled(line, &cursor.rest()).map(|to| self.inside(&to.text))?;
+                line.place.blame(self.variables.spend(self.folder.len()))?;
                 vec![Step::Folder(self.folder.clone())]
             }
             K::Shell => {

@@ -76,6 +76,8 @@ impl Scope<'_> {
         };
         let mut env = self.variables.args.clone();
         env.extend(self.variables.env.clone());
+        let size = env.iter().map(|(name, value)| 64 + name.len() + value.len()).sum();
+        line.place.blame(self.variables.spend(size))?;
         let machine_programs = self.compiler.reading.dialect.map(|d| d == Dialect::Old);
         Ok(Step::Run(Run { command, env, folder: self.folder.clone(), network, machine_programs }))
     }
