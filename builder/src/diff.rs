@@ -114,6 +114,8 @@ fn settings(image: &Image) -> BTreeMap<String, String> {
             .iter()
             .map(|a| (format!("application {}", a.name), format!("{a:?}"))),
     );
+    let parts = description.host_parts.iter();
+    all.extend(parts.map(|part| (format!("host part {}", part.name), format!("{part:?}"))));
     for (kind, values) in [("env", &image.env), ("label", &image.labels)] {
         all.extend(values.iter().map(|(name, value)| (format!("{kind} {name}"), value.clone())));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use sealift_image::Reference;
+use sealift_image::{Error, Reference, Result};
 use serde::{Deserialize, Serialize};
 
 use super::yaml::{self, Yaml};
@@ -218,6 +218,21 @@ fn with_siblings(name: &str, key: &str, map: &Yaml) -> String {
         (Some(tag), Some(place)) => format!("{place}/{name}:{tag}"),
         (Some(tag), None) if name.contains('/') => format!("{name}:{tag}"),
         _ => name.into(),
+    }
+}
+
+/// The kubelet skips any other file in silence, and reads only the first of several documents.
+pub(crate) fn check_pod(text: &str) -> Result<()> {
+    let text = blank_actions(text);
+    let mut documents: Vec<_> =
+        yaml::documents(&text).into_iter().map(Yaml::parse).collect::<Result<_>>()?;
+    documents.retain(|document| document.pairs().next().is_some() || document.text().is_some());
+    let is_named = |pod: &Yaml| pod.get("metadata").and_then(|it| it.field(&["name"])).is_some();
+    match &documents[..] {
+        [pod] if pod.field(&["kind"]) == Some("Pod") && is_named(pod) => Ok(()),
+        _ => Err(Error::input(
+            "a static pod must be exactly one object of kind Pod, with metadata.name",
+        )),
     }
 }
 

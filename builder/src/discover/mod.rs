@@ -9,13 +9,14 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use sealift_image::description::CONTAINER_IMAGES;
+use sealift_image::description::{CONTAINER_IMAGES, HostPartKind};
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
 pub(crate) use self::chart::is_chart;
 use self::commands::{Install, Uses};
 pub(crate) use self::lists::Private;
 use self::manifest::Findings;
+pub(crate) use self::manifest::check_pod;
 use crate::Dialect;
 use crate::build::Session;
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join};
@@ -193,7 +194,7 @@ impl Search<'_> {
             if !(is_own(&(path, item)) || applied && !settled.applies(path)) {
                 continue;
             }
-            let binding = applied || self.is_meant(path);
+            let binding = applied || self.is_meant(path) || self.is_static_pod(path);
             let read = match item {
                 Item::File(file) => self.file(path, file, binding, &mut reader),
                 Item::Link(_) => match files.find(path.as_bytes()) {
@@ -207,6 +208,11 @@ impl Search<'_> {
             read.with_context(|| format!("cannot find the images of {path}"))?;
         }
         Ok(())
+    }
+
+    fn is_static_pod(&self, path: &TreePath) -> bool {
+        let mut parts = self.stage.image.description.host_parts.iter();
+        parts.any(|part| part.kind == HostPartKind::StaticPod && part.file == *path)
     }
 
     /// Whether what stands at `path` is there to be installed.
@@ -250,6 +256,7 @@ impl Search<'_> {
         let is_list = path.starts_with("manifests/imageList") || path.starts_with("images/shim");
         let is_archives = path.starts_with("images/skopeo/tar.txt");
         let is_manifest = ends(&[".yaml", ".yml"])
+            || self.is_static_pod(path)
             || binding && (plain.is_some() || ends(&[".json"]) && holds_objects(file)?);
         let is_bystander = (is_manifest || ends(&[".sh"])) && file.size <= MAX_BYSTANDER;
         if !(is_list || is_archives || is_bystander || is_manifest && binding) {
@@ -293,7 +300,7 @@ fn archive_line(line: &str) -> Result<(ImageSource, Reference)> {
     }
 }
 
-fn read_text<'f>(reader: &mut Reader<'f>, file: &'f File) -> Result<String> {
+pub(crate) fn read_text<'f>(reader: &mut Reader<'f>, file: &'f File) -> Result<String> {
     decode(&reader.whole(file, MAX_TEXT)?)
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use sealift_image::description::Capability;
+use sealift_image::description::{Capability, HostPartKind};
 use sealift_image::{Digest, Error, Platform, Reference, Result};
 
 use super::Word;
@@ -31,6 +31,12 @@ pub(crate) enum Step {
     AppEnv {
         name: Word,
         env: Vec<(String, String)>,
+    },
+    HostPart {
+        name: Word,
+        kind: HostPartKind,
+        roles: Vec<String>,
+        sources: Vec<Word>,
     },
     /// Drops what the base would launch.
     ForgetLaunch,

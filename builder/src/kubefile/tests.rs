@@ -205,7 +205,7 @@ fn yaml_is_not_taken_for_a_kubefile() {
 
 fn fragments() -> impl Strategy<Value = String> {
     let keywords = "FROM COPY ADD RUN ARG ENV LABEL CMD CMDS IMAGE APP APPCMDS APPENV LAUNCH \
-                    PACKAGES KUBEVERSION WORKDIR SHELL ENTRYPOINT";
+                    PACKAGES STATICPOD SERVICE KUBEVERSION WORKDIR SHELL ENTRYPOINT";
     let keyword = prop::sample::select(Vec::from_iter(keywords.split_whitespace()));
     let pieces = [
         " ", " ", "\t", "\\", "\\\n", "\"", "'", "$", "${", "}", ":-", ":?", "#", "=", ",", "[",

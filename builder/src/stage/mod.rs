@@ -4,6 +4,7 @@ mod apps;
 mod architecture;
 mod copy;
 pub(crate) mod foreign;
+mod host_parts;
 mod run;
 pub(crate) mod unpack;
 
@@ -214,6 +215,9 @@ impl<'a> Stages<'a> {
                     if stage.partial && apps::find(image, &name).is_err() => {}
                 Step::AppCommand { name, command } => apps::command(image, &name, command)?,
                 Step::AppEnv { name, env } => apps::find(image, &name)?.env.extend(env),
+                Step::HostPart { name, kind, roles, sources } => {
+                    host_parts::declare(session, &mut stage, (name, kind, roles), sources)?;
+                }
                 Step::ForgetLaunch => {
                     image.description.launch.clear();
                     apps.replaced = Some(place);

@@ -79,6 +79,30 @@ fn the_applications_of_a_base_that_sealer_made_are_inherited() {
 }
 
 #[test]
+fn static_pods_and_services_are_checked_and_replace_those_of_the_base() {
+    let user = User::new();
+    let named = "metadata: {name: vip}\nx: {{folder}}/data\n";
+    user.write("pod", format!("---\n{}{named}---\n", pod(&["vip:1"])))
+        .write("bare.yaml", pod(&["vip:1"]));
+    user.write("agent.service", "[Service]\nExecStart={{folder}}/agent").touch("agent");
+    let base = "FROM scratch\nSTATICPOD --roles=master,edge vip pod\nSERVICE agent agent.service local://agent";
+    assert_eq!(user.finds(base).0, ["vip:1"]);
+    user.builds(base, "-t base:v1 --build-mode lite").succeeds();
+    user.builds("FROM base:v1\nSERVICE agent agent.service", "").succeeds();
+    assert_eq!(user.listing(), "host/agent/agent.service host/vip/pod");
+    let parts = json!([
+        {"name": "vip", "kind": "staticPod", "folder": "host/vip", "file": "host/vip/pod", "roles": ["master", "edge"]},
+        {"name": "agent", "kind": "service", "folder": "host/agent", "file": "host/agent/agent.service", "roles": []},
+    ]);
+    assert_eq!(user.built_description()["hostParts"], parts);
+    user.builds("FROM scratch\nSTATICPOD vip bare.yaml", "")
+        .fails(2, &["Kubefile:2:15", "metadata.name"]);
+    user.builds("FROM scratch\nSERVICE a agent agent.service", "")
+        .fails(2, &["must be a systemd unit"]);
+    user.builds("FROM scratch\nSERVICE Agent agent.service", "").fails(2, &["is not a name"]);
+}
+
+#[test]
 fn a_script_saved_on_windows_draws_a_warning() {
     let user = User::new();
     user.write("a.sh", "echo a\r\n");

@@ -1,13 +1,13 @@
 //! The instructions that say what is launched.
 
 use sealift_image::Result;
-use sealift_image::description::Capability;
+use sealift_image::description::{Capability, HostPartKind};
 
 use super::Scope;
 use super::arguments::{texts, usage};
 use crate::kubefile::lines::{Instruction, Keyword};
 use crate::kubefile::words::Cursor;
-use crate::kubefile::{Dialect, Step, commands};
+use crate::kubefile::{Dialect, Step, Word, commands};
 
 impl Scope<'_> {
     pub(super) fn command(&mut self, line: &Instruction) -> Result<Vec<Step>> {
@@ -83,7 +83,40 @@ impl Scope<'_> {
             Keyword::Csi => Some(Capability::Csi),
             _ => None,
         };
-        let mut sources = self.list(line, &mut cursor)?;
+        Ok(Step::App { name, sources: self.sources(line, &mut cursor)?, provides })
+    }
+
+    pub(super) fn host_part(&mut self, line: &Instruction) -> Result<Step> {
+        let mut cursor = Cursor::new(line);
+        let flags = self.flags(line, &mut cursor, &["roles"])?;
+        let roles =
+            flags.get("roles").map(|roles| roles.text.split(',').filter(|role| !role.is_empty()));
+        let roles = roles.into_iter().flatten().map(Into::into).collect();
+        let name = cursor.word()?.ok_or_else(|| usage(line, "[--roles=ROLE,...] NAME SOURCE"))?;
+        let name = self.filled(line, &name)?;
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if name.text.len() > 63
+            || !name.text.chars().all(plain)
+            || name.text.trim_matches('-') != name.text
+        {
+            return Err(name
+                .place
+                .error(format!("{:?} is not a name for a {}", name.text, line.keyword))
+                .with_help(
+                    "a name comes first, and is up to 63 lower-case letters, digits and -",
+                ));
+        }
+        let sources = self.sources(line, &mut cursor)?;
+        let kind = match (line.keyword, sources.get(1)) {
+            (Keyword::Service, _) => HostPartKind::Service,
+            (_, None) => HostPartKind::StaticPod,
+            (_, Some(second)) => return Err(second.place.error("a static pod has one manifest")),
+        };
+        Ok(Step::HostPart { name, kind, roles, sources })
+    }
+
+    fn sources(&mut self, line: &Instruction, cursor: &mut Cursor) -> Result<Vec<Word>> {
+        let mut sources = self.list(line, cursor)?;
         for source in &mut sources {
             match source.text.split_once("://") {
                 Some(("local", path)) => source.text = path.into(),
@@ -99,6 +132,6 @@ impl Scope<'_> {
         if sources.is_empty() {
             return Err(usage(line, "NAME SOURCE..."));
         }
-        Ok(Step::App { name, sources, provides })
+        Ok(sources)
     }
 }

@@ -243,6 +243,7 @@ impl Scope<'_> {
                 let from = flags.get("from").map(Word::parse).transpose()?;
                 vec![Step::Image { name: self.filled(line, name)?.parse()?, from }]
             }
+            K::StaticPod | K::Service => vec![self.host_part(line)?],
             K::Packages => vec![self.packages(line)?],
             K::KubeVersion => {
                 let range = self.filled(line, &cursor.rest())?;
