@@ -3,6 +3,7 @@
 systemctl list-unit-files --no-legend | awk '$2 != "transient" { print "unit", $1, $2 }'
 ps -eo comm= | grep -E 'sealift|kube|container|etcd|pause|coredns|httpd|busybox' | sed 's/^/process /' || true
 awk '$2 !~ "^/run/(user|netns$)" { print "mount", $2 }' /proc/mounts
+find /sys/fs/cgroup -type d -name 'cri-containerd-*'
 ip -br link | awk '{ print "link", $1 }'
 ip route show table all | sed 's/^/route /'
 { iptables-save && ip6tables-save; } | sed -n 's/^-A/rule/p; s/^\(:[^ ]*\) - .*/chain \1/p'

@@ -61,6 +61,9 @@ find /proc/[0-9]*/exe -maxdepth 0 -lname "$programs/*/containerd-shim*" 2>/dev/n
   while read -r pid; do kill -KILL "$pid" 2>/dev/null || true; done
 systemctl kill -s KILL kubepods.slice 2>/dev/null || true
 systemctl stop kubepods.slice 2>/dev/null || true
+# On cgroup v1 systemd leaves the controllers that it does not manage. The next kubelet would
+# spend seconds on each dead container there, and give up before it has registered.
+find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -exec rmdir {} + 2>/dev/null || true
 
 real_kubelet=$(readlink -f "$kubelet" || echo "$kubelet")
 unmount /run/containerd/
