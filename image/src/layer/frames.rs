@@ -13,9 +13,9 @@ use crate::description::CONTAINER_IMAGES;
 
 const FRAME: usize = 8 << 20;
 const LEVEL: i32 = 4;
-/// Takes three times as long, for 5% fewer bytes. Container images are worth it: unlike a
+/// Takes four times as long, for a few percent fewer bytes. Container images are worth it: unlike a
 /// user's own files, they stay the same from one build to the next.
-const CONTAINER_LEVEL: i32 = 7;
+const CONTAINER_LEVEL: i32 = 8;
 /// Each thread holds two frames' worth of memory.
 const MAX_THREADS: usize = 4;
 /// A file this large starts and ends its own frames, so that they can be sent as they are.
@@ -122,6 +122,10 @@ impl<W: Write> Write for FrameWriter<W> {
 fn compress(content: &[u8], level: i32) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::bulk::Compressor::new(level)?;
     compressor.set_parameter(CParameter::WindowLog(FRAME.ilog2()))?;
+    if level == CONTAINER_LEVEL {
+        // As small as level 9 on programs, with half its memory.
+        compressor.set_parameter(CParameter::MinMatch(4))?;
+    }
     compressor.compress(content)
 }
 
