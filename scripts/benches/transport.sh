@@ -1,0 +1,133 @@
+# shellcheck shell=bash disable=SC2154 # scripts/bench sets $seconds and $peak_mib
+# Moving the Kubernetes image: push and pull beside crane and skopeo, save and load beside skopeo,
+# and the sizes of bundles. Cases: registry, bundle, update.
+
+ROUNDS=5
+IMAGE=kubernetes:v1.34.3
+
+build_kubernetes() {
+  sealift build -q -f examples/kubernetes/Kubefile -t "kubernetes:v$1" --offline \
+    --build-arg SOURCE=packages --build-arg "VERSION=$1" "$(payload "$1")" >/dev/null
+}
+
+stop_registry() {
+  if [ -n "${registry_pid:-}" ]; then
+    kill "$registry_pid"
+    wait "$registry_pid" || true
+  fi
+  registry_pid=
+}
+trap stop_registry EXIT
+
+# An empty registry, at $registry.
+fresh_registry() {
+  stop_registry
+  rm -rf "$WORK/registry" "$WORK/registry.log"
+  printf 'version: 0.1\nstorage: {filesystem: {rootdirectory: %s}}\nhttp: {addr: "127.0.0.1:0"}\n' \
+    "$WORK/registry" >"$WORK/registry.yml"
+  docker-registry serve "$WORK/registry.yml" &>"$WORK/registry.log" &
+  registry_pid=$!
+  for _ in $(seq 100); do
+    registry=$(grep -os 'listening on [0-9.:]*' "$WORK/registry.log" | cut -d' ' -f3) && return
+    sleep 0.1
+  done
+  die "docker-registry did not start: $(cat "$WORK/registry.log")"
+}
+
+# measure JOB TOOL COMMAND...: one round, which writes to $WORK/out if anywhere.
+measure() {
+  rm -rf "$WORK/out"
+  sync
+  timed "${@:3}"
+  echo "$seconds $peak_mib" >>"$WORK/$1.$2"
+}
+
+median() { cut -d' ' -f1 "$WORK/$1" | sort -n | sed -n "$((ROUNDS / 2 + 1))p"; }
+peak() { cut -d' ' -f2 "$WORK/$1" | sort -n | tail -n 1; }
+cell() { if [ -f "$WORK/$1" ]; then echo "$(median "$1") s, $(peak "$1") MiB"; fi; }
+
+# report JOB PEER...
+report() {
+  local job=$1 ours best
+  ours=$(median "$job.sealift")
+  best=$(for peer in "${@:2}"; do median "$job.$peer"; done | sort -n | head -n 1)
+  row "$job" "$(cell "$job.sealift")" "$(cell "$job.crane")" "$(cell "$job.skopeo")" \
+    "$(calc 2 "$ours / $best")" "$(verdict "$ours <= $best && $(peak "$job.sealift") < 128")"
+}
+
+# size_row WHAT FILE LIMIT_IN_MB
+size_row() {
+  local size
+  size=$(calc 3 "$(stat -c %s "$2") / 1e6")
+  row "$1" "$size" "$3" "$(verdict "$size <= $3")" "${@:4}"
+}
+
+build_kubernetes 1.34.3
+sealift save -q "$IMAGE" -o "$WORK/full.tar" >/dev/null
+mkdir "$WORK/layout"
+tar xf "$WORK/full.tar" -C "$WORK/layout"
+elsewhere=(env "SEALIFT_HOME=$WORK/out" sealift)
+
+table Job sealift crane skopeo 'Ratio to the faster' 'Target: ≤ 1, < 128 MiB'
+if wanted registry; then
+  for _ in $(seq "$ROUNDS"); do
+    fresh_registry
+    measure push crane crane push --insecure "$WORK/layout" "$registry/k8s:v1"
+    fresh_registry
+    measure push skopeo skopeo copy --dest-tls-verify=false "oci:$WORK/layout" "docker://$registry/k8s:v1"
+    fresh_registry
+    measure push sealift sealift push --plain-http "$IMAGE" "$registry/k8s:v1"
+    measure pull crane crane pull --insecure --format oci "$registry/k8s:v1" "$WORK/out"
+    measure pull skopeo skopeo copy --src-tls-verify=false "docker://$registry/k8s:v1" "oci:$WORK/out:v1"
+    measure pull sealift "${elsewhere[@]}" pull --plain-http "$registry/k8s:v1"
+  done
+  stop_registry
+  report push crane skopeo
+  report pull crane skopeo
+fi
+
+if wanted bundle; then
+  for _ in $(seq "$ROUNDS"); do
+    measure save skopeo skopeo copy "oci:$WORK/layout" "oci-archive:$WORK/out"
+    measure save sealift sealift save "$IMAGE" -o "$WORK/out"
+    measure load skopeo skopeo copy "oci-archive:$WORK/full.tar" "oci:$WORK/out:v1"
+    measure load sealift "${elsewhere[@]}" load -i "$WORK/full.tar"
+  done
+  report save skopeo
+  report load skopeo
+fi
+
+# update_row WHAT OLD SINCE NEW LIMIT_IN_MB: saves NEW since SINCE, and loads it where OLD is.
+update_row() {
+  local saved
+  timed sealift save "$4" --since "$3" -o "$WORK/update.tar"
+  saved="$seconds s, $peak_mib MiB"
+  rm -rf "$WORK/out"
+  "${elsewhere[@]}" load -q -i "$2" >/dev/null
+  timed "${elsewhere[@]}" load -i "$WORK/update.tar"
+  cmp <("${elsewhere[@]}" save -q "$4") <(sealift save -q "$4") || die "the update gave another image"
+  size_row "$1" "$WORK/update.tar" "$5" "$saved" "$seconds s, $peak_mib MiB"
+}
+
+if wanted update; then
+  table Bundle MB 'Target, MB' Verdict save load
+  size_row '1.34.3 in full' "$WORK/full.tar" 250 '' ''
+  build_kubernetes 1.34.0
+  sealift save -q kubernetes:v1.34.0 -o "$WORK/old.tar" >/dev/null
+  update_row '1.34.3 since 1.34.0' "$WORK/old.tar" kubernetes:v1.34.0 "$IMAGE" 95
+
+  "${elsewhere[@]}" rmi "$IMAGE" >/dev/null
+  "${elsewhere[@]}" images --inventory "$WORK/inventory" >/dev/null
+  sealift rmi --prune kubernetes:v1.34.0 >/dev/null
+  update_row "The same from an inventory of $(calc 0 "$(stat -c %s "$WORK/inventory") / 1000") kB alone" \
+    "$WORK/old.tar" "$WORK/inventory" "$IMAGE" 95
+
+  mkdir "$WORK/app"
+  printf 'FROM %s\nAPP web local://web.yaml\nLAUNCH web\n' "$IMAGE" >"$WORK/app/Kubefile"
+  for version in 1 2; do
+    printf 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: web}\ndata: {v: "%s"}\n' "$version" >"$WORK/app/web.yaml"
+    sealift build -q -f "$WORK/app/Kubefile" -t "shop:v$version" --offline "$WORK/app" >/dev/null
+  done
+  sealift save -q shop:v1 -o "$WORK/old.tar" >/dev/null
+  update_row 'One changed manifest' "$WORK/old.tar" shop:v1 shop:v2 0.1
+fi
