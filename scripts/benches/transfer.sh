@@ -177,6 +177,10 @@ if wanted small; then
   measure "${stage[@]}" small:1 --masters 127.0.0.1:2222
   check 1 "$WORK/small"
   against '20,000 small files, 50 ms round trip' -az - 1
+  "$hosts" in 1 rm -r $root/slots $root/releases
+  measure "${stage[@]}" small:1 --masters 127.0.0.1:2222
+  check 1 "$WORK/small"
+  against '… sealift on the host already' -az - 1
 fi
 
 if wanted ten; then

@@ -22,7 +22,18 @@ impl Mapped {
     fn first(file: &File, length: usize) -> io::Result<Self> {
         // SAFETY: the bytes are only compared and copied, with lengths that do not depend on
         // reading one twice. If another process changes them, a digest fails to match.
-        unsafe { MmapOptions::new().len(length).map(file) }.map(Self)
+        let map = unsafe { MmapOptions::new().len(length).map(file) }?;
+        // Else one byte that is read maps 2 MiB. A kernel without huge pages refuses.
+        #[cfg(target_os = "linux")]
+        map.advise(memmap2::Advice::NoHugePage).ok();
+        Ok(Self(map))
+    }
+
+    /// Lets go of the pages that were read, so that they no longer count as this process's.
+    #[expect(unsafe_code, reason = "the same advice would zero a private map")]
+    pub(super) fn release(&self) {
+        // SAFETY: a shared map of a file shows the same bytes afterwards.
+        unsafe { self.0.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) }.ok();
     }
 }
 

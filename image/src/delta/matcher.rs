@@ -5,8 +5,10 @@
 //! sides share, a match grows both ways for as long as what it saves outweighs the words that
 //! it must correct.
 
+use std::collections::HashSet;
+
 use super::body::{PatchWriter, Reuse};
-use super::corpus::Layout;
+use super::corpus::{Layout, Mapped};
 
 /// One place in two to the power of this is an anchor.
 const SPARSENESS: u32 = 5;
@@ -16,8 +18,10 @@ const SHIFT_COST: isize = 13;
 const STEP_COST: isize = 32;
 /// A match stops growing when it has lost this much since its best.
 const PATIENCE: isize = 48;
-/// 64 MiB, which remembers the anchors of about 500 MB of distinct content.
+/// 80 MiB, which remembers the anchors of about 500 MB of distinct content.
 const TABLE_BITS: u32 = 24;
+/// The kernel maps 64 KiB around each byte that is read. So many such blocks may stay mapped.
+const MAX_VISITED: usize = 128;
 const MIX: [u64; 2] = [0x9E37_79B1_85EB_CA87, 0xC2B2_AE3D_27D4_EB4F];
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -57,21 +61,24 @@ pub(super) fn anchors(content: &[u8]) -> Vec<Anchor> {
     anchors
 }
 
-/// Where in the corpus each anchor was last seen.
-pub(super) struct Table(Vec<u32>);
+/// Where in the corpus each anchor was last seen, and the rest of its hash, which spares
+/// a look at the corpus for nearly all that only share a slot.
+pub(super) struct Table(Vec<[u8; 5]>);
 
 impl Table {
     pub(super) fn new() -> Self {
-        Self(vec![0; 1 << TABLE_BITS])
+        Self(vec![[0; 5]; 1 << TABLE_BITS])
     }
 
     /// Links the anchors of content that lies at `position` to earlier ones, and takes their place.
     pub(super) fn exchange(&mut self, anchors: &mut [Anchor], position: usize) {
         let slot = |anchor: &Anchor| (anchor.link >> (32 - TABLE_BITS)) as usize;
-        let earlier: Vec<u32> = anchors.iter().map(|anchor| self.0[slot(anchor)]).collect();
-        for (anchor, earlier) in anchors.iter_mut().zip(earlier) {
-            self.0[slot(anchor)] = position as u32 + anchor.at;
-            anchor.link = earlier;
+        let earlier: Vec<_> = anchors.iter().map(|anchor| self.0[slot(anchor)]).collect();
+        for (anchor, [tag, earlier @ ..]) in anchors.iter_mut().zip(earlier) {
+            let [a, b, c, d] = (position as u32 + anchor.at).to_le_bytes();
+            self.0[slot(anchor)] = [anchor.link as u8, a, b, c, d];
+            anchor.link =
+                if tag == anchor.link as u8 { u32::from_le_bytes(earlier) } else { u32::MAX };
         }
     }
 }
@@ -112,14 +119,15 @@ fn grow(limit: usize, run: impl Fn(usize) -> usize) -> (usize, isize) {
 pub(super) struct Matcher<'a> {
     pub(super) content: &'a [u8],
     pub(super) anchors: &'a [Anchor],
-    pub(super) corpus: &'a [u8],
+    pub(super) corpus: &'a Mapped,
     pub(super) layout: &'a Layout,
 }
 
 impl Matcher<'_> {
     /// Adds to `patch` the matches that lie between `done` and `end` of the content.
     pub(super) fn search(&self, mut done: usize, end: usize, patch: &mut PatchWriter) {
-        let Self { content, corpus, .. } = *self;
+        let (content, corpus) = (self.content, self.corpus.as_ref());
+        let mut visited = HashSet::new();
         let first = self.anchors.partition_point(|anchor| (anchor.at as usize) < done);
         // After an insertion or a change, the last match often carries on.
         let mut last = None;
@@ -127,6 +135,13 @@ impl Matcher<'_> {
             let at = anchor.at as usize;
             if at < done {
                 continue;
+            }
+            if anchor.link != u32::MAX
+                && visited.insert(anchor.link >> 16)
+                && visited.len() > MAX_VISITED
+            {
+                self.corpus.release();
+                visited.clear();
             }
             let carried_on = last.and_then(|distance| at.checked_add_signed(distance));
             let tries = carried_on.into_iter().chain([anchor.link as usize]);

@@ -134,12 +134,8 @@ impl Job {
 
         let Some((piece, effort)) = self.wanted else { return Ok(None) };
         let view = corpus.view(layout.size)?;
-        let matcher = Matcher {
-            content: &content,
-            anchors: &anchors,
-            corpus: view.as_ref(),
-            layout: &layout,
-        };
+        let matcher =
+            Matcher { content: &content, anchors: &anchors, corpus: &view, layout: &layout };
         let (mut patch, mut done) = (PatchWriter::default(), 0);
         for reuse in &piece.known {
             matcher.search(done, reuse.at, &mut patch);

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use russh_sftp::protocol::OpenFlags;
@@ -29,6 +29,8 @@ const AHEAD: usize = 16;
 const IN_FLIGHT: usize = 4 << 20;
 /// The same for all hosts together, since each byte is held in memory.
 const ALL_IN_FLIGHT: usize = 64 << 20;
+/// The round trip at which one channel carries 100 MB/s.
+const FAR: Duration = Duration::from_millis(20);
 /// How soon a waiting piece looks at the board again if nothing wakes it.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
@@ -41,14 +43,21 @@ pub(super) struct Sender {
     seat: Option<Seat>,
     /// How much of its pack the host can keep for others.
     room_to_keep: u64,
-    /// The server and the handle of the pack, while they work.
-    sftp: Mutex<Option<Arc<(Sftp, String)>>>,
+    /// While it works.
+    sftp: Mutex<Option<Arc<Pack>>>,
     pack_end: AtomicU64,
     /// Pieces leave one after the other, so that a cut loses little.
     turn: tokio::sync::Mutex<()>,
     in_flight: Arc<Semaphore>,
     meter: Meter,
     interest: Mutex<Option<Interest>>,
+}
+
+/// The host's pack, open over SFTP.
+struct Pack {
+    server: Sftp,
+    handle: String,
+    is_far: bool,
 }
 
 /// One piece to send.
@@ -89,9 +98,11 @@ impl Sender {
     pub(super) async fn open_pack(self: Arc<Self>, path: String) {
         if !self.host.is_local()
             && let Ok(sftp) = Sftp::start(&self.host).await
+            && let asked = Instant::now()
             && let Ok(handle) = sftp.open(&path, OpenFlags::empty()).await
         {
-            *locked(&self.sftp) = Some(Arc::new((sftp, handle)));
+            *locked(&self.sftp) =
+                Some(Arc::new(Pack { server: sftp, handle, is_far: asked.elapsed() > FAR }));
         }
     }
 
@@ -215,7 +226,10 @@ impl Sender {
         turn: tokio::sync::MutexGuard<'_, ()>,
         claim: Option<Claim>,
     ) -> Result<Option<(Extent, Option<Background>)>> {
-        let (extent, sftp) = (self.allot(body.size()), locked(&self.sftp).clone());
+        // Far away, one channel's window cannot fill the link, so the line takes a piece while SFTP is busy.
+        let is_free = |pack: &&Arc<Pack>| !pack.is_far || Arc::strong_count(pack) == 1;
+        let (extent, sftp) =
+            (self.allot(body.size()), locked(&self.sftp).as_ref().filter(is_free).cloned());
         let mut parts = Vec::new();
         for start in (0..extent.size).step_by(PART as usize) {
             let room =
@@ -228,7 +242,11 @@ impl Sender {
                 Some(sftp) => {
                     self.tally.sent.fetch_add(bytes.len() as u64, Relaxed);
                     Background::spawn(async move {
-                        sftp.0.write(&sftp.1, offset, bytes).await.map(|()| arrival()).is_ok()
+                        sftp.server
+                            .write(&sftp.handle, offset, bytes)
+                            .await
+                            .map(|()| arrival())
+                            .is_ok()
                     })
                 }
                 None => {
