@@ -217,7 +217,7 @@ fi
 
 "$hosts" rate off
 if wanted hundred; then
-  wipe 1 && mkdir "$WORK/app" && cp "$old/bin/runc" "$WORK/app"
+  wipe 1 && mkdir "$WORK/app" && head -c 1000000 /dev/urandom >"$WORK/app/same"
   for version in 1 2 3; do head -c 1000000 /dev/urandom >"$WORK/app/data" && build_folder app:$version "$WORK/app"; done
   # Each is an sshd with a data root of its own.
   # shellcheck disable=SC2016 # for the host's shell
@@ -229,6 +229,9 @@ if wanted hundred; then
   mapfile -t pairs < <(printf '%s\n' "${ports[@]}" | sed 's/.*/127.0.0.1:&=10.77.0.11:&/')
   known_as "${ports[@]}" && delayed 0 "${pairs[@]}"
   ports_to() { seq -s, -f '127.0.0.1:%g' 3001 "$1"; }
+  measure "${stage[@]}" app:1 --masters 127.0.0.1:3001
+  # shellcheck disable=SC2016 # one copy of sealift's program serves all
+  "$hosts" in 1 sh -ec 'cd /var/many/3001; for port in $(seq 3002 3100); do cp -al --parents my-cluster/programs ../$port; done'
   measure "${stage[@]}" app:1 --masters "$(ports_to 3100)"
   exec 8>&- && sleep 0.5 && delayed 200 "${pairs[@]}"
   measure "${stage[@]}" app:2 --masters "$(ports_to 3010)"
