@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use sealift_image::{Error, Result};
+use sealift_image::{Error, Result, TreePath};
 use sealift_transfer::{HostAddress, Login};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
@@ -140,6 +140,8 @@ pub struct Settings {
     /// Launched in place of the image's own list: first these applications, then `commands`.
     pub applications: Option<Vec<String>>,
     pub commands: Option<Vec<String>>,
+    /// By the application's name.
+    pub configs: BTreeMap<String, AppConfig>,
     pub host_aliases: Vec<HostAlias>,
     pub time_servers: Vec<String>,
     pub folders: Folders,
@@ -153,6 +155,28 @@ impl Settings {
     pub(crate) fn serves_images(&self, role: Role) -> bool {
         role == Role::Master && self.registry.is_none()
     }
+}
+
+/// What a site changes about one application.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AppConfig {
+    pub env: Env,
+    /// Run in place of the application's own actions.
+    pub commands: Option<Vec<String>>,
+    pub files: Vec<AppFile>,
+    /// For a chart.
+    pub values: Option<serde_json::Value>,
+    pub namespace: Option<Name>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AppFile {
+    /// In the application's folder.
+    pub path: TreePath,
+    pub data: String,
+    /// Whether `data` is YAML to lay over the file's documents, and not its new content.
+    pub merge: bool,
 }
 
 /// The site's own registry, filled by `sealift push --container-images`.

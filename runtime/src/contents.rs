@@ -109,6 +109,11 @@ impl Content {
         Ok(release)
     }
 
+    /// The whole tree of each platform.
+    pub(crate) fn trees(&self) -> Result<Vec<Arc<Tree>>> {
+        self.platforms.iter().map(|image| Ok(self.release(&image.platform, true)?.tree)).collect()
+    }
+
     pub(crate) fn application(&self, name: &str) -> Result<&Application> {
         let applications = &self.image().description.applications;
         applications.iter().find(|application| application.name == name).ok_or_else(|| {
@@ -143,7 +148,15 @@ impl Content {
     /// Changes whenever the launch list must run again.
     pub(crate) fn launch_inputs(&self, record: &Record) -> Result<Digest> {
         let list = self.launch_list(&record.settings)?;
-        Ok(Digest::of(&oci::to_bytes(&(self.installed.digest, list, &record.settings.env))?))
+        let configs =
+            record.settings.configs.iter().filter(|(name, _)| self.application(name).is_ok());
+        let configs: Vec<_> = configs.collect();
+        Ok(Digest::of(&oci::to_bytes(&(
+            self.installed.digest,
+            list,
+            &record.settings.env,
+            configs,
+        ))?))
     }
 
     pub(crate) fn is_network(&self, item: &Launch) -> bool {

@@ -1,5 +1,6 @@
 //! One way through for `run`, `apply`, `join` and `delete`: observe, plan, apply.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,13 +28,24 @@ pub struct Options {
     pub verify: bool,
     /// Move a host's pods away before it is removed.
     pub drain: bool,
+    /// How many workers an upgrade takes at a time.
+    pub batch: NonZeroUsize,
+    /// Also remove the volumes, namespaces and definitions that applications have dropped.
+    pub delete_data: bool,
     /// How long one wait, or one of an application's scripts, may take.
     pub timeout: Duration,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { dry_run: false, verify: false, drain: true, timeout: Duration::from_secs(600) }
+        Self {
+            dry_run: false,
+            verify: false,
+            drain: true,
+            batch: NonZeroUsize::MIN,
+            delete_data: false,
+            timeout: Duration::from_secs(600),
+        }
     }
 }
 
@@ -67,7 +79,11 @@ pub struct Outcome {
 impl Operator {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
     pub async fn prepare(&self, change: Change, options: Options) -> Result<Prepared> {
-        let depth = Depth { verify: options.verify, etcd: false };
+        let depth = Depth {
+            verify: options.verify,
+            etcd: false,
+            certificates: matches!(change, Change::Renew(_)),
+        };
         self.prepare_to(change, options, depth).await
     }
 
@@ -93,11 +109,6 @@ impl Operator {
         {
             contents.iter().try_for_each(|content| content.verify(&self.store, &key))?;
             wish.record.signing_key = Some(key.to_pem());
-        }
-        if let (Some(distribution), Some(base)) =
-            (distribution::of(&wish.record)?, contents.first())
-        {
-            distribution.check(&base.release(&base.image().platform, true)?.tree)?;
         }
         session.reach(wish.scope.union(&wish.leaving).cloned()).await?;
         let (seen, plan, findings) = Default::default();
@@ -127,7 +138,7 @@ impl Prepared {
         self.seen = observe::observe(&self.session, &mut self.wish, &self.contents, depth).await?;
         let distribution = distribution::of(&self.wish.record)?;
         self.findings = preflight::check(&self.wish, &self.seen, distribution.as_deref())?;
-        let (plan, findings) = plan::plan(&self.wish, &self.seen, self.options.drain);
+        let (plan, findings) = plan::plan(&self.wish, &self.seen, &self.options);
         self.plan = plan;
         self.findings.extend(findings);
         self.findings.sort_by(|a, b| (&a.host, a.severity).cmp(&(&b.host, b.severity)));
@@ -149,6 +160,26 @@ impl Prepared {
             Some(Finding::from_error("ssh", self.seen.hosts.get(a)?.as_ref().err()?).on(a))
         });
         self.findings.iter().cloned().chain(lost).collect()
+    }
+
+    /// What carrying it out would destroy, for the user to agree to.
+    pub fn loss(&self) -> Option<String> {
+        let removed: Vec<String> =
+            self.plan.removed_hosts().iter().map(ToString::to_string).collect();
+        let record = &self.wish.record;
+        let hosts = (!removed.is_empty()).then(|| {
+            format!(
+                "This removes {} from cluster {}, with all its data there.",
+                removed.join(", "),
+                record.name
+            )
+        });
+        let data = self.options.delete_data.then(|| {
+            "Volumes, namespaces and definitions that no application wants are deleted.".to_owned()
+        });
+        let losses: Vec<String> =
+            [self.wish.loss.clone(), hosts, data].into_iter().flatten().collect();
+        (!losses.is_empty() && !self.plan.is_empty()).then(|| losses.join(" "))
     }
 
     /// The hosts that were looked at.
@@ -202,6 +233,8 @@ impl Prepared {
             return steps::apply(&mut self).await;
         }
         let revived = steps::apply(&mut self).await?;
+        self.wish.restored = self.wish.restore.take().is_some();
+        self.wish.warnings.clear();
         self.session.refresh().await;
         self.look(Depth::default()).await?;
         if let Some(Err(error)) = &self.seen.api {

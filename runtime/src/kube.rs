@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use sealift_image::{Result, oci};
+use sealift_image::{Error, Result, oci};
 use sealift_transfer::{Command, Host};
 use serde::Deserialize;
 use serde_json::Value;
@@ -40,15 +40,14 @@ impl Api {
 
     /// The objects that a `kubectl get` with `-o json` prints.
     pub(crate) async fn objects(&self, get: Command) -> Result<Vec<Value>> {
-        let output = self.host.run(get.args(["-o", "json"])).await?;
-        if output.text().is_empty() {
-            return Ok(Vec::new());
+        let output = self.host.try_run(get.args(["-o", "json"])).await?;
+        if output.status != 0 {
+            // What it printed before it failed may hold Secrets.
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            return Err(Error::failed(format!("it exited with status {}", output.status))
+                .with_output(complaint));
         }
-        let mut answer: Value = oci::parse(&output.stdout, "kubectl's answer")?;
-        Ok(match answer.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => items,
-            _ => vec![answer],
-        })
+        objects_in(&output.stdout)
     }
 
     pub(crate) async fn nodes(&self) -> Result<BTreeMap<String, Node>> {
@@ -63,6 +62,22 @@ impl Api {
         let lines: Vec<&str> = text.lines().collect();
         lines[lines.len().saturating_sub(12)..].join("\n")
     }
+}
+
+/// The objects in kubectl's JSON: none, one, or a list.
+pub(crate) fn objects_in(json: &[u8]) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for answer in serde_json::Deserializer::from_slice(json).into_iter::<Value>() {
+        let mut answer = answer
+            .map_err(|error| Error::damaged(format!("kubectl's answer is malformed: {error}")))?;
+        let is_list = answer["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+            && answer["metadata"]["name"].is_null();
+        match answer.get_mut("items").filter(|_| is_list).map(Value::take) {
+            Some(Value::Array(items)) => objects.extend(items),
+            _ => objects.push(answer),
+        }
+    }
+    Ok(objects)
 }
 
 #[derive(Deserialize)]
@@ -140,6 +155,19 @@ impl Node {
 
     pub(crate) fn is_ready(&self) -> bool {
         self.readiness().is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether its kubelet is `version`, whoever built it.
+    pub(crate) fn runs(&self, version: &semver::Version) -> bool {
+        let has = self
+            .status
+            .node_info
+            .kubelet_version
+            .trim_start_matches('v')
+            .parse::<semver::Version>();
+        has.is_ok_and(|has| {
+            (has.major, has.minor, has.patch) == (version.major, version.minor, version.patch)
+        })
     }
 
     pub(crate) fn is_control_plane(&self) -> bool {

@@ -6,6 +6,9 @@ pub(crate) const DEFAULT_DATA_ROOT: &str = "/var/lib/sealift";
 /// The slot of the image that a cluster is made from. Application images have one each.
 pub(crate) const BASE_SLOT: &str = "base";
 
+/// The snapshot that an upgrade takes.
+pub(crate) const BEFORE_UPGRADE: &str = "before-upgrade";
+
 /// What a host knows of its cluster. The place is fixed, so that it can be found by
 /// someone who knows nothing; the scripts spell it out too.
 pub(crate) const RECORD: &str = "/etc/sealift/record.json";
@@ -42,6 +45,15 @@ impl Layout {
     /// The copy of sealift that the host's services run.
     pub(crate) fn sealift(&self) -> String {
         format!("{}/bin/sealift", self.root)
+    }
+
+    /// Where a host keeps its way back while it moves to another release.
+    pub(crate) fn undo(&self) -> String {
+        format!("{}/state/undo", self.root)
+    }
+
+    pub(crate) fn snapshot(&self, name: &str) -> String {
+        format!("{}/state/snapshots/{name}", self.root)
     }
 
     /// A `PATH` with the image's programs first.

@@ -8,6 +8,7 @@
 //! What is particular to kubeadm lies behind one trait (`distribution`). The [`Service`]s
 //! are the part that stays on the hosts.
 
+mod backup;
 mod cluster;
 mod clusterfile;
 mod contents;
@@ -23,6 +24,7 @@ mod observe;
 mod operate;
 mod operator;
 mod packages;
+mod parts;
 mod plan;
 mod preflight;
 mod record;
@@ -33,16 +35,19 @@ mod stage;
 mod steps;
 mod wish;
 
+pub use backup::{Backup, Protection};
 pub use cluster::{
-    Cluster, Env, Folders, HostAlias, HostSpec, Role, Settings, SiteRegistry, Ssh, Taint,
+    AppConfig, AppFile, Cluster, Env, Folders, HostAlias, HostSpec, Role, Settings, SiteRegistry,
+    Ssh, Taint,
 };
 pub use clusterfile::ClusterFile;
 pub use engine::{Options, Outcome, Prepared};
 pub use names::{HostPath, Name, parse_addresses};
+pub use observe::Certificate;
 pub use operate::{ApplicationStatus, Executed, HostStatus, Status};
 pub use operator::Operator;
 pub use plan::Plan;
 pub use preflight::{Finding, Severity};
 pub use services::Service;
 pub use stage::Staged;
-pub use wish::{Change, Install};
+pub use wish::{Change, Install, Snapshot};

@@ -96,7 +96,7 @@ pub(crate) fn check(
                 ));
             }
             if let Some(distribution) = distribution.filter(|_| !host.facts.joined()) {
-                found.extend(for_kubernetes(record, seen, member, host, distribution)?);
+                found.extend(for_kubernetes(wish, seen, member, host, distribution)?);
             }
         }
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
@@ -175,13 +175,13 @@ fn disks(record: &Record, host: &HostSeen) -> Vec<Finding> {
 }
 
 fn for_kubernetes(
-    record: &Record,
+    wish: &Wish,
     seen: &Seen,
     member: &Member,
     host: &HostSeen,
     distribution: &dyn Distribution,
 ) -> Result<Vec<Finding>> {
-    let (facts, needs) = (&host.facts, distribution.needs(member.role));
+    let (record, facts, needs) = (&wish.record, &host.facts, distribution.needs(member.role));
     let mut findings = machine(facts, &needs);
     // They are looked for again once the packages are installed.
     findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
@@ -232,9 +232,10 @@ fn for_kubernetes(
             format!("it has the name {}, as {other} has", node.name),
             rename,
         ));
-    } else if seen
-        .node(member)
-        .is_some_and(|taken| taken.ips().next().is_some() && taken.ips().all(|ip| ip != node.ip))
+    } else if !wish.restored
+        && seen.node(member).is_some_and(|taken| {
+            taken.ips().next().is_some() && taken.ips().all(|ip| ip != node.ip)
+        })
     {
         findings.push(Finding::error(
             "name",

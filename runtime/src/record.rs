@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Folders, HostSpec, Role, Settings};
+use crate::distribution::Parts;
 use crate::launch::ObjectName;
 use crate::layout::Layout;
 use crate::names::{HostPath, Name};
@@ -44,6 +45,28 @@ pub(crate) struct Record {
     /// In the order in which they were first launched.
     #[serde(default)]
     pub(crate) applications: Vec<InstalledApplication>,
+    /// Applications that stay away though an image launches them, each with its slot.
+    #[serde(default)]
+    pub(crate) uninstalled: BTreeSet<(String, String)>,
+    /// Objects that no application wants any more, and that are yet to be removed.
+    #[serde(default)]
+    pub(crate) dropped: Vec<ObjectName>,
+    pub(crate) previous: Option<Box<Previous>>,
+}
+
+/// The cluster before its images last changed: what `rollback` returns to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Previous {
+    pub(crate) record: Record,
+    /// Whether any host has taken the new release.
+    pub(crate) passed: bool,
+    /// Whether a control plane has, on a new minor version, so that only the snapshot leads back.
+    pub(crate) crossed: bool,
+    /// Whether all hosts and applications have.
+    pub(crate) finished: bool,
+    /// Seconds since 1970.
+    pub(crate) snapshot_at: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,7 +82,14 @@ pub(crate) struct Kubernetes {
     pub(crate) distribution: String,
     pub(crate) version: semver::Version,
     /// The base's container images, among which the distribution finds its own.
-    pub(crate) bundled: Vec<Reference>,
+    pub(crate) bundled: BTreeMap<Reference, Digest>,
+    pub(crate) parts: Parts,
+    /// The shared part that the cluster has been given.
+    pub(crate) published: String,
+    /// The host that the cluster was started on.
+    pub(crate) founder: Option<HostAddress>,
+    /// Names that were added to the API servers' certificates.
+    pub(crate) api_names: BTreeSet<String>,
     /// The registries that the container images of all the cluster's images are named after.
     pub(crate) registries: BTreeSet<String>,
     /// Whether sealift connects the pods, as no application does.
@@ -103,11 +133,30 @@ pub(crate) struct Launched {
 }
 
 /// What an application made in the cluster.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct InstalledApplication {
     pub(crate) slot: String,
     pub(crate) name: String,
+    /// From its manifests.
     pub(crate) objects: Vec<ObjectName>,
+    pub(crate) chart_objects: Vec<ObjectName>,
+    /// Where its Helm release is, if it has one.
+    pub(crate) chart_namespace: Option<String>,
+}
+
+impl InstalledApplication {
+    pub(crate) fn is(&self, slot: &str, name: &str) -> bool {
+        self.slot == slot && self.name == name
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &ObjectName> {
+        self.objects.iter().chain(&self.chart_objects)
+    }
+
+    pub(crate) fn has(&self, object: &ObjectName) -> bool {
+        self.all().any(|own| own == object)
+    }
 }
 
 impl Record {
@@ -129,6 +178,9 @@ impl Record {
             signing_key: None,
             launched: BTreeMap::new(),
             applications: Vec::new(),
+            uninstalled: BTreeSet::new(),
+            dropped: Vec::new(),
+            previous: None,
         })
     }
 
@@ -148,6 +200,12 @@ impl Record {
     /// Whether a host of `role` gets the container images, to serve them to the others.
     pub(crate) fn serves_images(&self, role: Role) -> bool {
         self.settings.serves_images(role)
+    }
+
+    pub(crate) fn same_images(&self, other: &Self) -> bool {
+        let digests =
+            |record: &Self| record.images.iter().map(|image| image.digest).collect::<Vec<_>>();
+        digests(self) == digests(other)
     }
 
     pub(crate) fn has_workers(&self) -> bool {
@@ -194,6 +252,7 @@ impl Record {
     /// Replaces each env value in `text` that is long enough to be a secret.
     pub(crate) fn redact(&self, text: &str) -> String {
         let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
+        let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
         let mut secrets: Vec<(&str, &String)> = envs
             .flat_map(|env| &env.0)
             .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name)))

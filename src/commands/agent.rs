@@ -31,7 +31,7 @@ enum Job {
     },
     /// Run one of a cluster's services
     Serve {
-        #[arg(value_parser = ["node", "mirror"])]
+        #[arg(value_parser = ["node", "mirror", "renew"])]
         service: String,
     },
 }
@@ -39,7 +39,11 @@ enum Job {
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     match args.job {
         Job::Serve { service } => {
-            let service = if service == "node" { Service::Node } else { Service::Mirror };
+            let service = match service.as_str() {
+                "node" => Service::Node,
+                "mirror" => Service::Mirror,
+                _ => Service::Renew,
+            };
             block_on(service.run(&app.reporter))
         }
         Job::Receive { root, slot, release, verify } => {

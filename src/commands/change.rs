@@ -1,5 +1,6 @@
 //! What `run`, `apply`, `join` and `delete` share: show the plan, or carry it out.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use sealift_image::report::Size;
@@ -14,15 +15,21 @@ pub(crate) struct How {
     /// Print the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before hosts are removed
+    /// Do not ask before something is destroyed
     #[arg(short, long, alias = "force")]
     yes: bool,
     /// Hash every file on the hosts again
     #[arg(long, alias = "ignore-cache")]
     verify: bool,
-    /// Remove hosts without moving their pods away first
+    /// Remove or upgrade hosts without moving their pods away first
     #[arg(long)]
     no_drain: bool,
+    /// How many workers to upgrade at a time
+    #[arg(long, default_value = "1", value_name = "N")]
+    batch: NonZeroUsize,
+    /// Also remove the volumes, namespaces and CRDs that no application wants
+    #[arg(long)]
+    delete_data: bool,
     /// How long one wait, or one of an application's scripts, may take: 90s, 10m, 1h
     #[arg(long, default_value = "10m", value_parser = duration, value_name = "TIME")]
     timeout: Duration,
@@ -46,6 +53,8 @@ impl How {
             dry_run: self.dry_run,
             verify: self.verify,
             drain: !self.no_drain,
+            batch: self.batch,
+            delete_data: self.delete_data,
             timeout: self.timeout,
         }
     }
@@ -59,16 +68,11 @@ impl How {
                 app.show(plan, || {
                     if plan.is_empty() { "Nothing to do.".into() } else { plan.to_string() }
                 })?;
+                prepared.loss().iter().for_each(|loss| app.reporter.warn(loss));
                 return prepared.unreachable();
             }
-            let removed: Vec<String> =
-                plan.removed_hosts().iter().map(ToString::to_string).collect();
-            if !removed.is_empty() && !self.yes {
-                let cluster = &operator.cluster;
-                app.confirm(&format!(
-                    "Remove {} from cluster {cluster}, with all its data there?",
-                    removed.join(", ")
-                ))?;
+            if let Some(loss) = prepared.loss().filter(|_| !self.yes) {
+                app.confirm(&format!("{loss} Go on?"))?;
             }
             let outcome = prepared.apply().await?;
             app.show(&outcome, || summary(&outcome))
@@ -84,9 +88,9 @@ fn summary(outcome: &Outcome) -> String {
         (_, false) => format!(
             "Cluster {cluster} is as wanted, on {count}. Nothing was changed, and no file was sent."
         ),
-        (_, true) if *sent_bytes == 0 => format!("Cluster {cluster} now has {count}."),
+        (_, true) if *sent_bytes == 0 => format!("Cluster {cluster} is as wanted, on {count}."),
         (_, true) => format!(
-            "Cluster {cluster} now has {count}. Sent {sent_files} files in {}.",
+            "Cluster {cluster} is as wanted, on {count}. Sent {sent_files} files in {}.",
             Size(*sent_bytes)
         ),
     }];

@@ -106,7 +106,8 @@ fn files(tree: &Tree) -> Vec<File> {
 
 impl Details<'_> {
     fn render(&self) -> String {
-        let Description { applications, launch, container_images, packages, .. } = self.description;
+        let Description { applications, launch, container_images, packages, host_parts } =
+            self.description;
         let launch = launch.iter().zip(1..).map(|(step, number)| match step {
             Launch::Application(name) => format!("{number}. {name}"),
             Launch::Command(command) => format!("{number}. command {command}"),
@@ -127,7 +128,7 @@ impl Details<'_> {
             });
         let pairs =
             |map: &BTreeMap<String, String>| map.iter().map(|(k, v)| format!("{k}={v}")).collect();
-        let sections: [(&str, Vec<String>); 7] = [
+        let sections: [(&str, Vec<String>); 8] = [
             ("Applications", applications.iter().map(render_application).collect()),
             ("Launch order", launch.collect()),
             ("Container images", containers.collect()),
@@ -138,6 +139,7 @@ impl Details<'_> {
                     .map(|set| format!("{}: {}", set.systems.join(", "), set.install.join(" ")))
                     .collect(),
             ),
+            ("Static pods and services", host_parts.iter().map(render_part).collect()),
             ("Env", pairs(self.env)),
             ("Labels", pairs(self.labels)),
             ("Files", files.collect()),
@@ -155,6 +157,11 @@ impl Details<'_> {
         }
         text
     }
+}
+
+fn render_part(part: &sealift_image::description::HostPart) -> String {
+    let hosts = if part.roles.is_empty() { "every host".into() } else { part.roles.join(", ") };
+    format!("{} ({}), on {hosts}", part.name, part.file)
 }
 
 fn render_application(application: &Application) -> String {

@@ -1,7 +1,9 @@
 //! The commands, each in a module with its flags.
 
 mod agent;
+mod backup;
 mod build;
+mod cert;
 mod change;
 mod completion;
 mod confine;
@@ -21,7 +23,9 @@ mod prune;
 mod pull;
 mod push;
 mod reach;
+mod restore;
 mod rmi;
+mod rollback;
 mod run;
 mod save;
 mod sbom;
@@ -30,6 +34,8 @@ mod stage;
 mod status;
 mod support_bundle;
 mod tag;
+mod uninstall;
+mod upgrade;
 mod validate;
 mod verify;
 mod version;
@@ -104,6 +110,18 @@ pub(crate) enum Command {
     // Operate
     /// Compare a cluster with what is wanted
     Status(status::Args),
+    /// Move a running cluster to another image, one host at a time
+    Upgrade(upgrade::Args),
+    /// Return to the images before the last upgrade
+    Rollback(rollback::Args),
+    /// Remove an application and what it made
+    Uninstall(uninstall::Args),
+    /// Save etcd, the certificates and the record in one encrypted file
+    Backup(backup::Args),
+    /// Bring a cluster back from a backup, on the same or on new hosts
+    Restore(restore::Args),
+    /// Show when certificates run out, renew them, or add names
+    Cert(cert::Args),
     /// Print the administrator's kubeconfig
     Kubeconfig(kubeconfig::Args),
     /// Run a command on a cluster's hosts
@@ -150,6 +168,12 @@ impl Command {
             Self::Preflight(args) => preflight::run(args, app),
             Self::Stage(args) => stage::run(args, app),
             Self::Status(args) => status::run(args, app),
+            Self::Upgrade(args) => upgrade::run(args, app),
+            Self::Rollback(args) => rollback::run(args, app),
+            Self::Uninstall(args) => uninstall::run(args, app),
+            Self::Backup(args) => backup::run(args, app),
+            Self::Restore(args) => restore::run(args, app),
+            Self::Cert(args) => cert::run(args, app),
             Self::Kubeconfig(args) => kubeconfig::run(args, app),
             Self::Exec(args) => exec::run(args, app),
             Self::SupportBundle(args) => support_bundle::run(args, app),

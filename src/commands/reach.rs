@@ -17,7 +17,7 @@ use crate::app::App;
 pub(crate) struct Reach {
     /// The cluster's name [default: the Clusterfile's, or my-cluster]
     #[arg(short, long, value_name = "NAME", alias = "cluster-name")]
-    cluster: Option<Name>,
+    pub(crate) cluster: Option<Name>,
     /// A Clusterfile
     #[arg(short, long, value_name = "FILE", aliases = ["Clusterfile", "clusterfile"])]
     pub(crate) file: Option<PathBuf>,

@@ -1,5 +1,6 @@
 //! Reading a Clusterfile into a [`Cluster`].
 
+mod application;
 mod kubeadm;
 mod sealer;
 mod yaml;
@@ -7,6 +8,7 @@ mod yaml;
 use std::path::Path;
 
 use sealift_image::{Error, Result, text};
+use serde_json::{Value, json};
 
 use self::yaml::Yaml;
 use crate::{Cluster, HostPath, Name};
@@ -38,7 +40,7 @@ impl ClusterFile {
         let mut kinds = Vec::new();
         for document in &documents {
             let written = document.require("kind")?;
-            let known = || std::iter::once("Cluster").chain(kubeadm::KINDS);
+            let known = || ["Cluster", "Application"].into_iter().chain(kubeadm::KINDS);
             let name = written.text()?;
             let Some(kind) = known().find(|kind| kind.eq_ignore_ascii_case(name)) else {
                 let help = match text::nearest(name, known()) {
@@ -53,6 +55,7 @@ impl ClusterFile {
             kinds.push(kind);
             match kind {
                 "Cluster" => sealer::read(document, path, &mut file)?,
+                "Application" => application::read(document, path, &mut file.cluster.settings)?,
                 _ => {
                     file.cluster.settings.kubeadm.insert(kind.into(), kubeadm::read(document)?);
                 }
@@ -71,10 +74,31 @@ impl ClusterFile {
     }
 }
 
+/// Any YAML as JSON, within the limits of a cluster file. `name` is for errors.
+pub(crate) fn yaml_documents(text: &str, name: &str) -> Result<Vec<Value>> {
+    yaml::parse(text, name)?.iter().map(Yaml::to_json).collect()
+}
+
+/// Lays `over` on `under`, key by key. A null takes the key away.
+pub(crate) fn merge(under: &mut Value, over: &Value) {
+    let Value::Object(over) = over else {
+        *under = over.clone();
+        return;
+    };
+    if !under.is_object() {
+        *under = json!({});
+    }
+    for (key, value) in over {
+        match under.as_object_mut() {
+            Some(under) if value.is_null() => drop(under.remove(key)),
+            _ => merge(&mut under[key], value),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use secrecy::ExposeSecret;
-    use serde_json::json;
 
     use super::*;
     use crate::Role;

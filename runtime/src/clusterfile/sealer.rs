@@ -36,11 +36,11 @@ pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Resu
         let Location { file: name, line, .. } = unused.location();
         file.warnings.push(format!("{name}:{line}: cmd_args has no effect; commands see env"));
     }
-    if let Some(runtime) = spec.get("containerRuntime") {
-        let kind = runtime.only(&["type"])?.require("type")?;
-        if kind.text()? != "containerd" {
-            return Err(kind.error("sealift installs containerd, and no other runtime"));
-        }
+    if let Some(runtime) = spec.get("containerRuntime")
+        && let Some(kind) = runtime.only(&["type"])?.get("type")
+        && kind.text()? != "containerd"
+    {
+        return Err(kind.error("sealift installs containerd, and no other runtime"));
     }
     file.images = optional(spec, "image", Yaml::texts)?.unwrap_or_default();
 
@@ -52,8 +52,10 @@ pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Resu
     }
     let settings = &mut cluster.settings;
     settings.env = env(spec)?;
-    settings.commands = optional(spec, "cmd", Yaml::texts)?;
-    settings.applications = optional(spec, "appNames", Yaml::texts)?;
+    if spec.get("cmd").or(spec.get("appNames")).is_some() {
+        settings.commands = optional(spec, "cmd", Yaml::texts)?;
+        settings.applications = optional(spec, "appNames", Yaml::texts)?;
+    }
     settings.time_servers = list(spec, "timeServers").map(host_name).collect::<Result<_>>()?;
     for alias in list(spec, "hostAliases") {
         alias.only(&["ip", "hostnames"])?;
@@ -187,7 +189,7 @@ fn ssh(parent: &Yaml, path: &Path) -> Result<Ssh> {
 }
 
 /// A path in the file, which starts at the file's folder or at `~`.
-fn beside(file: &Path, path: &str) -> Result<PathBuf> {
+pub(super) fn beside(file: &Path, path: &str) -> Result<PathBuf> {
     let path = match (path.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => file.with_file_name("").join(path),
@@ -195,7 +197,7 @@ fn beside(file: &Path, path: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(path)?)
 }
 
-fn env(parent: &Yaml) -> Result<Env> {
+pub(super) fn env(parent: &Yaml) -> Result<Env> {
     let mut env = Env::default();
     list(parent, "env").try_for_each(|pair| pair.checked(|pair| env.set(pair)))?;
     Ok(env)
@@ -211,11 +213,11 @@ fn host_name(item: &Yaml) -> Result<String> {
     })
 }
 
-fn list<'a>(parent: &'a Yaml, key: &str) -> impl Iterator<Item = &'a Yaml> + use<'a> {
+pub(super) fn list<'a>(parent: &'a Yaml, key: &str) -> impl Iterator<Item = &'a Yaml> + use<'a> {
     parent.get(key).into_iter().flat_map(Yaml::items)
 }
 
-fn optional<T>(
+pub(super) fn optional<T>(
     parent: &Yaml,
     key: &str,
     read: impl FnOnce(&Yaml) -> Result<T>,

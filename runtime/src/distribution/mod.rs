@@ -2,10 +2,13 @@
 //! host needs and which commands to run; the engine decides when, and runs them.
 
 pub(crate) mod kubeadm;
+mod upkeep;
 
 use ipnet::IpNet;
 use sealift_image::{Error, Result, Tree};
 use sealift_transfer::Command;
+
+pub(crate) use upkeep::{Part, Parts, Roll, Seed, Upkeep};
 
 use crate::cluster::{HostSpec, Role};
 use crate::observe::Facts;
@@ -58,7 +61,7 @@ pub(crate) enum Reset {
     All,
 }
 
-pub(crate) trait Distribution: Send + Sync {
+pub(crate) trait Distribution: Upkeep + Send + Sync {
     fn needs(&self, role: Role) -> Needs;
 
     /// Checks the settings against the base image, with no host involved.
@@ -92,6 +95,9 @@ pub(crate) trait Distribution: Send + Sync {
     /// The URL of the API for someone outside the cluster.
     fn api_url(&self, master: &NodeIdentity) -> String;
 
+    /// The URL of one control-plane host's own API server.
+    fn own_api_url(&self, master: &NodeIdentity) -> String;
+
     /// etcdctl for the member on a control-plane host, unless etcd is outside the cluster.
     fn etcdctl(&self) -> Option<Command>;
 
@@ -109,6 +115,12 @@ pub(crate) fn of(record: &Record) -> Result<Option<Box<dyn Distribution>>> {
         "kubeadm" => Ok(Some(Box::new(kubeadm::Kubeadm::new(record, kubernetes)))),
         other => Err(unknown(other)),
     }
+}
+
+/// The minor versions of Kubernetes and etcd. What they store is not read by earlier ones.
+pub(crate) fn data_version(record: &Record) -> Result<[Option<(u64, u64)>; 2]> {
+    let kubernetes = record.kubernetes.as_ref().map(|k| (k.version.major, k.version.minor));
+    Ok([kubernetes, of(record)?.and_then(|distribution| distribution.etcd_minor())])
 }
 
 /// The command that clears a host. Its receipt is enough, as all else may be lost.

@@ -1,14 +1,22 @@
 #!/bin/sh
-# Installs or upgrades the chart $2 as the release $1, within $3 seconds, and prints its
-# objects with kubectl, which gets the remaining arguments.
-name=$1 chart=$2 seconds=$3
-shift 3
+# Installs or upgrades the chart $2 as the release $1 in the namespace $3, within $4 seconds,
+# with the values on standard input. Prints its objects with kubectl, which gets the
+# remaining arguments.
+name=$1 chart=$2 namespace=$3 seconds=$4
+shift 4
 
 # A release that was cut short stays "pending", and helm then refuses to touch it. Its last
 # revision is only a Secret; without that, helm goes on from the one before.
-kubectl delete secret -l "owner=helm,name=$name,status in (pending-install,pending-upgrade,pending-rollback)" >&2
-helm upgrade --install "$name" "$chart" --timeout "${seconds}s" >&2
-manifest=$(helm get manifest "$name")
+kubectl delete secret -n "$namespace" --ignore-not-found \
+  -l "owner=helm,name=$name,status in (pending-install,pending-upgrade,pending-rollback)" >/dev/null </dev/null
+helm upgrade --install "$name" "$chart" -n "$namespace" --create-namespace --timeout "${seconds}s" -f - >/dev/null
+
+# kubectl refuses -n beside objects of other namespaces, but not a context's default.
+context=$(mktemp)
+trap 'rm -f "$context"' EXIT
+kubectl config view --minify -o jsonpath='{"contexts: [{name: own, context: {namespace: NAMESPACE, cluster: "}{.contexts[0].context.cluster}{", user: "}{.contexts[0].context.user}{"}}]"}' |
+  sed "s/NAMESPACE/\"$namespace\"/" >"$context"
+manifest=$(helm get manifest "$name" -n "$namespace")
 if printf '%s\n' "$manifest" | grep -q '^kind:'; then
-  printf '%s\n' "$manifest" | kubectl get --ignore-not-found -f - "$@"
+  printf '%s\n' "$manifest" | KUBECONFIG=$KUBECONFIG:$context kubectl --context own get --ignore-not-found -f - "$@"
 fi

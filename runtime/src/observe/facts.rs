@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use ipnet::IpNet;
 use sealift_image::{Digest, Result};
 use sealift_transfer::{Command, Host};
 
-use crate::distribution::Needs;
+use crate::distribution::{Needs, Parts};
 use crate::layout::Layout;
+use crate::parts::FoundPart;
+use crate::services::now;
 
 /// Services of the host's own that bear on a cluster.
 const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd docker crio k3s rke2-server rke2-agent";
@@ -30,6 +31,11 @@ pub(crate) struct Facts {
     pub(crate) marks: BTreeSet<String>,
     /// The current release of each slot.
     pub(crate) releases: BTreeMap<String, Digest>,
+    /// The parts that it last passed as healthy with, once it has joined.
+    pub(crate) running: Option<Parts>,
+    pub(crate) snapshots: Vec<String>,
+    /// The images' static pods and services.
+    pub(crate) parts: BTreeMap<String, FoundPart>,
     /// Files that sealift wrote, as they are now.
     pub(crate) files: BTreeMap<String, Digest>,
     pub(crate) aliases: Vec<String>,
@@ -109,6 +115,15 @@ impl Facts {
             ("file", [hex, path]) => {
                 self.files.extend([((*path).into(), Digest::from_hex(hex).ok()?)])
             }
+            ("running", _) => self.running = Parts::from_words(&words),
+            ("snapshot", _) => self.snapshots.push(value.into()),
+            ("part", [name, inputs, file, activity]) => {
+                let [inputs, file] = [inputs, file].map(|hex| Digest::from_hex(hex).ok());
+                self.parts.insert(
+                    (*name).into(),
+                    FoundPart { inputs, file, stopped: *activity == "stopped" },
+                );
+            }
             ("alias", _) => self.aliases.push(value.into()),
             ("space", [folder, ..]) => {
                 self.space
@@ -129,7 +144,7 @@ impl Facts {
             ("controller", _) => self.controllers.push(value.into()),
             ("unit", _) if words.contains(&"LoadState=loaded") => {
                 let name =
-                    words.iter().find_map(|w| w.strip_prefix("Id=")?.strip_suffix(".service"))?;
+                    words.iter().find_map(|w| w.strip_prefix("Id="))?.trim_end_matches(".service");
                 let active = words.contains(&"ActiveState=active");
                 let enabled = words.contains(&"UnitFileState=enabled");
                 self.units.insert(name.into(), Unit { active, enabled });
@@ -166,10 +181,6 @@ impl Facts {
             .iter()
             .filter(|(name, _)| !VIRTUAL.iter().any(|start| name.starts_with(start)))
     }
-}
-
-fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed())
 }
 
 #[cfg(test)]

@@ -17,6 +17,19 @@ sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 for mark in joined wiping restart; do
   if [ -e "$state/$mark" ]; then echo "mark $mark"; fi
 done
+if [ -e "$state/joined" ]; then each running <"$state/joined"; fi
+if [ -d "$root/state/undo" ]; then echo "mark undo"; fi
+for folder in "$root"/state/snapshots/*; do
+  case $folder in *.new) ;; *) if [ -e "$folder/etcd.db" ]; then echo "snapshot ${folder##*/}"; fi ;; esac
+done
+for mark in "$state"/parts/*; do
+  [ -e "$mark" ] || continue
+  read -r inputs file <"$mark"
+  sum=$(sha256sum "$file" 2>/dev/null) || sum=none
+  activity=running
+  case $file in *.service) systemctl is-active -q "${file##*/}" || activity=stopped ;; esac
+  echo "part ${mark##*/} $inputs ${sum%% *} $activity"
+done
 for link in "$root"/slots/*/current; do
   if [ -d "$link" ]; then
     slot=${link%/current}
@@ -82,8 +95,7 @@ if grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf; then echo "mark ufw"; fi
 if [ -d /run/systemd/system ]; then
   echo "mark systemd"
   # One line for each unit, its properties in any order.
-  for unit in $UNITS; do echo "$unit.service"; done |
-    xargs systemctl show -p Id -p LoadState -p ActiveState -p UnitFileState |
+  echo "$UNITS" | xargs systemctl show -p Id -p LoadState -p ActiveState -p UnitFileState |
     tr '\n' ' ' | sed 's/  /\n/g' | each unit
   echo
 fi

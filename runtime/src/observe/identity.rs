@@ -12,12 +12,14 @@ use crate::wish::Wish;
 /// Gives each host that is yet to join its identity. One that has joined keeps its own.
 pub(super) fn settle(wish: &mut Wish, seen: &Seen) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let record = wish.record.clone();
+    let (record, restoring) = (wish.record.clone(), wish.restore.is_some());
     for member in wish.record.members.iter_mut().filter(|m| wish.scope.contains(&m.address)) {
         let Some(host) = seen.host(&member.address) else { continue };
         let mut found = Vec::new();
         match &member.node {
-            Some(node) if seen.joined(&record, &member.address) => {
+            Some(node)
+                if seen.joined(&record, &member.address) && !(restoring && member.is_master()) =>
+            {
                 let renamed = member.name.as_ref().is_some_and(|name| *name != node.name);
                 let moved = member.node_ip.is_some_and(|ip| ip != node.ip)
                     || !host.facts.has_address(node.ip);

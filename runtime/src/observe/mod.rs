@@ -1,5 +1,6 @@
 //! Looking at the hosts and the API. Nothing here changes either.
 
+mod certificates;
 mod facts;
 mod identity;
 
@@ -10,6 +11,7 @@ use sealift_image::description::Launch;
 use sealift_image::{Error, Result, TreePath};
 use sealift_transfer::{HostAddress, Target};
 
+pub use certificates::Certificate;
 pub(crate) use facts::Facts;
 pub(crate) use identity::choose_address;
 
@@ -19,6 +21,7 @@ use crate::etcd::{self, EtcdMember};
 use crate::kube::{Api, Node};
 use crate::launch::{self, Health};
 use crate::packages::{self, Packages};
+use crate::parts::{self, WantedPart};
 use crate::preflight::Finding;
 use crate::record::{Member, Receipt, Record};
 use crate::session::Session;
@@ -46,6 +49,10 @@ pub(crate) struct HostSeen {
     pub(crate) stale_slots: BTreeMap<String, u64>,
     /// Files of a wanted release that are no longer as delivered, by slot.
     pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
+    /// Static pods and services to put in place, and the names of those to take away.
+    pub(crate) stale_parts: Vec<WantedPart>,
+    pub(crate) unwanted_parts: Vec<String>,
+    pub(crate) certificates: Vec<Certificate>,
     /// How its files and services differ from the wanted set-up.
     pub(crate) differences: Vec<String>,
     pub(crate) packages: Packages,
@@ -105,6 +112,7 @@ pub(crate) struct Depth {
     /// Hash every file again.
     pub(crate) verify: bool,
     pub(crate) etcd: bool,
+    pub(crate) certificates: bool,
 }
 
 /// Looks, and settles in `wish` what only the hosts can say: keys, names and addresses.
@@ -142,7 +150,7 @@ pub(crate) async fn observe(
         (member.address.clone(), result.map(|()| host))
     });
     let cluster = async {
-        let api = match distribution.filter(|_| any_joined) {
+        let api = match distribution.filter(|_| any_joined && wish.restore.is_none()) {
             Some(distribution) => Some(ask_api(session, wish, &seen, distribution, depth).await),
             None => None,
         };
@@ -227,6 +235,18 @@ async fn compare(
     }
     seen.packages =
         packages::look(host, &record.layout(), contents, record.serves_images(member.role)).await?;
+    let wanted = parts::wanted(record, contents, member, host.platform())?;
+    let unwanted =
+        seen.facts.parts.keys().filter(|name| wanted.iter().all(|part| part.name != **name));
+    seen.unwanted_parts = unwanted.cloned().collect();
+    // Joining starts from an empty folder of static pods.
+    let rejoins = distribution.is_some() && !seen.facts.joined();
+    seen.stale_parts =
+        wanted.into_iter().filter(|part| rejoins || !part.is_in_place(&seen.facts)).collect();
+    if let Some(distribution) = distribution.filter(|_| depth.certificates) {
+        seen.certificates =
+            certificates::read(host, &distribution.certificates(member.role)).await?;
+    }
     if let Some(setup) = wanted_setup(record, distribution, member, &seen.facts)? {
         seen.differences = setup.differences(&seen.facts);
     }
@@ -243,8 +263,16 @@ async fn ask_api(
 ) -> Result<(Api, ApiSeen)> {
     let record = &wish.record;
     let moves = |master: &Member| {
+        let rolls = seen.host(&master.address).zip(record.kubernetes.as_ref()).is_some_and(
+            |(host, kubernetes)| {
+                host.facts
+                    .running
+                    .as_ref()
+                    .is_some_and(|has| !kubernetes.parts.differing(has, master.role).is_empty())
+            },
+        );
         let comes = wish.scope.contains(&master.address) && !seen.joined(record, &master.address);
-        comes || wish.leaving.contains(&master.address)
+        rolls || comes || wish.leaving.contains(&master.address)
     };
     let etcdctl = distribution.etcdctl().filter(|_| depth.etcd || record.masters().any(moves));
     let mut masters: Vec<&Member> =
@@ -290,6 +318,10 @@ async fn look_at_launches(
         let done =
             record.launched.get(slot).filter(|had| had.inputs == inputs).map_or(0, |had| had.done);
         for (index, item) in content.launch_list(&record.settings)?.into_iter().enumerate() {
+            if matches!(&item, Launch::Application(name) if record.uninstalled.contains(&(slot.clone(), name.clone())))
+            {
+                continue;
+            }
             let (is_network, health) =
                 (content.is_network(&item), (index < done).then(Health::default));
             launches.push(LaunchSeen { slot: slot.clone(), index, item, is_network, health });
@@ -299,9 +331,9 @@ async fn look_at_launches(
     for launch in launches.iter_mut().filter(|launch| launch.health.is_some()) {
         let Launch::Application(name) = &launch.item else { continue };
         let mut installed = record.applications.iter();
-        if let Some(installed) = installed.find(|app| app.slot == launch.slot && app.name == *name)
-        {
-            launch.health = Some(launch::health(api, &installed.objects).await?);
+        if let Some(installed) = installed.find(|app| app.is(&launch.slot, name)) {
+            launch.health =
+                Some(launch::health(api, &installed.all().cloned().collect::<Vec<_>>()).await?);
         }
     }
     Ok(launches)

@@ -1,19 +1,14 @@
 //! The wanted cluster against the one that is found.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use futures::future::join_all;
 use sealift_image::description::Launch;
 use sealift_image::{Digest, Reference, Result};
-use sealift_transfer::{Command, HostAddress};
+use sealift_transfer::HostAddress;
 use serde::Serialize;
-use x509_cert::der::DecodePem;
 
 use crate::cluster::Role;
-use crate::distribution::{self, Distribution};
 use crate::engine::{Options, Prepared};
 use crate::layout::BASE_SLOT;
-use crate::observe::{Depth, LaunchSeen};
+use crate::observe::{Certificate, Depth, LaunchSeen};
 use crate::operator::Operator;
 use crate::plan::Step;
 use crate::preflight::Severity;
@@ -57,6 +52,9 @@ pub struct HostStatus {
     pub etcd: Option<&'static str>,
     /// Until the first of its certificates runs out.
     pub certificate_days: Option<i64>,
+    pub certificates: Vec<Certificate>,
+    /// Those of etcd that it keeps, for `restore`.
+    pub snapshots: Vec<String>,
     pub problems: Vec<String>,
 }
 
@@ -71,14 +69,15 @@ impl Operator {
     pub async fn status(&self, verify: bool) -> Result<Status> {
         let options = Options { dry_run: true, verify, ..Options::default() };
         let prepared = self
-            .prepare_to(Change::Install(Box::default()), options, Depth { verify, etcd: true })
+            .prepare_to(
+                Change::Install(Box::default()),
+                options,
+                Depth { verify, etcd: true, certificates: true },
+            )
             .await?;
         let (record, seen) = (&prepared.wish.record, &prepared.seen);
-        let distribution = distribution::of(record)?;
-        let hosts = join_all(
-            record.members.iter().map(|member| host(&prepared, distribution.as_deref(), member)),
-        )
-        .await;
+
+        let hosts = record.members.iter().map(|member| host(&prepared, member)).collect::<Vec<_>>();
         let applications: Vec<ApplicationStatus> =
             seen.launches.iter().filter_map(application).collect();
 
@@ -134,11 +133,7 @@ fn application(launch: &LaunchSeen) -> Option<ApplicationStatus> {
     Some(ApplicationStatus { name: name.clone(), problems })
 }
 
-async fn host(
-    prepared: &Prepared,
-    distribution: Option<&dyn Distribution>,
-    member: &Member,
-) -> HostStatus {
+fn host(prepared: &Prepared, member: &Member) -> HostStatus {
     let Prepared { seen, wish, plan, .. } = prepared;
     let (address, record) = (&member.address, &wish.record);
     let (found, node) = (seen.host(address), seen.node(member));
@@ -164,7 +159,11 @@ async fn host(
             problems.extend(changed_files.iter().take(5).map(|file| format!("{file} was changed")));
             problems.extend(found.differences.clone());
             problems.extend(
-                (distribution.is_some() && !found.facts.joined())
+                found.stale_parts.iter().map(|part| format!("{} is not in place", part.name)),
+            );
+            problems.extend(found.facts.has("undo").then(|| "its upgrade was interrupted".into()));
+            problems.extend(
+                (record.kubernetes.is_some() && !found.facts.joined())
                     .then(|| "it has not joined".into()),
             );
         }
@@ -178,13 +177,13 @@ async fn host(
         state.filter(|state| *state != "Ready").map(|state| format!("its Node is {state}")),
     );
     let kubelet_version = node.map(|node| node.status.node_info.kubelet_version.clone());
-    if let (Some(has), Some(wanted)) = (&kubelet_version, &record.kubernetes)
-        && has
-            .trim_start_matches('v')
-            .parse::<semver::Version>()
-            .is_ok_and(|has| (has.minor, has.patch) != (wanted.version.minor, wanted.version.patch))
+    if let (Some(node), Some(wanted)) = (node, &record.kubernetes)
+        && !node.runs(&wanted.version)
     {
-        problems.push(format!("its kubelet is {has}, not v{}", wanted.version));
+        problems.push(format!(
+            "its kubelet is {}, not v{}",
+            node.status.node_info.kubelet_version, wanted.version
+        ));
     }
     let steps = plan
         .stages
@@ -206,13 +205,8 @@ async fn host(
         etcd.filter(|state| *state != "healthy").map(|state| format!("its etcd member is {state}")),
     );
 
-    let mut certificate_days = None;
-    if let Some(distribution) = distribution.filter(|_| seen.joined(record, address)) {
-        match days_left(prepared, distribution, member).await {
-            Ok(days) => certificate_days = days,
-            Err(error) => problems.push(format!("cannot read its certificates: {error}")),
-        }
-    }
+    let certificates = found.map(|found| found.certificates.clone()).unwrap_or_default();
+    let certificate_days = certificates.iter().map(|certificate| certificate.days_left).min();
     problems.extend(certificate_days.filter(|days| *days < SOON).map(|days| match days {
         ..0 => "a certificate has run out".into(),
         _ => format!("a certificate runs out in {days} days"),
@@ -228,36 +222,8 @@ async fn host(
         changed_files,
         etcd,
         certificate_days,
+        certificates,
+        snapshots: found.map(|found| found.facts.snapshots.clone()).unwrap_or_default(),
         problems,
     }
-}
-
-async fn days_left(
-    prepared: &Prepared,
-    distribution: &dyn Distribution,
-    member: &Member,
-) -> Result<Option<i64>> {
-    // Only the certificates leave the host: a file may hold a key as well.
-    let script = "cat $FILES 2>/dev/null | sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p'";
-    let command =
-        Command::script(script).env("FILES", distribution.certificates(member.role).join(" "));
-    let text = prepared.session.host(&member.address)?.run(command).await?.text();
-    let now =
-        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs().cast_signed();
-    let mut days = Vec::new();
-    for pem in text.split_inclusive("-----END CERTIFICATE-----") {
-        let certificate = sealift_image::Context::context(
-            x509_cert::Certificate::from_pem(pem.trim()),
-            "one is malformed",
-        )?;
-        let end = certificate
-            .tbs_certificate()
-            .validity()
-            .not_after
-            .to_unix_duration()
-            .as_secs()
-            .cast_signed();
-        days.push((end - now).div_euclid(24 * 3600));
-    }
-    Ok(days.into_iter().min())
 }

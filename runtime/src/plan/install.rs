@@ -1,15 +1,13 @@
-//! Planning for the hosts that should be in the cluster, and for its applications.
+//! Planning for the hosts that should be in the cluster.
 
-use sealift_image::description::Launch;
-
+use super::applications::needs_launch;
 use super::{Planner, Step};
 use crate::etcd::{EtcdMember, has_quorum};
-use crate::kube::{CONTROL_PLANE, Node};
-use crate::observe::{HostSeen, LaunchSeen};
+use crate::observe::HostSeen;
 use crate::preflight::Finding;
 use crate::record::Member;
 
-type Hosts<'a> = [(&'a Member, &'a HostSeen)];
+pub(super) type Hosts<'a> = [(&'a Member, &'a HostSeen)];
 
 impl<'a> Planner<'a> {
     pub(super) fn install(&mut self) {
@@ -22,8 +20,16 @@ impl<'a> Planner<'a> {
             self.plan.via =
                 record.masters().map(|m| &m.address).find(|a| seen.host(a).is_some()).cloned();
             self.prepare(&hosts, None);
-            return self.launch(&seen.launches);
+            self.place_parts(&hosts);
+            self.launch(&seen.launches);
+            return self.clear_away();
         };
+        if let Some(snapshot) = &wish.restore {
+            return self.restore(&hosts, snapshot);
+        }
+        if wish.renew && kubernetes.established {
+            return self.renew(&hosts);
+        }
         let mut first = None;
         match &seen.api {
             Some(Ok(api)) => self.plan.via = Some(api.via.clone()),
@@ -35,7 +41,7 @@ impl<'a> Planner<'a> {
                 return self.findings.push(Finding::error(
                     "cluster",
                     "no control-plane host that holds the cluster's data answers".into(),
-                    "bring one back; or start afresh with `sealift delete --all`",
+                    "bring one back, or use `sealift restore`",
                 ));
             }
             None if !wish.launch && !hosts.is_empty() => {
@@ -54,6 +60,23 @@ impl<'a> Planner<'a> {
         }
         let entering = self.prepare(&hosts, first);
         let started = first.is_some();
+        if let Some(api) = seen.api().filter(|_| wish.restored) {
+            let known = |name: &String| {
+                record
+                    .members
+                    .iter()
+                    .flat_map(|member| &member.node)
+                    .any(|node| *node.name == **name)
+            };
+            let gone = api
+                .nodes
+                .keys()
+                .filter(|name| !known(name))
+                .map(|node| Step::DeleteNode { node: node.clone() });
+            self.plan.stage([(None, gone.collect())]);
+        }
+        self.roll(&hosts);
+        hosts.retain(|(member, host)| !self.rolls(member, host));
 
         // Control planes one at a time, as each changes etcd's quorum.
         let mut etcd = seen.api().and_then(|api| api.etcd.clone());
@@ -81,11 +104,15 @@ impl<'a> Planner<'a> {
         };
         let finishing = hosts.iter().map(|(member, _)| {
             let wait = waits(network.is_none()).find(|(address, _)| *address == member.address);
-            let steps = wait.map(|(_, step)| step).into_iter().chain(self.labels(member));
+            // After a restore, Ready is only what the snapshot remembers.
+            let gate = wish.restored.then_some(Step::Gate);
+            let steps =
+                wait.map(|(_, step)| step).into_iter().chain(gate).chain(self.labels(member));
             (Some(member.address.clone()), steps.collect())
         });
         let finishing: Vec<_> = finishing.collect();
         self.plan.stage(finishing);
+        self.place_parts(&hosts);
         self.launch(before);
         if network.is_some() {
             let all = hosts.iter().map(|(member, _)| {
@@ -97,10 +124,18 @@ impl<'a> Planner<'a> {
             self.plan.stage([(None, vec![Step::AwaitSystem])]);
         }
         self.launch(after);
+        self.clear_away();
+    }
+
+    /// One host at a time, so that a bad one takes down no more than that.
+    fn place_parts(&mut self, hosts: &Hosts) {
+        for (member, host) in hosts {
+            self.plan.stage([(Some(member.address.clone()), host.part_steps())]);
+        }
     }
 
     /// Files and services. Gives the running Nodes whose services it disturbs.
-    fn prepare(&mut self, hosts: &Hosts<'a>, first: Option<&Member>) -> Vec<&'a Member> {
+    pub(super) fn prepare(&mut self, hosts: &Hosts<'a>, first: Option<&Member>) -> Vec<&'a Member> {
         let record = &self.wish.record;
         let each = |steps: &dyn Fn(&Member, &HostSeen) -> Vec<Step>| {
             hosts
@@ -115,7 +150,11 @@ impl<'a> Planner<'a> {
             let renewed = host.stale_slots.contains_key(crate::layout::BASE_SLOT)
                 || !host.changed_files.is_empty();
             !host.differences.is_empty()
-                || (has_kubernetes && (renewed || is_ill(member) || !host.facts.joined()))
+                || (has_kubernetes
+                    && (renewed
+                        || is_ill(member)
+                        || self.wish.restore.is_some()
+                        || !host.facts.joined()))
         };
 
         let mut stages = vec![each(&|_, host| when(!host.belongs_to(record), Step::Claim))];
@@ -123,18 +162,25 @@ impl<'a> Planner<'a> {
             let slot = &image.slot;
             stages.push(each(&|member, host| {
                 // Setting up takes the copy of sealift that comes with the base.
-                let needs_program = at == 0 && has_kubernetes && sets_up(member, host);
+                let needs_program = at == 0
+                    && has_kubernetes
+                    && (sets_up(member, host) || self.rolls(member, host));
                 let lacks =
                     host.stale_slots.contains_key(slot) || host.changed_files.contains_key(slot);
                 when(lacks || needs_program, Step::Deliver { slot: slot.clone() })
             }));
         }
-        stages.push(each(&|_, host| {
-            let stale =
-                record.images.iter().filter(|image| host.stale_slots.contains_key(&image.slot));
+        // A host that rolls gets the base, and all that rests on it, in its turn.
+        let sets_up =
+            |member: &Member, host: &HostSeen| sets_up(member, host) && !self.rolls(member, host);
+        stages.push(each(&|member, host| {
+            let images = record.images.iter().skip(usize::from(self.rolls(member, host)));
+            let stale = images.filter(|image| host.stale_slots.contains_key(&image.slot));
             stale.map(|image| Step::Activate { slot: image.slot.clone() }).collect()
         }));
-        stages.push(each(&|_, host| when(host.lacks_packages(), Step::InstallPackages)));
+        stages.push(each(&|member, host| {
+            when(host.lacks_packages() && !self.rolls(member, host), Step::InstallPackages)
+        }));
         stages.push(each(&|member, _| when(first == Some(member), Step::Validate)));
         stages.push(each(&|member, host| when(sets_up(member, host), Step::SetUp)));
         let disturbed =
@@ -158,18 +204,19 @@ impl<'a> Planner<'a> {
         {
             let remedy = if running < total {
                 format!(
-                    "only {running} of {total} control-plane hosts answer; bring the others back"
+                    "only {running} of {total} control-plane hosts answer; bring the others back, or use `sealift restore`"
                 )
             } else {
-                "`sealift apply` restarts the control plane's services".into()
+                "`sealift apply` restarts the control plane; `sealift cert --renew` mends expired certificates".into()
             };
             return self.findings.push(Finding { remedy, ..Finding::from_error("api", error) });
         }
         self.prepare(masters, None);
+        let mend = |host: &HostSeen| {
+            if host.facts.has("undo") { Step::PutBack } else { Step::RestartServices }
+        };
         self.plan.stage(
-            masters
-                .iter()
-                .map(|(member, _)| (Some(member.address.clone()), vec![Step::RestartServices])),
+            masters.iter().map(|(member, host)| (Some(member.address.clone()), vec![mend(host)])),
         );
         self.plan.stage([(None, vec![Step::AwaitApi])]);
         self.plan.via = Some(masters[0].0.address.clone());
@@ -241,82 +288,4 @@ impl<'a> Planner<'a> {
                 && self.seen.host(&master.address).is_some_and(|host| !host.facts.joined())
         })
     }
-
-    fn labels(&self, member: &Member) -> Option<Step> {
-        let record = &self.wish.record;
-        let joined = self.seen.joined(record, &member.address);
-        let blank = Node::default();
-        let found = self.seen.node(member).filter(|_| joined);
-        let node = found.unwrap_or(&blank);
-        let wanted = |member: &Member| {
-            let roles =
-                member.extra_roles.iter().map(|role| format!("node-role.kubernetes.io/{role}"));
-            let mut labels = member.labels.clone();
-            labels.extend(roles.map(|role| (role, String::new())));
-            labels.extend(
-                (member.is_master() && joined).then(|| (CONTROL_PLANE.into(), String::new())),
-            );
-            labels
-        };
-        let (has, wants) = (&node.metadata.labels, wanted(member));
-        let earlier = self.wish.before.as_ref().and_then(|before| before.member(&member.address));
-        let set = wants
-            .iter()
-            .filter(|(key, value)| has.get(*key) != Some(value))
-            .map(|(key, value)| format!("{key}={value}"));
-        let dropped = earlier.map(wanted).unwrap_or_default().into_keys();
-        let dropped = dropped
-            .filter(|key| has.contains_key(key) && !wants.contains_key(key))
-            .map(|key| format!("{key}-"));
-        let labels: Vec<String> = set.chain(dropped).collect();
-
-        // A Node registers with its taints, unless it comes back by itself.
-        let mut taints = Vec::new();
-        if joined {
-            let has = &node.spec.taints;
-            let reserved = found.is_none() && member.is_master() && record.has_workers();
-            if reserved && member.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {
-                taints.push(format!("{CONTROL_PLANE}=:NoSchedule"));
-            }
-            let lacking = member.taints.iter().filter(|taint| match taint.absent {
-                true => has.iter().any(|has| taint.covers(has)),
-                false => !has.contains(taint),
-            });
-            let dropped =
-                earlier.iter().flat_map(|earlier| &earlier.taints).filter(|old| has.contains(old));
-            let dropped =
-                dropped.filter(|old| !member.taints.iter().any(|taint| taint.covers(old)));
-            taints.extend(lacking.map(ToString::to_string));
-            taints.extend(
-                dropped.map(|old| crate::Taint { absent: true, ..old.clone() }.to_string()),
-            );
-        }
-        (!labels.is_empty() || !taints.is_empty()).then_some(Step::Label { labels, taints })
-    }
-
-    fn launch(&mut self, launches: &[LaunchSeen]) {
-        let steps =
-            launches.iter().filter(|launch| needs_launch(launch)).map(|launch| Step::Launch {
-                slot: launch.slot.clone(),
-                index: launch.index,
-                title: match &launch.item {
-                    Launch::Application(name) => name.clone(),
-                    Launch::Command(text) => {
-                        format!("`{}`", shortened(&self.wish.record.redact(text)))
-                    }
-                },
-                mend: launch.health.is_some(),
-            });
-        let steps = steps.collect();
-        self.plan.stage([(None, steps)]);
-    }
-}
-
-fn needs_launch(launch: &LaunchSeen) -> bool {
-    launch.health.as_ref().is_none_or(|health| !health.missing.is_empty())
-}
-
-fn shortened(text: &str) -> String {
-    let start: String = text.lines().next().unwrap_or("").chars().take(50).collect();
-    if start.len() < text.len() { start + "…" } else { start }
 }

@@ -1,8 +1,11 @@
 //! From the wanted cluster and what was seen, to the steps between them. Pure: `--dry-run`
 //! prints the very plan that is carried out.
 
+mod applications;
 mod install;
+mod labels;
 mod remove;
+mod roll;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -15,6 +18,7 @@ use serde::Serialize;
 
 pub(crate) use step::Step;
 
+use crate::engine::Options;
 use crate::observe::Seen;
 use crate::preflight::Finding;
 use crate::session::unreachable;
@@ -52,7 +56,7 @@ impl Plan {
     }
 
     /// The hosts that it takes out of the cluster.
-    pub fn removed_hosts(&self) -> Vec<&HostAddress> {
+    pub(crate) fn removed_hosts(&self) -> Vec<&HostAddress> {
         let removes =
             |job: &&Job| job.steps.iter().any(|step| matches!(step, Step::Wipe | Step::Forget));
         self.stages.iter().flatten().filter(removes).filter_map(|job| job.host.as_ref()).collect()
@@ -80,15 +84,15 @@ impl fmt::Display for Plan {
 }
 
 /// The plan, and what stands against it.
-pub(crate) fn plan(wish: &Wish, seen: &Seen, drain: bool) -> (Plan, Vec<Finding>) {
-    let mut planner = Planner { wish, seen, plan: Plan::default(), findings: Vec::new() };
+pub(crate) fn plan(wish: &Wish, seen: &Seen, options: &Options) -> (Plan, Vec<Finding>) {
+    let mut planner = Planner { wish, seen, options, plan: Plan::default(), findings: Vec::new() };
     if wish.destroy {
         planner.destroy();
     } else {
         planner.reachability();
         planner.install();
         if !planner.plan.provisional {
-            planner.remove(drain);
+            planner.remove(options.drain);
         }
     }
     (planner.plan, planner.findings)
@@ -97,6 +101,7 @@ pub(crate) fn plan(wish: &Wish, seen: &Seen, drain: bool) -> (Plan, Vec<Finding>
 struct Planner<'a> {
     wish: &'a Wish,
     seen: &'a Seen,
+    options: &'a Options,
     plan: Plan,
     findings: Vec<Finding>,
 }
@@ -113,7 +118,7 @@ impl Planner<'_> {
             let is_member =
                 wish.before.as_ref().is_some_and(|before| before.member(address).is_some());
             let finding = Finding::from_error("ssh", error).on(address);
-            if wish.scope.contains(address) && running && is_member {
+            if wish.scope.contains(address) && running && is_member && wish.restore.is_none() {
                 self.plan.failures.push(unreachable(&wish.record.describe(address), error));
             } else if wish.scope.contains(address)
                 || (is_member && !running && !wish.scope.is_empty())

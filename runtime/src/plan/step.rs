@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
+use crate::distribution::Part;
+use crate::observe::HostSeen;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Step {
     /// Write the receipt.
@@ -42,6 +45,31 @@ pub(crate) enum Step {
         title: String,
         mend: bool,
     },
+    Uninstall {
+        slot: String,
+        name: String,
+    },
+    /// Remove the objects that applications have dropped.
+    Prune,
+    /// Put a static pod or service in place, or take it away.
+    Part {
+        name: String,
+        remove: bool,
+    },
+    Snapshot,
+    /// A job that starts so is undone if it fails.
+    BeginRoll,
+    Replace(Part),
+    Gate,
+    EndRoll,
+    PutBack,
+    Publish,
+    Unpack,
+    Plant,
+    Renew,
+    AwaitControlPlane,
+    /// Give a kubelet a new certificate.
+    Rekey,
     Drain {
         node: String,
     },
@@ -77,6 +105,25 @@ impl fmt::Display for Step {
             Self::AwaitSystem => f.write_str("wait for DNS and Services"),
             Self::Launch { title, mend: false, .. } => write!(f, "launch {title}"),
             Self::Launch { title, mend: true, .. } => write!(f, "restore the objects of {title}"),
+            Self::Uninstall { name, .. } => write!(f, "uninstall {name}"),
+            Self::Prune => f.write_str("remove what applications have dropped"),
+            Self::Part { name, remove: false } => write!(f, "start {name}"),
+            Self::Part { name, remove: true } => write!(f, "take away {name}"),
+            Self::Snapshot => f.write_str("take a snapshot of etcd"),
+            Self::BeginRoll => f.write_str("save the way back"),
+            Self::Replace(Part::Runtime) => f.write_str("replace the container runtime"),
+            Self::Replace(Part::Kubelet) => f.write_str("replace the kubelet"),
+            Self::Replace(Part::ControlPlane) => f.write_str("replace the control plane"),
+            Self::Replace(Part::Etcd) => f.write_str("replace etcd"),
+            Self::Gate => f.write_str("wait until it is healthy"),
+            Self::EndRoll => f.write_str("return to service"),
+            Self::PutBack => f.write_str("go back to the previous release"),
+            Self::Publish => f.write_str("update the add-ons and the configuration"),
+            Self::Unpack => f.write_str("unpack the snapshot"),
+            Self::Plant => f.write_str("put the snapshot's data in place"),
+            Self::Renew => f.write_str("renew the certificates"),
+            Self::AwaitControlPlane => f.write_str("wait for its control plane"),
+            Self::Rekey => f.write_str("give the kubelet a new certificate"),
             Self::Drain { .. } => f.write_str("drain"),
             Self::LeaveEtcd { .. } => f.write_str("leave etcd"),
             Self::Wipe => f.write_str("wipe"),
@@ -90,5 +137,17 @@ impl fmt::Display for Step {
 impl Serialize for Step {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(self)
+    }
+}
+
+impl HostSeen {
+    pub(super) fn part_steps(&self) -> Vec<Step> {
+        let unwanted =
+            self.unwanted_parts.iter().map(|name| Step::Part { name: name.clone(), remove: true });
+        let stale = self
+            .stale_parts
+            .iter()
+            .map(|part| Step::Part { name: part.name.clone(), remove: false });
+        unwanted.chain(stale).collect()
     }
 }

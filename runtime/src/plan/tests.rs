@@ -82,7 +82,11 @@ fn record(machines: &[Machine]) -> Record {
     record.kubernetes = Some(Kubernetes {
         distribution: "kubeadm".into(),
         version: semver::Version::new(1, 34, 3),
-        bundled: Vec::new(),
+        bundled: BTreeMap::new(),
+        parts: Default::default(),
+        published: String::new(),
+        founder: None,
+        api_names: BTreeSet::new(),
         registries: BTreeSet::new(),
         own_network: true,
         established: machines.iter().any(|machine| machine.master && machine.joined),
@@ -145,7 +149,7 @@ fn planned(machines: &[Machine], scope: &[usize], leaving: &[usize]) -> (Plan, V
         launch: scope.len() == machines.len(),
         ..Wish::of(record.clone(), Some(record.clone()))
     };
-    let (plan, mut findings) = plan(&wish, &look(machines, &record), true);
+    let (plan, mut findings) = plan(&wish, &look(machines, &record), &crate::Options::default());
     findings.retain(|finding| finding.severity == Severity::Error);
     (plan, findings)
 }

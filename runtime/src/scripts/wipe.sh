@@ -3,6 +3,10 @@
 # The receipt goes last, so that an interrupted wipe can be finished.
 state=/etc/sealift
 
+cut -d' ' -f2 "$state"/parts/* 2>/dev/null | while read -r file; do
+  case $file in *.service) systemctl disable -q --now "${file##*/}" 2>/dev/null || true ;; esac
+  rm -f "$file"
+done
 if [ -e "$state/owned" ]; then
   sort "$state/owned" | while read -r path; do disown_path "$path"; done
 fi

@@ -9,6 +9,7 @@ mod mirror;
 mod network;
 mod node;
 mod proxy;
+mod renewal;
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -19,6 +20,7 @@ use sealift_image::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use keys::MirrorKeys;
+pub(crate) use renewal::{RENEW_SCRIPT, Validity, now};
 
 use crate::layout::Layout;
 use crate::record::{self, NodeIdentity};
@@ -86,9 +88,12 @@ pub(crate) fn set_up(
 
 /// One of the services that run on a cluster's hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Service {
     Node,
     Mirror,
+    /// Run by a timer; it ends by itself.
+    Renew,
 }
 
 impl Service {
@@ -98,6 +103,7 @@ impl Service {
         let ConfigFile { config, .. } = record::parse(&json, CONFIG)?;
         match self {
             Self::Node => node::serve(&config, reporter).await,
+            Self::Renew => renewal::renew_if_due(reporter).await,
             Self::Mirror => mirror::serve(&config, reporter).await,
         }
     }

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use sealift_image::description::Launch;
 use sealift_image::{Error, Result};
 use sealift_transfer::HostAddress;
 
 use super::Run;
 use super::waiting::retry;
 use crate::cluster::Role;
-use crate::launch::Launcher;
 use crate::observe::Facts;
-use crate::record::{InstalledApplication, Launched};
 
 /// How long etcd and the API may refuse after a member has come or gone.
 const SETTLING: Duration = Duration::from_secs(60);
@@ -21,7 +18,15 @@ impl Run<'_> {
         let all: Vec<&Facts> =
             self.prepared.seen.hosts.values().flatten().map(|host| &host.facts).collect();
         self.host(address)?.run(self.distribution()?.init(self.node_host(address)?, &all)?).await?;
-        self.update(|record| record.kubernetes.iter_mut().for_each(|k| k.established = true)).await
+        self.update(|record| {
+            if let Some(kubernetes) = &mut record.kubernetes {
+                (kubernetes.established, kubernetes.founder) = (true, Some(address.clone()));
+                kubernetes.published.clone_from(&kubernetes.parts.shared);
+            }
+            // If this was a rollback, its data is back, and must not be lost a second time.
+            record.previous.iter_mut().for_each(|previous| previous.crossed = false);
+        })
+        .await
     }
 
     pub(super) async fn join(&self, address: &HostAddress) -> Result<()> {
@@ -71,52 +76,6 @@ impl Run<'_> {
             }
         }
         Ok(())
-    }
-
-    pub(super) async fn launch(
-        &self,
-        via: &HostAddress,
-        slot: &str,
-        index: usize,
-        mend: bool,
-    ) -> Result<()> {
-        let (record, content) = (&self.prepared.wish.record, self.content(slot)?);
-        let list = content.launch_list(&record.settings)?;
-        let mut env = record.settings.env.clone();
-        env.extend(&self.member(via)?.env);
-        let launcher = Launcher {
-            host: self.host(via)?,
-            api: self.api().ok(),
-            record,
-            slot,
-            image_env: &content.image().env,
-            env,
-            timeout: self.prepared.options.timeout,
-            reporter: &self.prepared.session.operator.reporter,
-        };
-        let made = match list.get(index) {
-            Some(Launch::Application(name)) => {
-                Some((name, launcher.application(content.application(name)?, mend).await?))
-            }
-            Some(Launch::Command(text)) => launcher.command(text).await.map(|()| None)?,
-            None => None,
-        };
-        let inputs = content.launch_inputs(record)?;
-        self.update(|record| {
-            if !mend {
-                record.launched.insert(slot.into(), Launched { inputs, done: index + 1 });
-            }
-            let Some((name, objects)) = made else { return };
-            match record.applications.iter_mut().find(|app| app.slot == slot && app.name == *name) {
-                Some(installed) => installed.objects = objects,
-                None => record.applications.push(InstalledApplication {
-                    slot: slot.into(),
-                    name: name.clone(),
-                    objects,
-                }),
-            }
-        })
-        .await
     }
 
     pub(super) async fn drain(&self, node: &str) -> Result<()> {

@@ -34,7 +34,7 @@ impl Run<'_> {
         content.ok_or_else(|| Error::failed(format!("the cluster has no image {slot}")))
     }
 
-    fn release(&self, address: &HostAddress, slot: &str) -> Result<Release> {
+    pub(super) fn release(&self, address: &HostAddress, slot: &str) -> Result<Release> {
         let serves_images = self.prepared.wish.record.serves_images(self.member(address)?.role);
         self.content(slot)?.release(self.host(address)?.platform(), serves_images)
     }
@@ -74,6 +74,7 @@ impl Run<'_> {
         let (host, layout) = (self.host(address)?, self.prepared.wish.record.layout());
         let release = self.release(address, slot)?;
         sealift_transfer::activate(host, &layout.root, slot, release.digest).await?;
+        self.progress().switched.push((address.clone(), slot.into()));
         if slot == BASE_SLOT && !self.facts(address)?.has("rootfs") {
             host.run(Command::new("ln").args(["-sfT", "slots/base/current", &layout.rootfs()]))
                 .await?;
@@ -81,7 +82,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn facts(&self, address: &HostAddress) -> Result<&Facts> {
+    pub(super) fn facts(&self, address: &HostAddress) -> Result<&Facts> {
         let seen = self.prepared.seen.host(address);
         seen.map(|seen| &seen.facts).ok_or_else(|| Error::failed("the host was not looked at"))
     }
@@ -135,8 +136,10 @@ impl Run<'_> {
             self.facts(address)?,
         )?;
         let setup = setup.unwrap_or_default();
-        let restart =
-            Command::new("systemctl").arg("restart").args(setup.units).args(setup.node_units);
+        let restart = Command::new("systemctl")
+            .arg("restart")
+            .args(setup.units.iter().filter(|unit| !unit.ends_with(".timer")))
+            .args(setup.node_units);
         self.host(address)?.run(restart.timeout(Duration::from_secs(300))).await.map(drop)
     }
 

@@ -1,7 +1,10 @@
 //! Carrying a plan out.
 
+mod applications;
 mod cluster;
 mod host;
+mod restore;
+mod roll;
 mod saving;
 mod waiting;
 
@@ -12,9 +15,10 @@ use futures::future::join_all;
 use sealift_image::{Error, Result};
 use sealift_transfer::{Delivered, Host, HostAddress};
 
-use crate::distribution::{self, Distribution, NodeHost};
+use crate::distribution::{self, Distribution, NodeHost, Roll, Seed};
 use crate::engine::{Outcome, Prepared};
 use crate::kube::Api;
+use crate::launch::Enough;
 use crate::plan::{Job, Step};
 use crate::record::{Member, Record};
 
@@ -40,6 +44,14 @@ struct Progress {
     errors: Vec<Error>,
     /// Set by a failure that the rest of the plan rests on.
     stopped: bool,
+    /// Set once a host has gone back to its previous release.
+    put_back: bool,
+    /// Set once a host has all its new static pods and services.
+    parts_placed: bool,
+    /// The slots whose release was switched, by host.
+    switched: Vec<(HostAddress, String)>,
+    /// Failures met while recovering from another, which are shown after it.
+    later: Vec<Error>,
 }
 
 pub(crate) async fn apply(prepared: &mut Prepared) -> Result<Outcome> {
@@ -88,7 +100,11 @@ impl Run<'_> {
         if !self.progress().stopped {
             self.confirm_nodes().await;
         }
-        let kubeconfig = if wish.destroy {
+        let abandoned = self.progress().put_back && self.abandon_upgrade().await?;
+        if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
+            self.finish().await?;
+        }
+        let kubeconfig = if wish.destroy || plan.provisional || self.progress().stopped {
             None
         } else {
             self.save_kubeconfig().await.unwrap_or_else(|error| {
@@ -99,6 +115,8 @@ impl Run<'_> {
 
         let record = self.record.lock().await;
         let mut progress = self.progress();
+        let later = std::mem::take(&mut progress.later);
+        progress.errors.extend(later);
         progress.errors.extend(plan.failures.iter().filter(|_| !plan.provisional).cloned());
         if !progress.errors.is_empty() {
             let total = wish.scope.union(&wish.leaving).count();
@@ -108,7 +126,11 @@ impl Run<'_> {
             } else {
                 format!("{done} of {total} hosts are done. ")
             };
-            let summary = format!("{count}Run the same command again to finish.");
+            let summary = match (abandoned, wish.upgrading) {
+                (true, _) => "The cluster stays on its previous release.".into(),
+                (false, true) => "The upgrade stopped. Run the same command again to go on, or `sealift rollback`.".into(),
+                (false, false) => format!("{count}Run the same command again to finish."),
+            };
             return Err(Error::several(summary, std::mem::take(&mut progress.errors)));
         }
         if wish.destroy {
@@ -154,7 +176,16 @@ impl Run<'_> {
             };
             match result {
                 Ok(()) => task.finish(""),
-                Err(error) => return self.fail(host.as_ref(), step, error),
+                Err(mut error) => {
+                    drop(task);
+                    if let (Some(address), Step::BeginRoll, false) =
+                        (host, &steps[0], *step == Step::BeginRoll)
+                    {
+                        error =
+                            self.recover(address, error, !matches!(step, Step::Drain { .. })).await;
+                    }
+                    return self.fail(host.as_ref(), step, error);
+                }
             }
         }
     }
@@ -178,10 +209,31 @@ impl Run<'_> {
             Step::AwaitApi => self.await_api().await,
             Step::AwaitNode { ready } => self.await_node(address, *ready).await,
             Step::Label { labels, taints } => self.label(address, labels, taints).await,
-            Step::AwaitSystem => self.await_system().await,
+            Step::AwaitSystem => self.await_system(Enough::One).await,
             Step::Launch { slot, index, mend, .. } => {
                 self.launch(address, slot, *index, *mend).await
             }
+            Step::Uninstall { slot, name } => self.uninstall(slot, name).await,
+            Step::Prune => self.prune().await,
+            Step::Part { name, .. } => self.place_part(address, name).await,
+            Step::Snapshot => self.snapshot(address).await,
+            Step::BeginRoll => self.begin_roll(address).await,
+            Step::Replace(part) => self.roll(address, Roll::Replace(*part)).await,
+            Step::Gate => {
+                self.gate(
+                    address,
+                    self.prepared.wish.record.kubernetes.as_ref().map(|k| &k.version),
+                )
+                .await
+            }
+            Step::EndRoll => self.end_roll(address).await,
+            Step::PutBack => self.put_back(address).await,
+            Step::Publish => self.publish(address).await,
+            Step::Unpack => self.seed(address, Seed::Unpack).await,
+            Step::Plant => self.seed(address, Seed::Plant).await,
+            Step::Renew => self.renew(address).await,
+            Step::AwaitControlPlane => self.await_control_plane(address).await,
+            Step::Rekey => self.rekey(address).await,
             Step::Drain { node } => self.drain(node).await,
             Step::LeaveEtcd { member } => self.leave_etcd(*member).await,
             Step::Wipe => self.wipe(address).await,
@@ -199,6 +251,8 @@ impl Run<'_> {
         let message = match host {
             None => format!("cannot {step} on {place}"),
             Some(host) if wish.leaving.contains(host) => format!("cannot remove {place}"),
+            Some(_) if wish.upgrading => format!("cannot upgrade {place}"),
+            Some(_) if wish.going_back || wish.renew => format!("cannot change {place}"),
             Some(_) if wish.launch => format!("cannot install {place}"),
             Some(_) => format!("cannot join {place}"),
         };
@@ -215,7 +269,11 @@ impl Run<'_> {
             host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
         let unsettles = is_master && matches!(step, Step::Join | Step::LeaveEtcd { .. });
         let is_first = host == plan.via.as_ref() && !record.is_running();
-        progress.stopped |= host.is_none() || unsettles || is_first || wish.destroy;
+        // What replaces something that runs is not tried on a second host.
+        let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
+        let replaces =
+            rolls || wish.restore.is_some() || matches!(step, Step::Part { .. } | Step::Renew);
+        progress.stopped |= replaces || host.is_none() || unsettles || is_first || wish.destroy;
     }
 
     /// With every worker failed, applications would only wait for their deadline.

@@ -36,6 +36,28 @@ impl Run<'_> {
         Ok(wish.before.clone().map(without_logins) != Some(without_logins(wish.record.clone())))
     }
 
+    /// Notes that the whole cluster has reached its images.
+    pub(super) async fn finish(&self) -> Result<()> {
+        let (wish, record) = (&self.prepared.wish, self.record.lock().await.clone());
+        let whole =
+            wish.launch && record.members.iter().all(|member| wish.scope.contains(&member.address));
+        match &record.previous {
+            Some(previous) if whole && previous.record.same_images(&record) => {
+                self.update(|record| record.previous = None).await
+            }
+            Some(previous) if whole && !previous.finished => {
+                self.update(|record| {
+                    record
+                        .previous
+                        .iter_mut()
+                        .for_each(|previous| (previous.finished, previous.passed) = (true, true))
+                })
+                .await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Changes the record, on every control-plane host that answers and then here.
     pub(super) async fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.lock().await;

@@ -15,7 +15,7 @@ use crate::kube::{Api, Node};
 use crate::launch::{self, ObjectName};
 use crate::plan::Step;
 
-const POLL: Duration = Duration::from_millis(700);
+pub(super) const POLL: Duration = Duration::from_millis(700);
 /// How long a Node must have been there before a command may report success. A cloud
 /// controller looks for machines that it does not know every five seconds.
 const STAY: Duration = Duration::from_secs(7);
@@ -199,7 +199,7 @@ impl Run<'_> {
             )
     }
 
-    async fn kubelet_log(&self, address: &HostAddress) -> String {
+    pub(super) async fn kubelet_log(&self, address: &HostAddress) -> String {
         let script = "journalctl -q --no-pager -o cat --since=-2min -u kubelet -u containerd -u sealift-node \
                       | grep -E '^[EF]|level=error|warning:|[Ff]ailed' | tail -n 8 | cut -c1-400";
         let log = async { self.host(address)?.run(Command::script(script)).await };
@@ -209,7 +209,7 @@ impl Run<'_> {
         )
     }
 
-    pub(super) async fn await_system(&self) -> Result<()> {
+    pub(super) async fn await_system(&self, enough: launch::Enough) -> Result<()> {
         let api = self.api()?;
         let get = api
             .kubectl(["get", "-n", "kube-system", "--ignore-not-found"])
@@ -217,6 +217,6 @@ impl Run<'_> {
         let objects =
             retry(Duration::from_secs(60), async || api.objects(get.clone()).await).await?;
         let names: Vec<ObjectName> = objects.iter().filter_map(ObjectName::of).collect();
-        launch::await_ready(&api, &names, launch::Enough::One, self.prepared.options.timeout).await
+        launch::await_ready(&api, &names, enough, self.prepared.options.timeout).await
     }
 }

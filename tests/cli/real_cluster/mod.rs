@@ -1,11 +1,14 @@
 //! Real Kubernetes clusters on lab hosts. Each takes minutes and the whole machine, so there
 //! are few, each shows several things, and they take turns.
 
+mod applications;
 mod drift;
 mod high_availability;
 mod install;
 mod interruptions;
+mod recovery;
 mod sudo;
+mod upgrades;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

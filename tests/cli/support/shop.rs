@@ -14,8 +14,13 @@ pub(crate) const BASE_KUBEFILE: &str =
 
 /// The folder that `scripts/lab/payload` stages for a version of Kubernetes.
 pub(crate) fn payload(version: &str) -> String {
+    payload_from(version, "trixie")
+}
+
+/// The same, with the containerd and etcd of another of Debian's suites.
+pub(crate) fn payload_from(version: &str, suite: &str) -> String {
     let mut command = Command::new(Path::new(REPOSITORY).join("scripts/lab/payload"));
-    Ran::of(command.arg(version)).succeeds().stdout.trim().into()
+    Ran::of(command.arg(version).env("LAB_SUITE", suite)).succeeds().stdout.trim().into()
 }
 
 /// Builds `kubernetes:v1.34.3`, and `shop:v1` on it.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::images::folder_of;
 use super::{Kubeadm, RESOLV_CONF, lacks_nameserver};
+use crate::clusterfile::merge;
 use crate::distribution::NodeHost;
 use crate::kube::CONTROL_PLANE;
 use crate::observe::Facts;
@@ -150,6 +151,25 @@ impl Kubeadm {
     pub(super) fn init_config(&self, host: NodeHost, all: &[&Facts]) -> Result<String> {
         let own = json!({"localAPIEndpoint": self.api_endpoint(host)});
         let defaults = json!({"bootstrapTokens": [{"ttl": TOKEN_LIFE}]});
+        self.with_shared(self.node_document("InitConfiguration", host, defaults, own), all)
+    }
+
+    /// What makes kubeadm's phases write a running host's files as they were first written.
+    pub(super) fn current_config(&self, host: NodeHost, all: &[&Facts]) -> Result<String> {
+        let founded = self.kubernetes.founder.as_ref() == Some(&host.spec.address);
+        let kind = if founded { "InitConfiguration" } else { "JoinConfiguration" };
+        let first = self.node_document(kind, host, json!({}), json!({}));
+        let init = json!({
+            "kind": "InitConfiguration",
+            "bootstrapTokens": [{"ttl": "1m0s"}],
+            "localAPIEndpoint": self.api_endpoint(host),
+            "nodeRegistration": first["nodeRegistration"],
+            "patches": first["patches"],
+        });
+        self.with_shared(init, all)
+    }
+
+    fn with_shared(&self, init: Value, all: &[&Facts]) -> Result<String> {
         let mut proxy = json!({});
         if all.iter().any(|facts| facts.has("foreign-conntrack")) {
             // A host in a container cannot size the table, and kube-proxy exits if it tries.
@@ -163,10 +183,10 @@ impl Kubeadm {
             "imagefs.available": "5%",
             "imagefs.inodesFree": "5%",
         });
-        let kubelet =
-            json!({"failSwapOn": false, "serializeImagePulls": false, "evictionHard": evict});
+        let kubelet = json!({"failSwapOn": false, "serializeImagePulls": false, "evictionHard": evict,
+            "authentication": {"x509": {"clientCAFile": "/etc/kubernetes/pki/ca.crt"}}});
         self.render([
-            self.node_document("InitConfiguration", host, defaults, own),
+            init,
             self.cluster_document()?,
             self.document("KubeletConfiguration", kubelet, json!({"cgroupDriver": "systemd"})),
             self.document("KubeProxyConfiguration", proxy, json!({})),
@@ -267,6 +287,13 @@ impl Kubeadm {
             "imageRepository": images.repository,
             "networking": {"podSubnet": joined(&networks.pods), "serviceSubnet": joined(&networks.services)},
         });
+        let given = self.given("ClusterConfiguration", "/apiServer/certSANs").as_array();
+        let names = given
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(self.kubernetes.api_names.iter().map(|name| json!(name)));
+        own["apiServer"]["certSANs"] = names.collect();
         let source = |image| json!({"imageRepository": folder_of(image), "imageTag": image.tag()});
         if let Some(coredns) = &images.coredns {
             own["dns"] = source(coredns);
@@ -314,22 +341,5 @@ impl Kubeadm {
             );
         }
         Ok(text)
-    }
-}
-
-/// Lays `over` on `under`, key by key. A null takes the key away.
-fn merge(under: &mut Value, over: &Value) {
-    let Value::Object(over) = over else {
-        *under = over.clone();
-        return;
-    };
-    if !under.is_object() {
-        *under = json!({});
-    }
-    for (key, value) in over {
-        match under.as_object_mut() {
-            Some(under) if value.is_null() => drop(under.remove(key)),
-            _ => merge(&mut under[key], value),
-        }
     }
 }

@@ -45,7 +45,10 @@ impl Kubeadm {
         } else {
             let hosts =
                 fill(include_str!("hosts.toml"), &[("mirror", &MIRROR_PROXY_PORT.to_string())]);
-            setup.file(&format!("{CERTS}/_default/hosts.toml"), hosts, None);
+            // Not in _default, which a folder of the user's for one registry would hide.
+            for origin in &self.kubernetes.registries {
+                setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
+            }
         }
         setup.secret("/etc/containerd/config.toml", config, Some("containerd"));
         Ok(())

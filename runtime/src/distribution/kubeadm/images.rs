@@ -8,6 +8,8 @@ use super::Kubeadm;
 pub(super) struct SystemImages {
     /// Where the Kubernetes components are: `registry.k8s.io`.
     pub(super) repository: String,
+    pub(super) control_plane: Vec<Reference>,
+    pub(super) proxy: Reference,
     pub(super) pause: Reference,
     pub(super) etcd: Option<Reference>,
     pub(super) coredns: Option<Reference>,
@@ -27,9 +29,9 @@ impl Kubeadm {
         let version = format!("v{}", self.kubernetes.version).replace('+', "_");
         let repository =
             folder_of(self.bundled("kube-apiserver", given("/imageRepository"), Some(&version))?);
-        for name in ["kube-controller-manager", "kube-scheduler", "kube-proxy"] {
-            self.bundled(name, Some(&repository), Some(&version))?;
-        }
+        let component = |name| self.bundled(name, Some(&repository), Some(&version)).cloned();
+        let control_plane =
+            ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].map(component);
         // An application may bring an etcd of its own; the one beside the API server is ours.
         let addon = |name: &str, at: &str| {
             let (folder, tag) =
@@ -42,6 +44,8 @@ impl Kubeadm {
         };
         let has_dns = self.given("ClusterConfiguration", "/dns/disabled") != true;
         Ok(SystemImages {
+            control_plane: control_plane.into_iter().collect::<Result<_>>()?,
+            proxy: component("kube-proxy")?,
             pause: addon("pause", "/pause")?,
             etcd: self.has_own_etcd().then(|| addon("etcd", "/etcd/local")).transpose()?,
             coredns: has_dns.then(|| addon("coredns", "/dns")).transpose()?,
@@ -55,7 +59,7 @@ impl Kubeadm {
                 && folder.is_none_or(|folder| folder_of(image) == folder)
                 && image.tag().is_some_and(|has| tag.is_none_or(|tag| has == tag))
         };
-        self.kubernetes.bundled.iter().find(fits).ok_or_else(|| {
+        self.kubernetes.bundled.keys().find(fits).ok_or_else(|| {
             let folder = folder.map(|folder| format!("{folder}/")).unwrap_or_default();
             let tag = tag.map(|tag| format!(":{tag}")).unwrap_or_default();
             Error::input(format!(

@@ -3,6 +3,7 @@
 mod config;
 mod containerd;
 mod images;
+mod upkeep;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -47,6 +48,11 @@ impl Kubeadm {
         self.given("ClusterConfiguration", "/etcd/external").is_null()
     }
 
+    /// ctr takes a password only as an argument, where it would be seen.
+    fn ctr_can_pull(&self) -> bool {
+        self.record.settings.registry.as_ref().is_none_or(|site| site.login.is_none())
+    }
+
     fn script(&self, text: &str) -> Command {
         Command::script(text).envs(self.admin_env())
     }
@@ -62,10 +68,14 @@ impl Kubeadm {
             ),
             None => format!("port {} of a control-plane host", services::MIRROR_PORT),
         };
-        // ctr takes a password only as an argument.
-        let tries_a_pull = site.is_none_or(|site| site.login.is_none());
-        let pause = if tries_a_pull { self.images()?.pause.qualified() } else { String::new() };
-        Ok(command.env("PAUSE", pause).env("SOURCE", source).timeout(KUBEADM_DEADLINE))
+
+        let pause =
+            if self.ctr_can_pull() { self.images()?.pause.qualified() } else { String::new() };
+        Ok(command
+            .env("PAUSE", pause)
+            .env("SOURCE", source)
+            .env("PARTS", self.kubernetes.parts.to_string())
+            .timeout(KUBEADM_DEADLINE))
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
@@ -114,11 +124,18 @@ impl Distribution for Kubeadm {
         let master = role == Role::Master;
         let [containerd, kubelet, etcd] = self.folders();
         let mut needs = Needs {
-            programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl"],
+            programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, services::API_PROXY_PORT, services::MIRROR_PROXY_PORT],
             open_ports: vec![10250],
-            units: vec!["containerd", "kubelet", services::NODE_UNIT, services::MIRROR_UNIT],
+            units: vec![
+                "containerd",
+                "kubelet",
+                services::NODE_UNIT,
+                services::MIRROR_UNIT,
+                "sealift-renew.timer",
+                "sealift-snapshot.timer",
+            ],
             folders: vec![containerd.into(), kubelet.into()],
             leftovers: vec![
                 "/etc/kubernetes/*.conf".into(),
@@ -248,6 +265,9 @@ impl Distribution for Kubeadm {
             &self.kubernetes.mirror_keys,
             setup,
         )?;
+        if host.spec.is_master() {
+            self.set_up_timers(host, setup)?;
+        }
         setup.units.push("containerd");
         setup.node_units.push("kubelet");
         Ok(())
@@ -298,8 +318,12 @@ impl Distribution for Kubeadm {
     fn api_url(&self, master: &NodeIdentity) -> String {
         match self.load_balancer() {
             Some(endpoint) => format!("https://{endpoint}"),
-            None => format!("https://{}", SocketAddr::new(master.ip, self.api_port())),
+            None => self.own_api_url(master),
         }
+    }
+
+    fn own_api_url(&self, master: &NodeIdentity) -> String {
+        format!("https://{}", SocketAddr::new(master.ip, self.api_port()))
     }
 
     fn etcdctl(&self) -> Option<Command> {

@@ -8,7 +8,8 @@ depth=$1 containerd=$2 kubelet=$3 etcd=$4 root=$5 role=$6
 
 # stop UNIT: if it is ours.
 stop() {
-  if owns "/etc/systemd/system/$1.service" && [ -e "/etc/systemd/system/$1.service" ]; then
+  case $1 in *.timer) file=/etc/systemd/system/$1 ;; *) file=/etc/systemd/system/$1.service ;; esac
+  if owns "$file" && [ -e "$file" ]; then
     systemctl stop "$1"
     if [ "$depth" = all ]; then systemctl disable -q "$1"; fi
     systemctl reset-failed "$1" 2>/dev/null || true
@@ -48,7 +49,7 @@ remove_chains() {
   done
 }
 
-[ "$depth" = pods ] || rm -f "$state/joined"
+[ "$depth" = pods ] || rm -rf "$state/joined" "$root/state/undo"
 # Nothing was started before the units were written.
 owns /etc/systemd/system/containerd.service || exit 0
 systemctl daemon-reload
@@ -88,7 +89,8 @@ if [ "$depth" != pods ]; then
 fi
 
 if [ "$depth" = all ]; then
-  stop sealift-mirror
+  for unit in sealift-mirror sealift-renew.timer sealift-snapshot.timer sealift-renew sealift-snapshot; do stop "$unit"; done
+  rm -f /var/lib/systemd/timers/stamp-sealift-*.timer
   purge "$containerd"
   purge /usr/libexec/kubernetes
   rm -rf /run/systemd/transient/kubepods*.slice*

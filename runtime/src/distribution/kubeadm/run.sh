@@ -34,5 +34,7 @@ if [ "$1" = init ]; then
   printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f - >/dev/null
 fi
 sync -f /etc/kubernetes /var/lib/kubelet
-touch "$state/joined"
+echo "$PARTS" >"$state/joined.new"
+sync "$state/joined.new"
+mv "$state/joined.new" "$state/joined"
 sync "$state"

@@ -1,16 +1,19 @@
 //! From what a user asked for, and what the record says, to the wanted cluster.
 
+mod images;
+mod upkeep;
+
 use std::collections::BTreeSet;
 
 use sealift_image::oci::Descriptor;
 use sealift_image::{Error, Reference, Result, Store};
 use sealift_transfer::HostAddress;
 
+use crate::backup::Backup;
 use crate::cluster::{Cluster, HostSpec, Role};
 use crate::contents::Content;
-use crate::layout::{BASE_SLOT, DEFAULT_DATA_ROOT};
-use crate::record::{Kubernetes, Member, Record};
-use crate::services::MirrorKeys;
+use crate::layout::DEFAULT_DATA_ROOT;
+use crate::record::{Member, Record};
 use crate::session::Session;
 
 /// What a command wants done to a cluster.
@@ -25,6 +28,23 @@ pub enum Change {
     Remove(Vec<HostAddress>),
     /// Wipe every host of the cluster, and any of these that belong to it.
     Destroy(Vec<HostAddress>),
+    /// As `Install`, on a running cluster, and free to restart what the images change.
+    Upgrade(Box<Install>),
+    /// Return to the images before their last change.
+    Rollback,
+    /// Start the control plane anew from a snapshot, on these hosts or else the recorded ones.
+    Restore(Snapshot, Vec<HostSpec>),
+    /// Renew the certificates, with these names added to the API servers'.
+    Renew(Vec<String>),
+    /// Remove applications, or application images, by name.
+    Uninstall(Vec<String>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Snapshot {
+    /// One that a control-plane host keeps, by name.
+    OnHost(String),
+    Here(Backup),
 }
 
 #[derive(Debug, Clone, Default)]
@@ -44,8 +64,9 @@ impl Change {
     /// The hosts that the user named.
     pub(crate) fn named(&self) -> Vec<HostSpec> {
         match self {
-            Self::Install(install) => install.cluster.hosts.clone(),
-            Self::Join(hosts) => hosts.clone(),
+            Self::Install(install) | Self::Upgrade(install) => install.cluster.hosts.clone(),
+            Self::Rollback | Self::Renew(_) | Self::Uninstall(_) => Vec::new(),
+            Self::Join(hosts) | Self::Restore(_, hosts) => hosts.clone(),
             Self::Remove(addresses) | Self::Destroy(addresses) => {
                 addresses.iter().map(|address| HostSpec::new(address.clone(), Role::Node)).collect()
             }
@@ -64,6 +85,18 @@ pub(crate) struct Wish {
     pub(crate) leaving: BTreeSet<HostAddress>,
     pub(crate) launch: bool,
     pub(crate) destroy: bool,
+    pub(crate) upgrading: bool,
+    /// Set by a rollback or a restore, which start from trouble and so do not ask for health.
+    pub(crate) going_back: bool,
+    /// The snapshot to start the control plane from.
+    pub(crate) restore: Option<Snapshot>,
+    /// Set once that is done, for the plan that brings the other hosts along.
+    pub(crate) restored: bool,
+    pub(crate) renew: bool,
+    /// Applications to uninstall, each with its slot.
+    pub(crate) retired: Vec<(String, String)>,
+    /// What the user must agree to lose.
+    pub(crate) loss: Option<String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -77,13 +110,24 @@ impl Wish {
             .collect();
         let addresses = || named.iter().map(|spec| spec.address.clone());
         let record = match (change, &session.record) {
+            (Change::Restore(snapshot, _), _) => upkeep::record_to_restore(snapshot, session)?,
             (_, Some(record)) => record.clone(),
             (Change::Install(install), None) => first_record(install, session)?,
             (Change::Destroy(_), None) => remains(session)?,
             (_, None) => return Err(session.no_record()),
         };
         let mut wish = Self::of(record, session.record.clone());
-        let contents = match change {
+        let mut contents = match change {
+            Change::Upgrade(install) => {
+                wish.upgrading = true;
+                wish.install(install, &named, store)?
+            }
+            Change::Rollback => wish.roll_back().and_then(|()| wish.whole_cluster(store))?,
+            Change::Restore(snapshot, _) => {
+                wish.restore(snapshot, &named).and_then(|()| wish.whole_cluster(store))?
+            }
+            Change::Renew(names) => wish.renew(names).and_then(|()| wish.whole_cluster(store))?,
+            Change::Uninstall(_) => wish.whole_cluster(store)?,
             Change::Install(install) => wish.install(install, &named, store)?,
             Change::Join(_) => {
                 wish.add_hosts(&named, false)?;
@@ -104,13 +148,41 @@ impl Wish {
                 Vec::new()
             }
         };
+        if let Change::Uninstall(names) = change {
+            wish.uninstall(names, &mut contents)?;
+        }
+        if wish.launch {
+            wish.note_retired(&contents);
+        }
         Ok((wish, contents))
     }
 
     /// A wish for nothing.
     pub(crate) fn of(record: Record, before: Option<Record>) -> Self {
-        let (scope, leaving, warnings) = Default::default();
-        Self { record, before, scope, leaving, launch: false, destroy: false, warnings }
+        let (scope, leaving, warnings, restore, retired, loss) = Default::default();
+        let [launch, destroy, upgrading, going_back, restored, renew] = [false; 6];
+        Self {
+            record,
+            before,
+            scope,
+            leaving,
+            launch,
+            destroy,
+            upgrading,
+            going_back,
+            restore,
+            restored,
+            renew,
+            retired,
+            loss,
+            warnings,
+        }
+    }
+
+    /// Asks for every host and application as the record has them.
+    fn whole_cluster(&mut self, store: &Store) -> Result<Vec<Content>> {
+        (self.scope, self.launch) = (self.all_hosts(), true);
+        self.take_images(&[], store)
     }
 
     fn all_hosts(&self) -> BTreeSet<HostAddress> {
@@ -159,7 +231,15 @@ impl Wish {
         }
         self.launch = true;
         self.take_settings(install)?;
-        self.take_images(&install.images, store)
+        let contents = self.take_images(&install.images, store)?;
+        self.note_move()?;
+        for name in self.record.settings.configs.keys() {
+            let mut lacks = contents.iter().map(|content| content.application(name).err());
+            if let Some(Some(error)) = lacks.next().filter(|_| lacks.all(|lack| lack.is_some())) {
+                self.warnings.push(format!("the settings for {name} have no effect: {error}"));
+            }
+        }
+        Ok(contents)
     }
 
     fn add_hosts(&mut self, hosts: &[HostSpec], replace: bool) -> Result<()> {
@@ -201,6 +281,13 @@ impl Wish {
                 (settings.applications, settings.commands) =
                     (asked.applications.clone(), asked.commands.clone());
             }
+            settings.configs.extend(asked.configs.clone());
+            // Asking for an application by name brings it back.
+            for (slot, _) in record.uninstalled.extract_if(.., |(_, name)| {
+                asked.applications.iter().flatten().any(|wanted| wanted == name)
+            }) {
+                record.launched.remove(&slot);
+            }
             settings.kubeadm.extend(asked.kubeadm.clone());
             settings.registry = asked.registry.clone().or(had.registry.clone());
             if !asked.host_aliases.is_empty() {
@@ -234,108 +321,6 @@ impl Wish {
             };
         Err(Error::input(format!("an installed cluster cannot change its {fixed}"))
             .with_help("put the old values back, or run `sealift delete --all` and install again"))
-    }
-
-    fn take_images(
-        &mut self,
-        given: &[(Reference, Descriptor)],
-        store: &Store,
-    ) -> Result<Vec<Content>> {
-        let mut contents: Vec<Content> = Vec::new();
-        for (name, root) in given {
-            let content = Content::open(store, name, root)?;
-            let has_kubernetes = content.kubernetes()?.is_some();
-            let is_base =
-                contents.is_empty() && (has_kubernetes || self.record.kubernetes.is_none());
-            if has_kubernetes && !is_base {
-                return Err(Error::input(format!(
-                    "{name} has Kubernetes in it, so it must be the first image"
-                )));
-            }
-            let content = if is_base { content } else { content.into_application() };
-            let (installed, images) = (content.installed.clone(), &mut self.record.images);
-            if contents.iter().any(|other| other.installed.slot == installed.slot) {
-                return Err(Error::input(format!(
-                    "{name} and an earlier image are versions of one application"
-                )));
-            }
-            match images.iter_mut().find(|image| image.slot == installed.slot) {
-                Some(image) => *image = installed,
-                None => images.push(installed),
-            }
-            contents.push(content);
-        }
-        let mut ordered = Vec::new();
-        for image in &self.record.images {
-            let given = contents.iter().position(|content| content.installed.slot == image.slot);
-            ordered.push(
-                given
-                    .map_or_else(|| Content::reopen(store, image), |at| Ok(contents.remove(at)))?,
-            );
-        }
-        let Some(base) = ordered.first().filter(|base| base.installed.slot == BASE_SLOT) else {
-            return Err(Error::input("no image is named")
-                .with_help("give one as spec.image, or to `sealift run`"));
-        };
-        let mut own_network = true;
-        for content in &ordered {
-            own_network &= !content
-                .launch_list(&self.record.settings)?
-                .iter()
-                .any(|item| content.is_network(item));
-        }
-        let named =
-            ordered.iter().flat_map(|content| &content.image().description.container_images);
-        let registries = named.map(|image| image.name.registry().into()).collect();
-        self.take_base(base, own_network, registries)?;
-        Ok(ordered)
-    }
-
-    fn take_base(
-        &mut self,
-        base: &Content,
-        own_network: bool,
-        registries: BTreeSet<String>,
-    ) -> Result<()> {
-        let Some((distribution, version)) = base.kubernetes()? else { return Ok(()) };
-        let (name, had) = (&base.installed.name, self.record.kubernetes.take());
-        let refuse = |why: String| {
-            Err(Error::input(format!("cluster {} cannot take {name}: {why}", self.record.name))
-                .with_help(
-                    "use --cluster NAME for a new cluster, or run `sealift delete --all` first",
-                ))
-        };
-        let (established, mirror_keys) = match had {
-            None if self.before.is_some() => {
-                return refuse("it was made without Kubernetes".into());
-            }
-            None => (false, MirrorKeys::generate()?),
-            Some(had)
-                if had.established
-                    && (had.distribution != distribution || had.version != version) =>
-            {
-                return refuse(format!(
-                    "it runs {} {}, and the image has {distribution} {version}",
-                    had.distribution, had.version
-                ));
-            }
-            Some(had) if had.established && had.own_network != own_network => {
-                return refuse("its pod network cannot be exchanged while it runs".into());
-            }
-            Some(had) => (had.established, had.mirror_keys),
-        };
-        let bundled =
-            base.image().description.container_images.iter().map(|image| image.name.clone());
-        self.record.kubernetes = Some(Kubernetes {
-            distribution: distribution.into(),
-            version,
-            bundled: bundled.collect(),
-            registries,
-            own_network,
-            established,
-            mirror_keys,
-        });
-        Ok(())
     }
 }
 

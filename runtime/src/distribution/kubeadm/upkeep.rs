@@ -1,0 +1,182 @@
+//! Keeping a running cluster: upgrades, snapshots and certificates.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use sealift_image::{Digest, Reference, Result, Tree, oci};
+use sealift_transfer::Command;
+
+use super::{KUBEADM_DEADLINE, Kubeadm};
+use crate::distribution::{NodeHost, Part, Parts, Roll, Seed, Upkeep};
+use crate::observe::Facts;
+use crate::services::RENEW_SCRIPT;
+use crate::setup::{Setup, fill};
+
+const WATCHING: &str = include_str!("../../scripts/watching.sh");
+const RENEW_CONFIG: &str = "/etc/sealift/renew.yaml";
+const SNAPSHOT_SCRIPT: &str = "/etc/sealift/snapshot.sh";
+const DAILY_SNAPSHOTS: u32 = 7;
+
+impl Kubeadm {
+    /// Timers for a control-plane host, since nobody may visit for a year.
+    pub(super) fn set_up_timers(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
+        setup.secret(RENEW_CONFIG, self.invite_config(host)?, None);
+        setup.secret(RENEW_SCRIPT, [WATCHING, include_str!("renew.sh")].concat(), None);
+        let renew = format!("{} agent serve renew", self.layout.sealift());
+        // Also soon after a boot, for a host that was off for long.
+        let mut timers =
+            vec![("sealift-renew.timer", "renew certificates", renew, "OnBootSec=1min", "20min")];
+        if self.has_own_etcd() {
+            setup.secret(SNAPSHOT_SCRIPT, include_str!("snapshot.sh").into(), None);
+            let folder = self.layout.snapshot("daily-$$(date -u +%%Y%%m%%dT%%H%%MZ)");
+            let command = format!("sh -c 'exec sh {SNAPSHOT_SCRIPT} {folder} {DAILY_SNAPSHOTS}'");
+            timers.push((
+                "sealift-snapshot.timer",
+                "keep a snapshot of etcd",
+                command,
+                "Persistent=true",
+                "1h",
+            ));
+        }
+        for (timer, description, command, after_boot, spread) in timers {
+            let values = [
+                ("description", description),
+                ("command", &command),
+                ("after_boot", after_boot),
+                ("spread", spread),
+                ("path", &self.layout.path()),
+                ("node", &host.node.name),
+            ];
+            let path = format!("/etc/systemd/system/{timer}");
+            setup.file(&path, fill(include_str!("timer.timer"), &values), Some(timer));
+            setup.file(
+                &path.replace(".timer", ".service"),
+                fill(include_str!("timer.service"), &values),
+                None,
+            );
+            setup.units.push(timer);
+        }
+        Ok(())
+    }
+
+    /// The images that a part runs, each with its digest.
+    fn images_of(&self, part: Part) -> Result<Vec<(Reference, Digest)>> {
+        let images = self.images()?;
+        let names = match part {
+            Part::ControlPlane => images.control_plane,
+            Part::Etcd => Vec::from_iter(images.etcd),
+            Part::Runtime | Part::Kubelet => Vec::new(),
+        };
+        Ok(names
+            .into_iter()
+            .filter_map(|name| self.kubernetes.bundled.get(&name).map(|digest| (name, *digest)))
+            .collect())
+    }
+}
+
+impl Upkeep for Kubeadm {
+    fn parts(&self, trees: &[&Tree]) -> Result<Parts> {
+        let programs = |names: &[&str]| {
+            let files = trees
+                .iter()
+                .flat_map(|tree| names.iter().map(|name| tree.file(format!("bin/{name}"))));
+            files.map(|file| file.map(|file| file.digest)).collect::<Vec<_>>()
+        };
+        let images = self.images()?;
+        let addons = [Some(&images.proxy), images.coredns.as_ref()]
+            .map(|name| (name, name.and_then(|name| self.kubernetes.bundled.get(name))));
+        let short = |bytes: Vec<u8>| Digest::of(&bytes).short();
+        Ok(Parts {
+            runtime: short(oci::to_bytes(&programs(&[
+                "containerd",
+                "containerd-shim-runc-v2",
+                "runc",
+            ]))?),
+            kubelet: short(oci::to_bytes(&programs(&["kubelet"]))?),
+            control_plane: short(oci::to_bytes(&self.images_of(Part::ControlPlane)?)?),
+            etcd: short(oci::to_bytes(&self.images_of(Part::Etcd)?)?),
+            shared: short(oci::to_bytes(&(
+                addons,
+                &self.kubernetes.version,
+                self.images_of(Part::Etcd)?,
+                self.given("ClusterConfiguration", ""),
+            ))?),
+        })
+    }
+
+    fn etcd_minor(&self) -> Option<(u64, u64)> {
+        let etcd = self.images().ok()?.etcd?;
+        let mut numbers =
+            etcd.tag()?.trim_start_matches('v').split('.').map_while(|number| number.parse().ok());
+        numbers.next().zip(numbers.next())
+    }
+
+    fn roll(&self, host: NodeHost, step: Roll) -> Result<Command> {
+        let (word, images) = match step {
+            Roll::Begin { .. } => ("begin", Vec::new()),
+            Roll::Replace(Part::Runtime) => ("runtime", Vec::new()),
+            Roll::Replace(Part::Kubelet) => ("kubelet", Vec::new()),
+            Roll::Replace(part @ Part::ControlPlane) => ("control-plane", self.images_of(part)?),
+            Roll::Replace(part @ Part::Etcd) => ("etcd", self.images_of(part)?),
+            Roll::Undo => ("undo", Vec::new()),
+        };
+        let images =
+            images.iter().filter(|(name, _)| self.ctr_can_pull() && name.digest().is_none());
+        let images: Vec<String> =
+            images.map(|(name, digest)| format!("{}@{digest}", name.qualified())).collect();
+        let start = if let Roll::Begin { start } = step { start } else { "" };
+        Ok(self
+            .roll_script(host, word, self.current_config(host, &[])?)
+            .env("IMAGES", images.join(" "))
+            .env("START", start))
+    }
+
+    fn publish(&self, via: NodeHost, all: &[&Facts]) -> Result<Command> {
+        Ok(self
+            .roll_script(via, "publish", self.current_config(via, all)?)
+            .env("OBJECTS", include_str!("access.yaml")))
+    }
+
+    fn snapshot(&self, folder: &str) -> Option<Command> {
+        self.has_own_etcd().then(|| {
+            self.script(include_str!("snapshot.sh")).arg(folder).timeout(Duration::from_secs(1900))
+        })
+    }
+
+    fn seed(&self, host: NodeHost, step: Seed, folder: &str) -> Command {
+        self.script(include_str!("seed.sh"))
+            .args([
+                if step == Seed::Unpack { "unpack" } else { "plant" },
+                folder,
+                self.folders()[2],
+            ])
+            .env("NODE", &*host.node.name)
+            .env("PEER", format!("https://{}", SocketAddr::new(host.node.ip, 2380)))
+            .timeout(KUBEADM_DEADLINE)
+    }
+
+    fn renew(&self, host: NodeHost) -> Command {
+        self.script(r#"exec sh "$1""#)
+            .arg(RENEW_SCRIPT)
+            .env("NODE", &*host.node.name)
+            .timeout(KUBEADM_DEADLINE)
+    }
+
+    fn issue_kubelet_key(&self, node: &str) -> Command {
+        let script = r#"kubeadm kubeconfig user --config "$1" --org system:nodes --client-name "system:node:$2" --validity-period 1h"#;
+        self.script(script).args([RENEW_CONFIG, node])
+    }
+
+    fn rekey_kubelet(&self, key: Vec<u8>) -> Command {
+        self.script(include_str!("rekey.sh")).stdin(key).timeout(Duration::from_secs(180))
+    }
+}
+
+impl Kubeadm {
+    fn roll_script(&self, host: NodeHost, step: &str, config: String) -> Command {
+        let script =
+            [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("roll.sh")].concat();
+        let command = self.script(&script).arg(step).stdin(config).timeout(KUBEADM_DEADLINE);
+        command.env("NODE", &*host.node.name).env("UNDO", self.layout.undo())
+    }
+}

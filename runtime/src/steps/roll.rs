@@ -1,0 +1,335 @@
+//! Moving a running host to another release, and putting it back if that fails.
+
+use std::time::Duration;
+
+use sealift_image::{Digest, Error, Result};
+use sealift_transfer::{Command, HostAddress};
+use tokio::time::Instant;
+
+use super::Run;
+use super::waiting::{POLL, retry};
+use crate::distribution::{self, Roll};
+use crate::engine::Prepared;
+use crate::launch::{self, ObjectName};
+use crate::layout::BASE_SLOT;
+use crate::observe::Facts;
+use crate::plan::Step;
+use crate::{etcd, parts};
+
+/// How long a host has to become healthy, unless `--timeout` is shorter.
+const GATE: Duration = Duration::from_secs(300);
+
+/// Where a roll started from, as the host keeps it until the roll has ended.
+struct Start {
+    release: Digest,
+    cordoned: bool,
+}
+
+impl Run<'_> {
+    pub(super) async fn roll(&self, address: &HostAddress, step: Roll<'_>) -> Result<()> {
+        self.host(address)?
+            .run(self.distribution()?.roll(self.node_host(address)?, step)?)
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn begin_roll(&self, address: &HostAddress) -> Result<()> {
+        let release = self
+            .facts(address)?
+            .releases
+            .get(BASE_SLOT)
+            .ok_or_else(|| Error::failed("it has no release to go back to"))?;
+        let cordoned = self
+            .prepared
+            .seen
+            .node(self.member(address)?)
+            .is_some_and(|node| node.spec.unschedulable);
+        self.roll(address, Roll::Begin { start: &format!("{release} {cordoned}") }).await
+    }
+
+    async fn start(&self, address: &HostAddress) -> Result<Start> {
+        let file = format!("{}/start", self.prepared.wish.record.layout().undo());
+        let text = self.host(address)?.run(Command::new("cat").arg(file)).await?.text();
+        let (release, cordoned) = text.split_once(' ').unwrap_or((&text, ""));
+        Ok(Start { release: release.parse()?, cordoned: cordoned == "true" })
+    }
+
+    pub(super) async fn end_roll(&self, address: &HostAddress) -> Result<()> {
+        let record = &self.prepared.wish.record;
+        if let Some(previous) = record.previous.as_ref().filter(|_| !self.prepared.wish.going_back)
+        {
+            let crosses = self.member(address)?.is_master()
+                && distribution::data_version(&previous.record)?
+                    != distribution::data_version(record)?;
+            self.update(|record| {
+                if let Some(previous) = &mut record.previous {
+                    (previous.passed, previous.crossed) = (true, previous.crossed || crosses);
+                }
+            })
+            .await?;
+        }
+        let parts = record.kubernetes.as_ref().map(|kubernetes| kubernetes.parts.to_string());
+        self.leave_roll(address, &parts.unwrap_or_default()).await
+    }
+
+    /// Gives the Node back to the scheduler, unless someone had cordoned it before.
+    async fn leave_roll(&self, address: &HostAddress, parts: &str) -> Result<()> {
+        if !self.start(address).await?.cordoned {
+            let (api, node) = (self.api()?, self.node_host(address)?.node);
+            retry(Duration::from_secs(60), async || api.run(["uncordon", &node.name]).await)
+                .await?;
+        }
+        let end = Command::script(include_str!("../scripts/end-roll.sh"))
+            .args([&self.prepared.wish.record.layout().undo(), parts]);
+        self.host(address)?.run(end).await.map(drop)
+    }
+
+    pub(super) async fn put_back(&self, address: &HostAddress) -> Result<()> {
+        let root = self.prepared.wish.record.layout().root;
+        sealift_transfer::activate(
+            self.host(address)?,
+            &root,
+            BASE_SLOT,
+            self.start(address).await?.release,
+        )
+        .await?;
+        self.roll(address, Roll::Undo).await?;
+        self.gate(address, None).await?;
+        self.leave_roll(address, "").await
+    }
+
+    /// Puts a host back after `error`, and adds to it how things now stand.
+    pub(super) async fn recover(
+        &self,
+        address: &HostAddress,
+        error: Error,
+        touched: bool,
+    ) -> Error {
+        let task = self
+            .prepared
+            .session
+            .operator
+            .reporter
+            .task(address, "go back to the previous release");
+        let result = if touched || self.facts(address).is_ok_and(|facts| facts.has("undo")) {
+            self.put_back(address).await
+        } else {
+            self.leave_roll(address, "").await
+        };
+        if let Err(failure) = result {
+            self.progress().later.push(
+                failure.context(format!("cannot put {address} back on its previous release")),
+            );
+            return error;
+        }
+        task.finish("");
+        self.progress().put_back = true;
+        error.with_help("the host is back on its previous release, and in service")
+    }
+
+    /// An upgrade that no host has taken leaves the cluster wanting, and having, what it had.
+    pub(super) async fn abandon_upgrade(&self) -> Result<bool> {
+        let Prepared { wish, seen, .. } = self.prepared;
+        let previous = self.record.lock().await.previous.clone();
+        let is_taken = wish.going_back || self.progress().parts_placed;
+        let Some(previous) = previous.filter(|previous| !previous.passed && !is_taken) else {
+            return Ok(false);
+        };
+        let switched = std::mem::take(&mut self.progress().switched);
+        for (address, slot) in switched {
+            if let Some(release) =
+                seen.host(&address).and_then(|host| host.facts.releases.get(&slot))
+            {
+                sealift_transfer::activate(
+                    self.host(&address)?,
+                    &wish.record.layout().root,
+                    &slot,
+                    *release,
+                )
+                .await?;
+            }
+        }
+        self.update(|record| {
+            (record.images, record.kubernetes) =
+                (previous.record.images, previous.record.kubernetes);
+            record.previous = None;
+        })
+        .await?;
+        Ok(true)
+    }
+
+    /// Waits until the host is whole: its kubelet is at `version` and reporting, and its
+    /// control plane serves.
+    pub(super) async fn gate(
+        &self,
+        address: &HostAddress,
+        version: Option<&semver::Version>,
+    ) -> Result<()> {
+        let (api, name) = (self.api()?, &*self.node_host(address)?.node.name);
+        let deadline = Instant::now() + self.prepared.options.timeout.min(GATE);
+        let mut first_beat = None;
+        loop {
+            let check = async {
+                // Ready may be a leftover from before; a heartbeat that moves is not.
+                let beat = api
+                    .run([
+                        "get",
+                        "lease",
+                        "-n",
+                        "kube-node-lease",
+                        name,
+                        "-o=jsonpath={.spec.renewTime}",
+                    ])
+                    .await?;
+                if *first_beat.get_or_insert_with(|| beat.clone()) == beat {
+                    return Err(Error::failed("its kubelet does not report to the API"));
+                }
+                let nodes = api.nodes().await?;
+                let node = nodes
+                    .get(name)
+                    .filter(|node| node.is_ready())
+                    .ok_or_else(|| Error::failed(format!("Node {name} is not Ready")))?;
+                if let Some(version) = version.filter(|version| !node.runs(version)) {
+                    return Err(Error::failed(format!(
+                        "its kubelet is {}, not v{version}",
+                        node.status.node_info.kubelet_version
+                    )));
+                }
+                self.control_plane_health(address).await
+            };
+            match check.await {
+                Ok(()) => return Ok(()),
+                Err(error) if Instant::now() > deadline => {
+                    let output = format!(
+                        "{}\n{}",
+                        error.output().unwrap_or(""),
+                        self.kubelet_log(address).await
+                    );
+                    return Err(error.with_output(output));
+                }
+                Err(_) => tokio::time::sleep(POLL * 2).await,
+            }
+        }
+    }
+
+    pub(super) async fn await_control_plane(&self, address: &HostAddress) -> Result<()> {
+        retry(self.prepared.options.timeout.min(GATE), async || {
+            self.control_plane_health(address).await
+        })
+        .await
+    }
+
+    async fn control_plane_health(&self, address: &HostAddress) -> Result<()> {
+        let (distribution, host) = (self.distribution()?, self.node_host(address)?);
+        if !host.spec.is_master() {
+            return Ok(());
+        }
+        let api =
+            crate::kube::Api { host: self.host(address)?.clone(), env: distribution.admin_env() };
+        api.run(["get", "--raw", "/readyz", "--server", &distribution.own_api_url(host.node)])
+            .await?;
+        let on_it = format!("--field-selector=spec.nodeName={}", host.node.name);
+        let pods = api
+            .objects(api.kubectl([
+                "get",
+                "pods",
+                "-n",
+                "kube-system",
+                "-l",
+                "tier=control-plane",
+                &on_it,
+            ]))
+            .await?;
+        let pods: Vec<ObjectName> = pods.iter().filter_map(ObjectName::of).collect();
+        if let Some((pod, why)) = launch::health(&api, &pods).await?.unready.first() {
+            let log = api.explain(["logs", "-n", "kube-system", &pod.name, "--tail=10"]).await;
+            return Err(Error::failed(format!("{pod}: {why}")).with_output(log));
+        }
+        let Some(etcdctl) = distribution.etcdctl() else { return Ok(()) };
+        let members = etcd::members(&api.host, &etcdctl).await?;
+        match members.iter().any(|member| member.healthy && member.ip == Some(host.node.ip)) {
+            true => Ok(()),
+            false => Err(Error::failed("its etcd member is not healthy")),
+        }
+    }
+
+    /// Brings the cluster's own configuration and add-ons to the wanted version.
+    pub(super) async fn publish(&self, via: &HostAddress) -> Result<()> {
+        let all: Vec<&Facts> =
+            self.prepared.seen.hosts.values().flatten().map(|host| &host.facts).collect();
+        let command = self.distribution()?.publish(self.node_host(via)?, &all)?;
+        retry(Duration::from_secs(30), async || self.host(via)?.run(command.clone()).await).await?;
+        // A DaemonSet never finishes while one of its hosts is down.
+        let whole = self
+            .prepared
+            .seen
+            .api()
+            .is_some_and(|api| api.nodes.values().all(|node| node.is_ready()));
+        self.await_system(if whole && !self.prepared.wish.restored {
+            launch::Enough::All
+        } else {
+            launch::Enough::One
+        })
+        .await?;
+        self.update(|record| {
+            record.kubernetes.iter_mut().for_each(|k| k.published.clone_from(&k.parts.shared))
+        })
+        .await
+    }
+
+    /// A static pod or service that does not stay up gives way to the one before it.
+    pub(super) async fn place_part(&self, address: &HostAddress, name: &str) -> Result<()> {
+        let (record, member, host) =
+            (&self.prepared.wish.record, self.member(address)?, self.host(address)?);
+        let mut wanted =
+            self.prepared.seen.host(address).into_iter().flat_map(|seen| &seen.stale_parts);
+        let Some(part) = wanted.find(|part| part.name == name) else {
+            return host.run(parts::command(record, member, "remove", name)).await.map(drop);
+        };
+        let Err(error) = host.run(part.place(record, member)).await else {
+            let in_roll = self
+                .prepared
+                .plan
+                .stages
+                .iter()
+                .flatten()
+                .any(|job| job.steps[0] == Step::BeginRoll);
+            let is_last = self
+                .prepared
+                .seen
+                .host(address)
+                .and_then(|seen| seen.stale_parts.last())
+                .is_some_and(|last| last.name == name);
+            self.progress().parts_placed |= is_last && !in_roll;
+            return Ok(());
+        };
+        let restore = async {
+            if let Some(release) = self.facts(address)?.releases.get(&part.slot) {
+                sealift_transfer::activate(host, &record.layout().root, &part.slot, *release)
+                    .await?;
+            }
+            host.run(parts::command(record, member, "restore", name)).await
+        };
+        if let Err(failure) = restore.await {
+            self.progress()
+                .later
+                .push(failure.context(format!("cannot restore the earlier {name} on {address}")));
+        } else {
+            self.progress().put_back = true;
+        }
+        Err(error)
+    }
+
+    pub(super) async fn renew(&self, address: &HostAddress) -> Result<()> {
+        self.host(address)?
+            .run(self.distribution()?.renew(self.node_host(address)?))
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn rekey(&self, address: &HostAddress) -> Result<()> {
+        let (distribution, node) = (self.distribution()?, self.node_host(address)?.node);
+        let key = self.host(self.via()?)?.run(distribution.issue_kubelet_key(&node.name)).await?;
+        self.host(address)?.run(distribution.rekey_kubelet(key.stdout)).await.map(drop)
+    }
+}

@@ -1,0 +1,35 @@
+//! `sealift upgrade`.
+
+use sealift_image::{Error, Result};
+use sealift_runtime::{Change, Install};
+
+use super::change::How;
+use super::reach::{self, Reach};
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  sealift upgrade shop:v2\n  sealift upgrade update.tar --batch 3"
+)]
+pub(crate) struct Args {
+    /// Images by name, or bundle files [default: the Clusterfile's]
+    #[arg(value_name = "IMAGE")]
+    images: Vec<String>,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    how: How,
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let (operator, file) = args.reach.open(app)?;
+    let images =
+        reach::images(&operator, if args.images.is_empty() { &file.images } else { &args.images })?;
+    if images.is_empty() {
+        return Err(Error::input("no image is named")
+            .with_help("give an image, a bundle, or -f Clusterfile"));
+    }
+    let complete = !file.cluster.hosts.is_empty();
+    let install = Install { images, cluster: file.cluster, complete, ..Install::default() };
+    args.how.carry_out(app, &operator, Change::Upgrade(Box::new(install)))
+}
