@@ -6,6 +6,7 @@ mod drift;
 mod high_availability;
 mod install;
 mod interruptions;
+mod options;
 mod recovery;
 mod sudo;
 mod upgrades;

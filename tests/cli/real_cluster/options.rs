@@ -1,0 +1,114 @@
+//! What a Clusterfile can ask for beyond hosts, and what preflight says against it.
+
+use super::{Site, words};
+use crate::support::{Ran, shop};
+
+const CLUSTERFILE: &str = "
+kind: Cluster
+spec:
+  image: shop:v1
+  dataRoot: /var/data/sealift
+  folders: {containerd: /var/data/containerd, kubelet: /var/data/kubelet}
+  hostAliases: [{ip: 10.77.0.12, hostnames: [balancer.example]}]
+  hosts:
+    - {ips: [10.77.0.11], roles: [master], taints: [node-role.kubernetes.io/control-plane-]}
+    - {ips: [10.77.0.13], roles: [storage], name: shelf, labels: {disk: ssd}, taints: ['slow=yes:PreferNoSchedule']}
+---
+kind: ClusterConfiguration
+controlPlaneEndpoint: balancer.example:8443
+etcd: {external: {endpoints: ['http://10.77.0.12:2379']}}
+";
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn preflight_reports_all_hosts_together_and_a_locked_host_is_left_alone() {
+    let site = Site::up(3);
+    let listen = "systemd-run -u squatter systemd-socket-activate -l 10250 true";
+    site.lab
+        .on(1, &format!("{listen}; until ss -ltn | grep -q :10250; do sleep 0.1; done"))
+        .succeeds();
+    site.lab.on(2, "hostname HOST1; ip addr add 10.244.7.1/24 dev eth0").succeeds();
+    site.lab
+        .on(
+            3,
+            "mkdir /etc/kubernetes; touch /etc/kubernetes/kubelet.conf; mv /usr/sbin/losetup /root",
+        )
+        .succeeds();
+    let hosts = "shop:v1 --masters 10.77.0.11 --nodes 10.77.0.12,10.77.0.13";
+    let table = site.sealift(&format!("preflight {hosts}")).fails(1, &[]).stdout;
+    let findings = [
+        ("10.77.0.11", "port 10250"),
+        ("10.77.0.12", "the name host1"),
+        ("10.77.0.12", "overlaps the cluster's 10.244.0.0/16"),
+        ("10.77.0.13", "/etc/kubernetes/kubelet.conf"),
+        ("10.77.0.13", "losetup"),
+    ];
+    for (host, words) in findings {
+        assert!(
+            table.lines().any(|row| row.starts_with(host) && row.contains(words)),
+            "no {words} in\n{table}"
+        );
+    }
+    site.sealift(&format!("run {hosts} --yes")).fails(1, &findings.map(|(_, words)| words));
+    for host in 1..=3 {
+        site.lab.on(host, "test ! -e /etc/sealift -a ! -e /var/lib/sealift").succeeds();
+    }
+
+    // The first operator's command holds the host for as long as its image's command runs.
+    site.user.write(
+        "Kubefile",
+        "FROM scratch\nCMD touch /run/started && until test -e /run/go; do sleep 0.1; done\n",
+    );
+    site.user.sealift(&["build", "-t", "slow:v1", "."]).succeeds();
+    std::thread::scope(|scope| {
+        let (lab, user, line) =
+            (&site.lab, &site.user, words("run slow:v1 --masters 10.77.0.11 --timeout 2m"));
+        let first = scope.spawn(move || lab.as_root(user, &line));
+        site.lab.eventually(1, "test -e /run/started");
+        let second = site.sealift("delete --all --yes");
+        site.lab.on(1, "touch /run/go").succeeds();
+        second.fails(1, &["cannot change 10.77.0.11"]);
+        first.join().unwrap().succeeds();
+    });
+}
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() {
+    let site = Site::up(3);
+    let bare = [1, 3].map(|host| site.traces(host));
+    let (image, root) =
+        (format!("{}/oci:etcd", shop::payload("1.34.3")), site.lab.path("2/var/etcd"));
+    Ran::of(site.user.program("umoci").args(["raw", "unpack", "--image", &image]).arg(root))
+        .succeeds();
+    let etcd = "/var/etcd/usr/local/bin/etcd --data-dir /var/etcd/data --listen-client-urls http://10.77.0.12:2379 \
+                --advertise-client-urls http://10.77.0.12:2379";
+    let balancer = "systemd-socket-activate -l 10.77.0.12:8443 /lib/systemd/systemd-socket-proxyd 10.77.0.11:6443";
+    site.lab
+        .on(2, &format!("systemd-run -u etcd {etcd}; systemd-run -u balancer {balancer}"))
+        .succeeds();
+
+    site.user.write("Clusterfile", CLUSTERFILE);
+    site.sealift("apply -f Clusterfile").succeeds();
+    assert!(!site.kubectl("get pods -n kube-system").contains("etcd"));
+    site.lab.on(3, "grep -q balancer.example:8443 /etc/kubernetes/kubelet.conf").succeeds();
+    site.lab.on(3, "ls /var/data/kubelet/pods/* /var/data/containerd/*/meta.db /var/data/sealift/my-cluster/rootfs/bin").succeeds();
+    assert!(site.sealift("kubeconfig").succeeds().stdout.contains("https://balancer.example:8443"));
+    let marks = || {
+        site.kubectl("get nodes -l node-role.kubernetes.io/storage -o jsonpath='{..metadata.name} {..labels.disk} {..taints[*].key}'")
+    };
+    assert_eq!(marks(), "shelf ssd slow");
+    assert_eq!(site.sealift("exec --roles storage hostname").succeeds().stdout, "host3\n");
+    site.shop_answers_a_pod_on(1);
+
+    site.kubectl("label node shelf disk-");
+    assert!(site.sealift("status").fails(1, &[]).stdout.contains("labels or taints differ"));
+    site.user
+        .write("Clusterfile", CLUSTERFILE.replace(", taints: ['slow=yes:PreferNoSchedule']", ""));
+    site.sealift("apply -f Clusterfile").succeeds();
+    assert_eq!(marks(), "shelf ssd ");
+
+    site.sealift("delete --all --yes").succeeds();
+    site.is_as_before(1, &bare[0]);
+    site.is_as_before(3, &bare[1]);
+}
