@@ -246,7 +246,7 @@ fn each_registry_gets_its_own_credentials_and_no_layer_does() {
     user.write("imageListWithAuth.yaml", entry(&first, "a", "0123") + &entry(&second, "b", "two"));
     user.builds_online("FROM scratch\nCOPY . .", "--plain-http")
         .succeeds()
-        .is_silent_on("password:");
+        .says_nothing_of("password:");
     assert_eq!(user.bundled().len(), 2);
     assert!(!user.listing().contains("imageListWithAuth"));
     let blobs = first.seen("GET", "/blobs/").len() + second.seen("GET", "/blobs/").len();

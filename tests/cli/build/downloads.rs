@@ -69,8 +69,8 @@ fn a_url_is_pinned_and_other_content_is_refused_until_the_lock_is_updated() {
     let server = Server::start(move |_| Message::answer(200, *served.lock().unwrap()));
     let file = format!("FROM scratch\nADD http://me:hunter2@{}/f?token=hunter2 f", server.address);
     let user = User::new();
-    user.builds(&file, "").fails(1, &["not in the cache", "--offline"]).is_silent_on("hunter2");
-    let first = user.builds_online(&file, "").succeeds().is_silent_on("hunter2").stdout;
+    user.builds(&file, "").fails(1, &["not in the cache", "--offline"]).says_nothing_of("hunter2");
+    let first = user.builds_online(&file, "").succeeds().says_nothing_of("hunter2").stdout;
     let lock = std::fs::read_to_string(user.path("Kubefile.lock")).unwrap();
     assert!(lock.contains(&Digest::of(b"one").to_string()) && !lock.contains("hunter2"), "{lock}");
 

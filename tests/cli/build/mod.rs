@@ -83,7 +83,7 @@ impl Ran {
     }
 
     #[track_caller]
-    fn is_silent_on(self, word: &str) -> Self {
+    fn says_nothing_of(self, word: &str) -> Self {
         assert!(!self.stderr.contains(word), "{word:?} in:\n{}", self.stderr);
         self
     }
