@@ -71,7 +71,7 @@ peak "build, the file changed" "${build[@]}" big:v2
 rm -r "$WORK/context"
 peak diff diff big:v1 big:v2
 peak "save --since" save big:v2 --since big:v1 -o "$WORK/update.tar"
-peak prune rmi --prune big:v2
+peak "rmi --prune" rmi --prune big:v2
 peak "load, an update" load -i "$WORK/update.tar"
 peak "stage, the file changed" stage big:v2 --masters 10.77.0.11 "${login[@]}"
 peak "delete --all" delete --all --yes "${login[@]}"

@@ -32,7 +32,8 @@ fn slow_three_control_planes_outlive_a_power_cut_and_the_first_of_them() {
     site.lab.eventually(2, "kubectl get --raw /readyz");
     site.sealift("join --nodes 10.77.0.15").succeeds();
     site.kubectl("cordon host4");
-    site.kubectl("delete pods -l app=shop --force");
+    // Kubernetes would do this itself after five minutes. The dead control plane keeps its pods.
+    site.kubectl("delete pods -A --field-selector spec.nodeName=host4 --force");
     site.shop_answers_a_pod_on(5);
 
     // Of three members one is dead, so no living one may go.

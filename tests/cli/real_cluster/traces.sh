@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # All that an install could leave on a host, one thing to a line.
 systemctl list-unit-files --no-legend | awk '$2 != "transient" { print "unit", $1, $2 }'
-ps -eo comm= | grep -E 'sealift|kube|container|etcd|pause|coredns|httpd|busybox' | sed 's/^/process /' || true
+pgrep -l 'sealift|kube|container|etcd|pause|coredns|httpd|busybox' | sed 's/^/process /' || true
 awk '$2 !~ "^/run/(user|netns$)" { print "mount", $2 }' /proc/mounts
 find /sys/fs/cgroup -type d -name 'cri-containerd-*'
 ip -br link | awk '{ print "link", $1 }'
