@@ -53,9 +53,10 @@ sums='find . -type f -exec sha256sum {} + | cut -c 1-64 | sort | sha256sum'
 check() {
   local expected found release=$root/slots/base/staged
   if [ -d "$2/oci" ]; then
-    expected=$(cd "$2/bin" && eval "$sums" && cd ../cni && eval "$sums" && for blob in ../oci/blobs/sha256/*; do
-      if gzip -t "$blob" 2>/dev/null; then gzip -dc "$blob" | sha256sum | cut -c 1-64; fi
-    done | sort)
+    [ -e "$2.sums" ] || (cd "$2/bin" && eval "$sums" && cd ../cni && eval "$sums" && for blob in ../oci/blobs/sha256/*; do
+      if [ "$(head -c 1 "$blob")" != '{' ]; then gzip -dc "$blob" | sha256sum | cut -c 1-64; fi
+    done | sort) >"$2.sums"
+    expected=$(cat "$2.sums")
     found=$("$hosts" in "$1" sh -ec "cd $release/bin; $sums; cd ../cni; $sums; cd ../container-images/blobs/sha256
       sha256sum * | awk '\$1 == \$2 { print \$1 }'" | grep -Fx "$expected")
   else
@@ -99,6 +100,7 @@ known_as() {
 
 old=$WORK/1.34.0 new=$WORK/1.34.3
 for version in 1.34.0 1.34.3; do
+  if [ $version = 1.34.3 ] && ! wanted update; then continue; fi
   mkdir "$WORK/$version"
   cp -a "$(payload $version)"/{bin,cni,oci} "$WORK/$version"
   build_payload $version k8s:$version
