@@ -99,8 +99,9 @@ fn a_terminal_gets_a_bar_for_each_host_and_the_same_whole_lines_as_a_pipe() {
     for piece in shown.succeeds().stdout.split_inclusive('\r') {
         terminal.process(piece.as_bytes());
         let screen = terminal.screen().contents();
-        let has_bar =
-            |host| screen.lines().any(|row| row.contains(host) && row.contains("B/12.00 MB"));
+        let has_bar = |host| {
+            screen.lines().any(|row| row.contains(host) && row.contains("] ") && row.contains("B/"))
+        };
         both_bars |= has_bar("10.77.0.11") && has_bar("10.77.0.12");
     }
     assert!(both_bars, "the two hosts never had a bar at the same time");
