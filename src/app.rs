@@ -18,6 +18,13 @@ pub(crate) struct Options {
     /// Show no progress; results, warnings and errors remain
     #[arg(short, long, global = true)]
     quiet: bool,
+    /// sealer's flags for the look of its log, which scripts may pass
+    #[arg(short, long, global = true, hide = true, aliases = ["hide-time", "hide-path", "log-to-file"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Append)]
+    debug: Vec<bool>,
+    /// When to use colour
+    #[arg(long, global = true, value_name = "WHEN", value_enum, default_value_t)]
+    color: clap::ColorChoice,
 }
 
 pub(crate) struct App {
@@ -27,6 +34,10 @@ pub(crate) struct App {
 
 impl App {
     pub(crate) fn new(options: Options) -> Self {
+        if options.color != clap::ColorChoice::Auto {
+            console::set_colors_enabled(options.color == clap::ColorChoice::Always);
+            console::set_colors_enabled_stderr(options.color == clap::ColorChoice::Always);
+        }
         Self { reporter: ui::progress::reporter(options.json, options.quiet), options }
     }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
+use sealift_image::foreign::Maker;
 use sealift_image::oci::{self, Descriptor, Index};
 use sealift_image::registry::Client;
 use sealift_image::report::Reporter;
@@ -14,7 +15,7 @@ use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
 use crate::lock::Lock;
-use crate::stage::{Stage, Stages, foreign};
+use crate::stage::{Stage, Stages};
 use crate::{Dialect, Options, discover, fetch, images, layers};
 
 /// A finished build.
@@ -146,7 +147,10 @@ impl<'a> Session<'a> {
             Compiler::new(&self.file, &self.reading, &self.options.args, &platform).ok()?;
         let base = Some(compiler.header(0).ok()?.base).filter(|base| base.text != "scratch")?;
         let root = fetch::base(self, &base.parse().ok()?).ok()?;
-        foreign::dialect(&*Image::open(self.store, &root, &platform).ok()?)
+        Some(match Image::open(self.store, &root, &platform).ok()?.maker()? {
+            Maker::Sealer => Dialect::New,
+            Maker::Sealos => Dialect::Sealos,
+        })
     }
 
     /// Sorted, so that their order on the command line does not change the digest.

@@ -54,7 +54,10 @@ pub struct Diff {
 
 pub fn diff(old: &Image, new: &Image) -> Result<Diff> {
     let trees = [old.tree()?, new.tree()?];
-    let bare = trees.each_ref().map(|tree| tree.without(CONTAINER_IMAGES));
+    let bare = trees.clone().map(|mut tree| {
+        tree.remove(CONTAINER_IMAGES);
+        tree
+    });
     let images = [old, new].map(|image| {
         let all = image.description.container_images.iter();
         all.map(|image| (image.name.to_string(), image.manifest.digest)).collect()

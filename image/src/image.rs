@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use crate::description::{self, Label};
 use crate::layer::Layer;
 use crate::oci::{self, Config, Descriptor, Index, Manifest, RootFs, Settings};
-use crate::{Description, Digest, Error, Platform, Result, Store, Transaction, Tree};
+use crate::{Description, Digest, Error, Platform, Result, Store, Transaction, Tree, foreign};
 
-/// An image for one platform. One that another tool made has an empty description.
+/// An image for one platform. One that another tool made is described by [`foreign`].
 #[derive(Debug, Clone)]
 pub struct Image {
     store: Store,
     manifest: Descriptor,
     content: ImageContent,
+    is_foreign: bool,
 }
 
 /// All that makes up an image.
@@ -55,26 +56,37 @@ impl Image {
 
     fn open_manifest(store: &Store, descriptor: &Descriptor) -> Result<Self> {
         let manifest: Manifest = store.read_document(descriptor)?;
+        let config = store.read_bytes(&manifest.config)?;
         let Config { platform, config: mut settings, rootfs } =
-            store.read_document(&manifest.config)?;
+            oci::parse(&config, manifest.config.digest)
+                .or_else(|error| foreign::refuse_old(&config).and(Err(error)))?;
         if rootfs.diff_ids.len() != manifest.layers.len() {
             return Err(Error::damaged("the image's manifest and config list different layers"));
         }
         let label = settings.labels.remove(description::LABEL);
+        let is_foreign = label.is_none();
         let label = label.as_deref().map(Label::parse).transpose()?.unwrap_or_default();
         let layers = manifest.layers.into_iter().zip(rootfs.diff_ids).map(|(blob, diff_id)| {
             Layer { blob, diff_id, index: label.indexes.get(&diff_id).copied() }
         });
         let env = settings.env.iter().filter_map(|pair| pair.split_once('='));
-        let content = ImageContent {
+        let mut content = ImageContent {
             platform,
             layers: layers.collect(),
             env: env.map(|(name, value)| (name.into(), value.into())).collect(),
-            labels: settings.labels,
+            labels: std::mem::take(&mut settings.labels),
             annotations: manifest.annotations,
             description: label.description,
         };
-        Ok(Self { store: store.clone(), manifest: descriptor.clone(), content })
+        if is_foreign {
+            content.description = foreign::describe(&content, &settings)?;
+        }
+        Ok(Self { store: store.clone(), manifest: descriptor.clone(), content, is_foreign })
+    }
+
+    /// Whether another tool than sealift made it.
+    pub fn is_foreign(&self) -> bool {
+        self.is_foreign
     }
 
     /// The digest of this platform's manifest.
@@ -124,7 +136,7 @@ impl ImageContent {
         let diff_ids = self.layers.iter().map(|layer| layer.diff_id).collect();
         let config = Config {
             platform: self.platform.clone(),
-            config: Settings { env, labels },
+            config: Settings { env, labels, ..Settings::default() },
             rootfs: RootFs { kind: "layers".into(), diff_ids },
         };
         let manifest = Manifest {

@@ -11,6 +11,7 @@
 pub mod bundle;
 pub mod delta;
 pub mod description;
+pub mod foreign;
 pub mod layer;
 pub mod oci;
 pub mod registry;

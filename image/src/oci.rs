@@ -124,6 +124,10 @@ pub struct Settings {
     pub env: Vec<String>,
     #[serde(default, deserialize_with = "or_empty")]
     pub labels: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
+    pub entrypoint: Vec<String>,
+    #[serde(default, deserialize_with = "or_empty", skip_serializing_if = "Vec::is_empty")]
+    pub cmd: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

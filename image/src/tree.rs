@@ -51,10 +51,7 @@ impl Tree {
         // Removals reach lower layers only, wherever they stand in this one.
         for entry in &entries {
             match entry {
-                Entry::Remove { path } => {
-                    self.clear(path);
-                    self.nodes.remove(path);
-                }
+                Entry::Remove { path } => self.remove(path),
                 Entry::Clear { path: Some(path) } => self.clear(path),
                 Entry::Clear { path: None } => self.nodes.clear(),
                 _ => {}
@@ -107,7 +104,7 @@ impl Tree {
         self.nodes.insert(path, node);
     }
 
-    fn clear(&mut self, folder: &TreePath) {
+    fn clear(&mut self, folder: impl AsRef<[u8]>) {
         let paths: Vec<TreePath> = self.below(folder).map(|(path, _)| path.clone()).collect();
         for path in paths {
             self.nodes.remove(&path);
@@ -148,12 +145,19 @@ impl Tree {
         self.nodes.range::<[u8], _>((Bound::Included(&from[..]), Bound::Excluded(&to[..])))
     }
 
-    /// The same tree, less `folder` and what it holds.
-    #[must_use]
-    pub fn without(&self, folder: impl AsRef<[u8]>) -> Self {
-        let mut tree = self.clone();
-        tree.nodes.retain(|path, _| !path.starts_with(&folder));
-        tree
+    /// Takes away `path`, and what it holds.
+    pub fn remove(&mut self, path: impl AsRef<[u8]>) {
+        self.clear(&path);
+        self.nodes.remove(path.as_ref());
+    }
+
+    /// Gives every file below `folder` the mode 755.
+    pub fn make_executable(&mut self, folder: &str) {
+        for (_, node) in self.nodes.iter_mut().filter(|(path, _)| path.starts_with(folder)) {
+            if let Node::File(file) = node {
+                Arc::make_mut(&mut file.entry).mode = 0o755;
+            }
+        }
     }
 
     /// Names the content: equal trees have one digest, however their layers were cut.

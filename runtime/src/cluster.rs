@@ -6,12 +6,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use sealift_image::{Error, Result, TreePath};
+use sealift_image::{Error, Result};
 use sealift_transfer::{HostAddress, Login};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
+use crate::hooks::Hook;
 use crate::names::{HostPath, Label, Name};
+use crate::render::FileEdit;
 
 /// Hosts, and how to set them up.
 #[derive(Debug, Clone, Default)]
@@ -98,6 +100,8 @@ pub struct Ssh {
     #[serde(skip)]
     pub password: Option<SecretString>,
     #[serde(skip)]
+    pub key_text: Option<SecretString>,
+    #[serde(skip)]
     pub key_passphrase: Option<SecretString>,
 }
 
@@ -110,13 +114,14 @@ impl Ssh {
             port: self.port.or(fallback.port),
             key_file: self.key_file.clone().or_else(|| fallback.key_file.clone()),
             password: self.password.clone().or_else(|| fallback.password.clone()),
+            key_text: self.key_text.clone().or_else(|| fallback.key_text.clone()),
             key_passphrase: self.key_passphrase.clone().or_else(|| fallback.key_passphrase.clone()),
         }
     }
 
     pub(crate) fn login(&self) -> Login {
-        let Self { user, port, key_file, password, key_passphrase } = self.clone();
-        Login { user, port, password, key_file, key_passphrase }
+        let Self { user, port, key_file, password, key_text, key_passphrase } = self.clone();
+        Login { user, port, password, key_file, key_text, key_passphrase }
     }
 
     pub(crate) fn same_login(&self, other: &Self) -> bool {
@@ -149,9 +154,50 @@ pub struct Settings {
     pub registry: Option<SiteRegistry>,
     /// kubeadm's documents by kind, in the shape of v1beta4, without `apiVersion` and `kind`.
     pub kubeadm: BTreeMap<String, serde_json::Value>,
+    pub edits: Vec<FileEdit>,
+    pub hooks: Vec<Hook>,
+    /// The socket of a container runtime that the hosts have, or that a hook installs.
+    pub runtime: Option<HostPath>,
+    /// For the registry that a base of sealer's runs.
+    pub local_registry: Option<LocalRegistry>,
+    /// A name that leads to a live API server on every host.
+    pub api_name: Option<String>,
+    /// The pod network that one of the images must bring.
+    pub pod_network: Option<String>,
 }
 
 impl Settings {
+    /// Takes over what `other` sets, and keeps the rest.
+    pub(crate) fn add(&mut self, other: &Self) {
+        fn take<T: Clone + Default + PartialEq>(own: &mut T, other: &T) {
+            if *other != T::default() {
+                own.clone_from(other);
+            }
+        }
+        let Self {
+            env, applications, commands, configs, host_aliases, time_servers, folders, registry, kubeadm,
+            edits, hooks, runtime, local_registry, api_name, pod_network,
+        } = other;
+        self.env.extend(env);
+        if applications.is_some() || commands.is_some() {
+            (self.applications, self.commands) = (applications.clone(), commands.clone());
+        }
+        self.configs.extend(configs.clone());
+        self.kubeadm.extend(kubeadm.clone());
+        self.edits.retain(|own| !edits.iter().any(|new| (&new.path, &new.app_name) == (&own.path, &own.app_name)));
+        self.edits.extend(edits.clone());
+        self.hooks.retain(|own| !hooks.iter().any(|new| (&new.name, new.at) == (&own.name, own.at)));
+        self.hooks.extend(hooks.clone());
+        take(&mut self.host_aliases, host_aliases);
+        take(&mut self.time_servers, time_servers);
+        take(&mut self.folders, folders);
+        take(&mut self.registry, registry);
+        take(&mut self.runtime, runtime);
+        take(&mut self.local_registry, local_registry);
+        take(&mut self.api_name, api_name);
+        take(&mut self.pod_network, pod_network);
+    }
+
     pub(crate) fn serves_images(&self, role: Role) -> bool {
         role == Role::Master && self.registry.is_none()
     }
@@ -164,19 +210,27 @@ pub struct AppConfig {
     pub env: Env,
     /// Run in place of the application's own actions.
     pub commands: Option<Vec<String>>,
-    pub files: Vec<AppFile>,
     /// For a chart.
     pub values: Option<serde_json::Value>,
     pub namespace: Option<Name>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AppFile {
-    /// In the application's folder.
-    pub path: TreePath,
-    pub data: String,
-    /// Whether `data` is YAML to lay over the file's documents, and not its new content.
-    pub merge: bool,
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LocalRegistry {
+    pub domain: Option<String>,
+    pub port: Option<u16>,
+    pub login: Option<(String, String)>,
+    /// Whether it speaks HTTP without TLS.
+    pub insecure: bool,
+    /// For its certificate, beside `domain`.
+    pub names: Vec<String>,
+}
+
+impl fmt::Debug for LocalRegistry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LocalRegistry").field(&self.domain).finish_non_exhaustive()
+    }
 }
 
 /// The site's own registry, filled by `sealift push --container-images`.
@@ -219,18 +273,27 @@ pub struct Env(pub(crate) BTreeMap<String, String>);
 impl Env {
     /// Takes `NAME=value`.
     pub fn set(&mut self, pair: &str) -> Result<()> {
-        let is_name = |name: &str| {
-            name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        };
         match pair.split_once('=') {
-            Some((name, value)) if is_name(name.trim()) && !value.contains('\0') => {
+            Some((name, value)) if Self::is_name(name.trim()) && !value.contains('\0') => {
                 self.0.insert(name.trim().into(), value.into());
                 Ok(())
             }
             _ => Err(Error::input("an env entry must be NAME=value")
                 .with_help("a name is letters, digits and _, and does not start with a digit")),
         }
+    }
+
+    /// Takes a flag's value. It is cut at commas, as sealer cuts it, only if each piece is a pair.
+    pub fn set_all(&mut self, pairs: &str) -> Result<()> {
+        match pairs.split(',').all(|it| it.split_once('=').is_some_and(|(name, _)| Self::is_name(name))) {
+            true => pairs.split(',').try_for_each(|pair| self.set(pair)),
+            false => self.set(pairs),
+        }
+    }
+
+    pub(crate) fn is_name(name: &str) -> bool {
+        name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     }
 
     pub fn extend(&mut self, other: &Self) {

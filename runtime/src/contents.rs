@@ -1,18 +1,26 @@
 //! What a cluster's images hold for each host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use sealift_image::description::{
     Application, CONTAINER_IMAGES, Capability, DISTRIBUTION_LABEL, KUBERNETES_VERSION_LABEL, Launch,
 };
+use sealift_image::foreign::{self, Maker};
 use sealift_image::oci::{self, Descriptor};
 use sealift_image::signature::{self, PublicKey};
-use sealift_image::{Digest, Error, Image, Platform, Reference, Result, Store, Tree, text};
+use sealift_image::{Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, text};
 
-use crate::cluster::Settings;
+use crate::cluster::{Env, Settings};
+use crate::hooks::Hook;
 use crate::layout::BASE_SLOT;
 use crate::record::{InstalledImage, Record};
+use crate::render::{self, FileEdit};
+use crate::{clusterfile, contract};
+
+/// Other tools' images may tell only by their name that they are the pod network.
+const NETWORKS: [&str; 9] =
+    ["calico", "tigera", "cilium", "flannel", "kube-ovn", "kubeovn", "hybridnet", "antrea", "weave"];
 
 /// One of a cluster's images, for every platform that it has.
 #[derive(Debug)]
@@ -20,6 +28,11 @@ pub(crate) struct Content {
     pub(crate) installed: InstalledImage,
     root: Descriptor,
     platforms: Vec<Image>,
+    /// Set for a base that installs itself by scripts.
+    pub(crate) scripts_of: Option<Maker>,
+    /// With their paths from its top. Set them before a release is asked for.
+    pub(crate) edits: Vec<FileEdit>,
+    trees: Mutex<BTreeMap<Digest, Arc<Tree>>>,
     releases: Mutex<BTreeMap<(Digest, bool), Release>>,
 }
 
@@ -36,9 +49,41 @@ impl Content {
         if platforms.is_empty() {
             return Err(Error::input(format!("{name} holds no image")));
         }
-        let installed =
-            InstalledImage { slot: BASE_SLOT.into(), name: name.clone(), digest: root.digest };
-        Ok(Self { installed, root: root.clone(), platforms, releases: Mutex::default() })
+        // An image's PATH is a container's, and means nothing on a host.
+        let env = platforms[0].env.iter().filter(|(name, _)| *name != "PATH" && Env::is_name(name));
+        let installed = InstalledImage {
+            slot: BASE_SLOT.into(),
+            name: name.clone(),
+            digest: root.digest,
+            hooks: Vec::new(),
+            env: Env(env.map(|(name, value)| (name.clone(), value.clone())).collect()),
+            maker: platforms[0].maker(),
+        };
+        let (scripts_of, edits, trees, releases) = Default::default();
+        let mut content = Self { installed, root: root.clone(), platforms, scripts_of, edits, trees, releases };
+        content.scripts_of = contract::maker_of(content.image(), &*content.whole_tree(content.image())?)
+            .with_context(|| format!("cannot use {name}"))?;
+        content.installed.maker = content.scripts_of.or(content.installed.maker);
+        Ok(content)
+    }
+
+    /// The hooks of the `Plugin` documents in its folder `plugins`, and warnings about them.
+    pub(crate) fn plugins(&self) -> Result<(Vec<Hook>, Vec<String>)> {
+        let (tree, mut files) = (self.whole_tree(self.image())?, Vec::new());
+        let names = tree.below("plugins").map(|(path, _)| path.to_string()).filter(|it| it.matches('/').count() == 1);
+        let names: Vec<String> = names.collect();
+        for name in names.iter().filter(|name| name.ends_with(".yaml") || name.ends_with(".yml")) {
+            let bytes = tree.reader().read(name, 4 << 20)?.unwrap_or_default();
+            if String::from_utf8_lossy(&bytes).replace('\0', "").contains("Plugin") {
+                files.push((format!("{}/{name}", self.installed.name), text::decode(&bytes)?));
+            }
+        }
+        let is_sealers = !files.is_empty() || self.installed.maker == Some(Maker::Sealer);
+        if let Some(library) = names.iter().find(|name| is_sealers && name.ends_with(".so")) {
+            return Err(Error::input(format!("{} has the Go plugin {library}, and sealift runs none", self.installed.name))
+                .with_help("write it as a SHELL plugin, and build the image again"));
+        }
+        clusterfile::plugins(&files)
     }
 
     /// An image that the cluster already has. Only its digest counts, as names move.
@@ -72,9 +117,13 @@ impl Content {
 
     /// The distribution and its version, if this is a base with Kubernetes in it.
     pub(crate) fn kubernetes(&self) -> Result<Option<(&str, semver::Version)>> {
-        let labels = &self.image().labels;
-        let Some(distribution) = labels.get(DISTRIBUTION_LABEL) else { return Ok(None) };
-        let version = labels.get(KUBERNETES_VERSION_LABEL).map_or("", String::as_str);
+        let (image, labels) = (self.image(), &self.image().labels);
+        let (distribution, found) = match (labels.get(DISTRIBUTION_LABEL), self.scripts_of) {
+            (Some(named), _) => (named.as_str(), None),
+            (None, Some(_)) => ("kubeadm", contract::version_of(image, &*self.whole_tree(image)?)?),
+            (None, None) => return Ok(None),
+        };
+        let version = labels.get(KUBERNETES_VERSION_LABEL).or(found.as_ref()).map_or("", String::as_str);
         let version = version.trim_start_matches('v').parse().map_err(|_| {
             Error::input(format!("{} does not say its Kubernetes version", self.installed.name))
                 .with_help(format!(
@@ -94,6 +143,25 @@ impl Content {
         })
     }
 
+    pub(crate) fn whole_tree(&self, image: &Image) -> Result<Arc<Tree>> {
+        let mut trees = self.trees.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(tree) = trees.get(&image.digest()) {
+            return Ok(tree.clone());
+        }
+        Ok(trees.entry(image.digest()).or_insert(Arc::new(image.tree()?)).clone())
+    }
+
+    /// Each template, with the file that it makes.
+    pub(crate) fn templates(&self, image: &Image) -> Result<Vec<(TreePath, TreePath)>> {
+        Ok(render::templates(image, &*self.whole_tree(image)?))
+    }
+
+    /// The paths that are rendered or edited for each host.
+    pub(crate) fn made_for_hosts(&self, image: &Image) -> Result<BTreeSet<TreePath>> {
+        let rendered = self.templates(image)?.into_iter().map(|(_, made)| made);
+        Ok(rendered.chain(self.edits.iter().map(|edit| edit.path.clone())).collect())
+    }
+
     /// Only a host that serves the container images gets them; the others pull what they run.
     pub(crate) fn release(&self, platform: &Platform, serves_images: bool) -> Result<Release> {
         let image = self.image_for(platform)?;
@@ -102,16 +170,25 @@ impl Content {
         if let Some(release) = releases.get(&key) {
             return Ok(release.clone());
         }
-        let tree = image.tree()?;
-        let tree = if serves_images { tree } else { tree.without(CONTAINER_IMAGES) };
-        let release = Release { digest: tree.digest(), tree: Arc::new(tree) };
+        let mut tree = self.whole_tree(image)?;
+        let mut left_out = Vec::from_iter(self.made_for_hosts(image)?);
+        for folder in [CONTAINER_IMAGES, foreign::REGISTRY].into_iter().filter(|_| !serves_images) {
+            left_out.push(folder.parse()?);
+        }
+        left_out.retain(|path| tree.get(path).is_some());
+        left_out.iter().for_each(|path| Arc::make_mut(&mut tree).remove(path));
+        // Their own tools do so before any script runs.
+        for folder in ["bin", "cni", "opt", "scripts"].into_iter().filter(|_| self.scripts_of.is_some()) {
+            Arc::make_mut(&mut tree).make_executable(folder);
+        }
+        let release = Release { digest: tree.digest(), tree };
         releases.insert(key, release.clone());
         Ok(release)
     }
 
     /// The whole tree of each platform.
     pub(crate) fn trees(&self) -> Result<Vec<Arc<Tree>>> {
-        self.platforms.iter().map(|image| Ok(self.release(&image.platform, true)?.tree)).collect()
+        self.platforms.iter().map(|image| self.whole_tree(image)).collect()
     }
 
     pub(crate) fn application(&self, name: &str) -> Result<&Application> {
@@ -156,11 +233,27 @@ impl Content {
             list,
             &record.settings.env,
             configs,
+            &self.edits,
         ))?))
     }
 
+    /// The name of the pod network that `item` launches, if it is one.
+    pub(crate) fn network(&self, item: &Launch) -> Option<String> {
+        match item {
+            Launch::Application(name) => {
+                let application = self.application(name).ok()?;
+                let by_name = self.installed.maker.is_some() && NETWORKS.contains(&name.as_str());
+                (application.provides == Some(Capability::Cni) || by_name).then(|| name.clone())
+            }
+            Launch::Command(_) if self.image().is_foreign() && self.installed.slot != BASE_SLOT => {
+                let name = self.installed.slot.trim_start_matches("app-");
+                NETWORKS.contains(&name).then(|| name.into())
+            }
+            Launch::Command(_) => None,
+        }
+    }
+
     pub(crate) fn is_network(&self, item: &Launch) -> bool {
-        matches!(item, Launch::Application(name)
-            if self.application(name).is_ok_and(|found| found.provides == Some(Capability::Cni)))
+        self.network(item).is_some()
     }
 }

@@ -18,7 +18,7 @@ use crate::plan::{self, Plan};
 use crate::preflight::{self, Finding, Severity};
 use crate::session::Session;
 use crate::steps;
-use crate::wish::{Change, Wish};
+use crate::wish::{Change, Survey, Wish};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -32,7 +32,9 @@ pub struct Options {
     pub batch: NonZeroUsize,
     /// Also remove the volumes, namespaces and definitions that applications have dropped.
     pub delete_data: bool,
-    /// How long one wait, or one of an application's scripts, may take.
+    /// Run hooks.
+    pub hooks: bool,
+    /// How long one wait, one hook or one of an application's scripts may take.
     pub timeout: Duration,
 }
 
@@ -44,6 +46,7 @@ impl Default for Options {
             drain: true,
             batch: NonZeroUsize::MIN,
             delete_data: false,
+            hooks: true,
             timeout: Duration::from_secs(600),
         }
     }
@@ -103,7 +106,11 @@ impl Operator {
             install.cluster.hosts.push(self.this_machine().await?);
         }
         let mut session = Session::open(self, &change.named(), !options.dry_run).await?;
-        let (mut wish, contents) = Wish::new(&change, &session)?;
+        let survey = match &change {
+            Change::Adopt(_) if session.record.is_none() => Some(Survey::take(&mut session, &change.named()).await?),
+            _ => None,
+        };
+        let (mut wish, contents) = Wish::new(&change, &session, survey)?;
         if let Some(key) =
             self.key_for(Some(&wish.record)).filter(|_| !contents.is_empty()).transpose()?
         {
@@ -141,6 +148,10 @@ impl Prepared {
         let (plan, findings) = plan::plan(&self.wish, &self.seen, &self.options);
         self.plan = plan;
         self.findings.extend(findings);
+        let mut hooks: Vec<_> = self.plan.materials().into_iter().map(|(_, placed)| placed).collect();
+        hooks.dedup();
+        let faults = hooks.into_iter().filter_map(|placed| crate::hooks::check(&placed.hook).err());
+        self.findings.extend(faults.map(|error| Finding::from_error("hooks", &error)));
         self.findings.sort_by(|a, b| (&a.host, a.severity).cmp(&(&b.host, b.severity)));
         Ok(())
     }

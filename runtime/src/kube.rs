@@ -146,6 +146,7 @@ struct Address {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeInfo {
     pub(crate) kubelet_version: String,
+    pub(crate) container_runtime_version: String,
 }
 
 impl Node {

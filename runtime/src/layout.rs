@@ -52,6 +52,16 @@ impl Layout {
         format!("{}/state/undo", self.root)
     }
 
+    /// The start of the names of a hook's log and working folder.
+    pub(crate) fn hook(&self, id: &str) -> String {
+        format!("{}/state/hooks/{id}", self.root)
+    }
+
+    /// The list of the files that were rendered into a slot's release.
+    pub(crate) fn rendered(&self, slot: &str) -> String {
+        format!("{}/state/rendered/{slot}", self.root)
+    }
+
     pub(crate) fn snapshot(&self, name: &str) -> String {
         format!("{}/state/snapshots/{name}", self.root)
     }

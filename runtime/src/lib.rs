@@ -12,10 +12,12 @@ mod backup;
 mod cluster;
 mod clusterfile;
 mod contents;
+mod contract;
 mod distribution;
 mod engine;
 mod etcd;
 mod home;
+mod hooks;
 mod kube;
 mod launch;
 mod layout;
@@ -28,6 +30,7 @@ mod parts;
 mod plan;
 mod preflight;
 mod record;
+mod render;
 mod services;
 mod session;
 mod setup;
@@ -37,17 +40,19 @@ mod wish;
 
 pub use backup::{Backup, Protection};
 pub use cluster::{
-    AppConfig, AppFile, Cluster, Env, Folders, HostAlias, HostSpec, Role, Settings, SiteRegistry,
+    AppConfig, Cluster, Env, Folders, HostAlias, HostSpec, LocalRegistry, Role, Settings, SiteRegistry,
     Ssh, Taint,
 };
-pub use clusterfile::ClusterFile;
+pub use clusterfile::{ClusterFile, ReadOptions};
 pub use engine::{Options, Outcome, Prepared};
-pub use names::{HostPath, Name, parse_addresses};
+pub use hooks::Hook;
+pub use names::{HostPath, Name, parse_addresses, parse_duration};
 pub use observe::Certificate;
 pub use operate::{ApplicationStatus, Executed, HostStatus, Status};
 pub use operator::Operator;
 pub use plan::Plan;
 pub use preflight::{Finding, Severity};
+pub use render::FileEdit;
 pub use services::Service;
 pub use stage::Staged;
 pub use wish::{Change, Install, Snapshot};

@@ -5,11 +5,14 @@ use std::net::IpAddr;
 use std::ops::Deref;
 use std::str::FromStr;
 
+use std::time::Duration;
+
+use ipnet::IpNet;
 use sealift_image::{Error, Result};
 use sealift_transfer::HostAddress;
 use serde::{Deserialize, Serialize};
 
-const MAX_HOSTS: usize = 5000;
+pub(crate) const MAX_HOSTS: usize = 5000;
 
 /// The name of a cluster or a Node: a DNS name in lower case.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -107,10 +110,17 @@ impl Label {
     }
 }
 
-/// Reads hosts as people list them: `10.0.0.1,10.0.0.5-10.0.0.9,db1:2222`.
+/// Reads hosts as people list them: `10.0.0.1,10.0.0.5-10.0.0.9,10.0.1.0/30,db1:2222`.
 pub fn parse_addresses(list: &str) -> Result<Vec<HostAddress>> {
     let mut addresses = Vec::new();
     for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        if let Ok(block) = item.parse::<IpNet>() {
+            if block.hosts().nth(MAX_HOSTS).is_some() {
+                return Err(Error::input(format!("{item} has more than {MAX_HOSTS} addresses")));
+            }
+            block.hosts().try_for_each(|ip| ip.to_string().parse().map(|it| addresses.push(it)))?;
+            continue;
+        }
         let range = item.split_once('-').map(|(first, last)| (first.trim().parse(), last.trim()));
         let Some((Ok(IpAddr::V4(first)), last)) = range else {
             addresses.push(item.parse()?);
@@ -133,15 +143,37 @@ pub fn parse_addresses(list: &str) -> Result<Vec<HostAddress>> {
     Ok(addresses)
 }
 
+/// The address `at` places into `network`.
+pub(crate) fn nth_address(network: &IpNet, at: u64) -> Option<IpAddr> {
+    let address = match network.network() {
+        IpAddr::V4(first) => IpAddr::from(first.to_bits().checked_add(at.try_into().ok()?)?.to_be_bytes()),
+        IpAddr::V6(first) => IpAddr::from(first.to_bits().checked_add(at.into())?.to_be_bytes()),
+    };
+    network.contains(&address).then_some(address)
+}
+
+/// Reads `90s`, `10m` or `1h`.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let unit =
+        [("", 1), ("s", 1), ("m", 60), ("h", 3600)].into_iter().find(|(name, _)| *name == unit);
+    match (number.parse::<u32>(), unit) {
+        (Ok(number @ 1..), Some((_, seconds))) => {
+            Ok(Duration::from_secs(u64::from(number) * seconds))
+        }
+        _ => Err(Error::input("write a time such as 90s, 10m or 1h")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn lists_mix_addresses_ranges_and_names() {
-        let list = parse_addresses("10.0.0.1, 10.0.0.255-10.0.1.0,db-1:2222,").unwrap();
+        let list = parse_addresses("10.0.0.1, 10.0.0.255-10.0.1.0,db-1:2222,10.0.2.0/30,").unwrap();
         let list: Vec<String> = list.iter().map(ToString::to_string).collect();
-        assert_eq!(list, ["10.0.0.1", "10.0.0.255", "10.0.1.0", "db-1:2222"]);
+        assert_eq!(list, ["10.0.0.1", "10.0.0.255", "10.0.1.0", "db-1:2222", "10.0.2.1", "10.0.2.2"]);
     }
 
     #[test]

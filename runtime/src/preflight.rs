@@ -7,6 +7,7 @@ use sealift_transfer::HostAddress;
 use serde::Serialize;
 
 use crate::distribution::{Distribution, Needs, Networks, NodeHost};
+use crate::hooks::{self, Placed};
 use crate::observe::{Facts, HostSeen, Seen};
 use crate::packages::Packages;
 use crate::record::{Member, Record};
@@ -87,6 +88,8 @@ pub(crate) fn check(
                 let remedy = "add a PACKAGES line for it, if it needs any";
                 found.push(Finding::warning("packages", problem.clone(), remedy));
             }
+            let warnings = host.layers.values().flat_map(|layer| &layer.warnings);
+            found.extend(warnings.map(|problem| Finding::warning("templates", problem.clone(), "set it in env")));
             if !record.settings.time_servers.is_empty() && time_service(&host.facts).is_none() {
                 found.push(Finding::error(
                     "clock",
@@ -95,7 +98,7 @@ pub(crate) fn check(
                     "start one, or take timeServers out and set the time service up yourself",
                 ));
             }
-            if let Some(distribution) = distribution.filter(|_| !host.facts.joined()) {
+            if let Some(distribution) = distribution.filter(|_| !host.facts.joined() && !record.is_being_adopted()) {
                 found.extend(for_kubernetes(wish, seen, member, host, distribution)?);
             }
         }
@@ -133,7 +136,7 @@ fn ownership(record: &Record, host: &HostSeen) -> Vec<Finding> {
                 &format!("take it out of that one first, with `sealift delete --cluster {name}`"),
             )
         }
-        Some(_) if host.facts.has("wiping") => Finding::error(
+        Some(_) if host.facts.has("wiping") || host.facts.has("stopped") => Finding::error(
             "cluster",
             "it is half deleted".into(),
             "run the `sealift delete` again, to finish it",
@@ -181,10 +184,18 @@ fn for_kubernetes(
     host: &HostSeen,
     distribution: &dyn Distribution,
 ) -> Result<Vec<Finding>> {
-    let (record, facts, needs) = (&wish.record, &host.facts, distribution.needs(member.role));
+    let (record, facts, needs) = (&wish.record, &host.facts, distribution.needs(member));
     let mut findings = machine(facts, &needs);
     // They are looked for again once the packages are installed.
     findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
+    let prepares = |placed: &Placed| {
+        placed.hook.may_install() && placed.hook.selects(record, member, None)
+    };
+    if member.arrival.is_some() && hooks::all(record).iter().any(prepares) {
+        for finding in findings.iter_mut().filter(|finding| finding.check == "programs") {
+            (finding.severity, finding.remedy) = (Severity::Warning, "a hook must install them".into());
+        }
+    }
     if !host.belongs_to(record) {
         findings.extend(earlier_installs(facts, &needs));
     }
@@ -340,9 +351,7 @@ fn machine(facts: &Facts, needs: &Needs) -> Vec<Finding> {
 }
 
 fn earlier_installs(facts: &Facts, needs: &Needs) -> Vec<Finding> {
-    let rivals = ["docker", "crio", "k3s", "rke2-server", "rke2-agent"]
-        .into_iter()
-        .filter(|unit| facts.runs(unit));
+    let rivals = needs.rivals.iter().copied().filter(|unit| facts.runs(unit));
     let units =
         needs.units.iter().copied().filter(|unit| facts.units.contains_key(*unit)).chain(rivals);
     let traces: Vec<String> =
@@ -354,7 +363,7 @@ fn earlier_installs(facts: &Facts, needs: &Needs) -> Vec<Finding> {
                 "it has a cluster or a container runtime that sealift did not install: {}",
                 traces.join(", ")
             ),
-            "sealift removes only its own; uninstall that with the tool that made it, and remove what is listed",
+            "sealift removes only its own; uninstall that with the tool that made it, and remove what is listed. `sealift adopt` takes over a running cluster, and containerRuntime.endpoint uses a host's runtime",
         )];
     }
     let taken: Vec<String> =

@@ -4,16 +4,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use sealift_image::foreign::Maker;
 use sealift_image::{Context, Digest, Error, Reference, Result, oci};
 use sealift_transfer::HostAddress;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Folders, HostSpec, Role, Settings};
-use crate::distribution::Parts;
+use crate::cluster::{Env, Folders, HostSpec, Role, Settings};
+use crate::contract::Contract;
+use crate::distribution::{self, Parts};
+use crate::hooks::{Arrival, Hook};
 use crate::launch::ObjectName;
-use crate::layout::Layout;
-use crate::names::{HostPath, Name};
+use crate::layout::{BASE_SLOT, Layout};
+use crate::names::{HostPath, Name, nth_address};
 use crate::services::MirrorKeys;
 
 const VERSION: u32 = 1;
@@ -74,6 +77,12 @@ pub(crate) struct InstalledImage {
     pub(crate) slot: String,
     pub(crate) name: Reference,
     pub(crate) digest: Digest,
+    /// These three are kept here, so that `delete` needs no image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hooks: Vec<Hook>,
+    #[serde(default)]
+    pub(crate) env: Env,
+    pub(crate) maker: Option<Maker>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,14 +99,51 @@ pub(crate) struct Kubernetes {
     pub(crate) founder: Option<HostAddress>,
     /// Names that were added to the API servers' certificates.
     pub(crate) api_names: BTreeSet<String>,
-    /// The registries that the container images of all the cluster's images are named after.
-    pub(crate) registries: BTreeSet<String>,
+    /// Those of all the cluster's images.
+    pub(crate) container_images: BTreeMap<Reference, Digest>,
     /// Whether sealift connects the pods, as no application does.
     pub(crate) own_network: bool,
     /// Set once the first control plane was up. From then on there is data to lose, and
     /// the cluster is never started afresh.
     pub(crate) established: bool,
     pub(crate) mirror_keys: MirrorKeys,
+    /// Set where the base installs itself by scripts.
+    pub(crate) contract: Option<Contract>,
+    /// Set where sealift did not make the cluster.
+    pub(crate) adoption: Option<Adoption>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Adoption {
+    Begun,
+    Done,
+}
+
+impl Kubernetes {
+    /// A cluster that is yet to be started.
+    pub(crate) fn new(distribution: &str, version: semver::Version, mirror_keys: MirrorKeys) -> Self {
+        Self {
+            distribution: distribution.into(),
+            version,
+            bundled: BTreeMap::new(),
+            parts: Parts::default(),
+            published: String::new(),
+            founder: None,
+            api_names: BTreeSet::new(),
+            container_images: BTreeMap::new(),
+            own_network: true,
+            established: false,
+            mirror_keys,
+            contract: None,
+            adoption: None,
+        }
+    }
+
+    /// Those that the container images are named after.
+    pub(crate) fn registries(&self) -> BTreeSet<&str> {
+        self.container_images.keys().map(Reference::registry).collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -108,6 +154,24 @@ pub(crate) struct Member {
     pub(crate) host_key: Option<String>,
     /// Settled when the host is first seen.
     pub(crate) node: Option<NodeIdentity>,
+    /// Set for as long as it has hooks to run as a new host.
+    pub(crate) arrival: Option<Arrival>,
+    pub(crate) adopted: Option<Adopted>,
+}
+
+/// What a host that was a Node before sealift came keeps of its own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Adopted {
+    /// Its containerd's.
+    pub(crate) socket: HostPath,
+    pub(crate) kubelet_flags: Vec<String>,
+}
+
+impl Member {
+    pub(crate) fn new(spec: HostSpec) -> Self {
+        Self { spec, host_key: None, node: None, arrival: None, adopted: None }
+    }
 }
 
 impl std::ops::Deref for Member {
@@ -195,6 +259,47 @@ impl Record {
     /// Whether Kubernetes has been up on it.
     pub(crate) fn is_running(&self) -> bool {
         self.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.established)
+    }
+
+    pub(crate) fn contract(&self) -> Option<&Contract> {
+        self.kubernetes.as_ref()?.contract.as_ref()
+    }
+
+    pub(crate) fn is_being_adopted(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|it| it.adoption == Some(Adoption::Begun))
+    }
+
+    /// What the scripts and templates of the image in `slot` see on a host.
+    pub(crate) fn env(&self, slot: &str, member: &Member) -> Result<Env> {
+        let mut env = self.contract().map(|contract| contract.env(self)).unwrap_or_default();
+        let ip = member.node.as_ref().map(|node| node.ip).or(member.address.ip());
+        env.0.extend(ip.map(|ip| ("HostIP".into(), ip.to_string())));
+        if let Some(distribution) = distribution::of(self)? {
+            let services = distribution.networks()?.services;
+            for (name, at) in [("KubeSvcIP", 1), ("DNSSvcIP", 10)] {
+                let address = services.first().and_then(|network| nth_address(network, at));
+                env.0.extend(address.map(|address| (name.into(), address.to_string())));
+            }
+        }
+        // An application of sealos's counts on the variables of its base.
+        let shared = |image: &&InstalledImage| image.slot == BASE_SLOT && image.maker == Some(Maker::Sealos);
+        let images = self.images.iter().filter(|image| image.slot == slot || shared(image));
+        images.map(|image| &image.env).chain([&self.settings.env, &member.env]).for_each(|it| env.extend(it));
+        Ok(env)
+    }
+
+    /// Where sealer's and sealos's scripts expect the cluster's folder, if any may run.
+    pub(crate) fn other_roots(&self) -> BTreeSet<String> {
+        let mut roots = BTreeSet::new();
+        for (maker, tool, usual) in [(Maker::Sealer, "sealer", "my-cluster"), (Maker::Sealos, "sealos", "default")] {
+            let folder = format!("/var/lib/{tool}/data");
+            let hooks = self.images.iter().flat_map(|image| &image.hooks).chain(&self.settings.hooks);
+            let mut scripts = hooks.map(|hook| &hook.run).chain(self.settings.commands.iter().flatten());
+            if self.images.iter().any(|image| image.maker == Some(maker)) || scripts.any(|text| text.contains(&folder)) {
+                roots.extend([&*self.name, usual].map(|name| format!("{folder}/{name}")));
+            }
+        }
+        roots
     }
 
     /// Whether a host of `role` gets the container images, to serve them to the others.

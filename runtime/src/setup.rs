@@ -12,11 +12,13 @@ use crate::record::Record;
 pub(crate) struct Setup {
     files: Vec<HostFile>,
     /// Lines for `/etc/hosts`.
-    aliases: Vec<String>,
+    pub(crate) aliases: Vec<String>,
     /// Enabled and started, in order.
     pub(crate) units: Vec<&'static str>,
     /// Enabled, but started only once the host has joined.
     pub(crate) node_units: Vec<&'static str>,
+    /// Installed by others, and only restarted.
+    pub(crate) other_units: Vec<&'static str>,
 }
 
 #[derive(Debug, Clone)]

@@ -60,6 +60,7 @@ impl Operator {
         }
 
         let settings = record.map_or(&cluster.settings, |record| &record.settings);
+        crate::render::share_out(&settings.edits, std::slice::from_mut(&mut content))?;
         let connector = self.connector(record);
         let reach = hosts.iter().map(async |HostSpec { address, role, .. }| {
             let recorded =

@@ -36,7 +36,7 @@ all_ready() {
 
 for _ in $(seq "$rounds"); do
   scripts/lab/hosts up 3
-  measure plain scripts/benches/plain-install "$payload"
+  measure plain scripts/benches/plain-install "$payload" 2 3
   all_ready
   scripts/lab/hosts down
 

@@ -35,7 +35,9 @@ pub(crate) struct Args {
     /// How layers are compressed; gzip is for old tools
     #[arg(long, value_parser = ["zstd", "gzip"], default_value = "zstd")]
     compression: String,
-    /// sealer's kind of image. sealift goes by what the image holds
+    /// sealer's two ways to say an image's kind. sealift goes by what the image holds
+    #[arg(long = "base", hide = true, num_args = 0..=1, require_equals = true)]
+    _base: Option<Option<bool>>,
     #[arg(long = "type", hide = true, value_parser = ["kube-installer", "app-installer"])]
     _kind: Option<String>,
 

@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use sealift_image::report::Size;
-use sealift_image::{Error, Result};
-use sealift_runtime::{Change, Operator, Options, Outcome};
+use sealift_image::Result;
+use sealift_runtime::{Change, Operator, Options, Outcome, parse_duration};
 
 use crate::app::{App, block_on};
 
@@ -30,21 +30,12 @@ pub(crate) struct How {
     /// Also remove the volumes, namespaces and CRDs that no application wants
     #[arg(long)]
     delete_data: bool,
-    /// How long one wait, or one of an application's scripts, may take: 90s, 10m, 1h
-    #[arg(long, default_value = "10m", value_parser = duration, value_name = "TIME")]
+    /// Run none of the cluster's hooks
+    #[arg(long)]
+    no_hooks: bool,
+    /// How long one wait, hook or script may take: 90s, 10m, 1h
+    #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
-}
-
-pub(crate) fn duration(text: &str) -> Result<Duration> {
-    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let unit =
-        [("", 1), ("s", 1), ("m", 60), ("h", 3600)].into_iter().find(|(name, _)| *name == unit);
-    match (number.parse::<u32>(), unit) {
-        (Ok(number @ 1..), Some((_, seconds))) => {
-            Ok(Duration::from_secs(u64::from(number) * seconds))
-        }
-        _ => Err(Error::input("write a time such as 90s, 10m or 1h")),
-    }
 }
 
 impl How {
@@ -55,6 +46,7 @@ impl How {
             drain: !self.no_drain,
             batch: self.batch,
             delete_data: self.delete_data,
+            hooks: !self.no_hooks,
             timeout: self.timeout,
         }
     }

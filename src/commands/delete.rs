@@ -14,7 +14,7 @@ use crate::app::App;
 pub(crate) struct Args {
     #[command(flatten)]
     hosts: Hosts,
-    /// Wipe every host of the cluster
+    /// Wipe every host of the cluster; -f with no hosts named does so too
     #[arg(short, long)]
     all: bool,
     /// sealer's flag for removing the files too, which sealift always does
@@ -26,10 +26,15 @@ pub(crate) struct Args {
     how: How,
 }
 
+pub(super) fn reset(args: Args, app: &App) -> Result<()> {
+    run(Args { all: true, ..args }, app)
+}
+
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let has_file = args.reach.file.is_some();
     let (operator, file) = args.reach.open(app)?;
     let named = args.hosts.specs(&[])?.into_iter().map(|host| host.address);
-    let change = match (args.all, named.len()) {
+    let change = match (args.all || (has_file && named.len() == 0), named.len()) {
         (true, _) => Change::Destroy(
             named.chain(file.cluster.hosts.into_iter().map(|host| host.address)).collect(),
         ),

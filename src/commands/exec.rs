@@ -5,7 +5,7 @@ use std::time::Duration;
 use sealift_image::{Error, Result};
 use sealift_runtime::{Executed, parse_addresses};
 
-use super::change::duration;
+use sealift_runtime::parse_duration;
 use super::reach::Reach;
 use crate::app::{App, block_on};
 use crate::ui::{printable, say};
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, alias = "ips")]
     hosts: Vec<String>,
     /// How long the command may take
-    #[arg(long, default_value = "10m", value_parser = duration, value_name = "TIME")]
+    #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     #[command(flatten)]
     reach: Reach,

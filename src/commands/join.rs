@@ -29,7 +29,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         return Err(Error::input("no host is named").with_help("give --masters or --nodes"));
     }
     for host in &mut hosts {
-        args.env.iter().try_for_each(|pair| host.env.set(pair))?;
+        args.env.iter().try_for_each(|pair| host.env.set_all(pair))?;
     }
     args.how.carry_out(app, &operator, Change::Join(hosts))
 }

@@ -1,5 +1,6 @@
 //! The commands, each in a module with its flags.
 
+mod adopt;
 mod agent;
 mod backup;
 mod build;
@@ -7,6 +8,7 @@ mod cert;
 mod change;
 mod completion;
 mod confine;
+mod convert;
 mod delete;
 mod diff;
 mod exec;
@@ -51,6 +53,8 @@ pub(crate) enum Command {
     Build(build::Args),
     /// Check a Kubefile or a cluster file, with no network
     Validate(validate::Args),
+    /// Print any cluster file as a clean Clusterfile
+    Convert(convert::Args),
     #[command(hide = true)]
     Confine(confine::Args),
 
@@ -106,6 +110,11 @@ pub(crate) enum Command {
     Preflight(preflight::Args),
     /// Deliver an image to hosts, and change nothing else
     Stage(stage::Args),
+    /// Take over a running cluster that kubeadm made
+    Adopt(adopt::Args),
+    /// sealos's name for `delete --all`
+    #[command(hide = true)]
+    Reset(delete::Args),
 
     // Operate
     /// Compare a cluster with what is wanted
@@ -144,6 +153,9 @@ impl Command {
         match self {
             Self::Build(args) => build::run(args, app),
             Self::Validate(args) => validate::run(args, app),
+            Self::Convert(args) => convert::run(args, app),
+            Self::Adopt(args) => adopt::run(args, app),
+            Self::Reset(args) => delete::reset(args, app),
             Self::Diff(args) => diff::run(args, app),
             Self::Confine(args) => confine::run(&args),
             Self::Images(args) => images::run(args, app),

@@ -6,7 +6,7 @@ use sealift_image::bundle::{self, Input};
 use sealift_image::oci::Descriptor;
 use sealift_image::signature::PublicKey;
 use sealift_image::{Error, Reference, Result};
-use sealift_runtime::{ClusterFile, HostSpec, Name, Operator, Role, Ssh, parse_addresses};
+use sealift_runtime::{ClusterFile, HostSpec, Name, Operator, ReadOptions, Role, Ssh, parse_addresses};
 use sealift_transfer::HostAddress;
 
 use crate::app::App;
@@ -18,8 +18,8 @@ pub(crate) struct Reach {
     /// The cluster's name [default: the Clusterfile's, or my-cluster]
     #[arg(short, long, value_name = "NAME", alias = "cluster-name")]
     pub(crate) cluster: Option<Name>,
-    /// A Clusterfile
-    #[arg(short, long, value_name = "FILE", aliases = ["Clusterfile", "clusterfile"])]
+    /// A cluster file of sealift, sealer, sealos or KubeKey
+    #[arg(short, long, value_name = "FILE", aliases = ["Clusterfile", "clusterfile", "filename"])]
     pub(crate) file: Option<PathBuf>,
     /// A control-plane host of a cluster that this machine does not know yet
     #[arg(long, value_name = "HOST")]
@@ -48,6 +48,36 @@ pub(crate) struct Reach {
     /// Refuse images that this cosign key has not signed; the cluster remembers it
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    #[command(flatten)]
+    reading: FileFlags,
+}
+
+/// What goes with a cluster file.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the cluster file")]
+pub(crate) struct FileFlags {
+    /// A file of more documents, such as Config; may be repeated
+    #[arg(long, value_name = "FILE")]
+    config_file: Vec<PathBuf>,
+    /// A file of .Values, for a cluster file that is a template
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    values: Vec<PathBuf>,
+    /// One of those values, such as ssh.port=22 or masters={a,b}
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl FileFlags {
+    /// Reads `file` and the others, and shows their warnings.
+    pub(crate) fn read(self, file: Option<PathBuf>, syntax_only: bool, app: &App) -> Result<ClusterFile> {
+        crate::arguments::hide_values(&self.set, &app.reporter);
+        let mut options = ReadOptions::default();
+        (options.syntax_only, options.values, options.set) = (syntax_only, self.values, self.set);
+        let paths: Vec<PathBuf> = file.into_iter().chain(self.config_file).collect();
+        let file = ClusterFile::read(&paths, &options)?;
+        file.warnings.iter().for_each(|warning| app.reporter.warn(warning));
+        Ok(file)
+    }
 }
 
 impl Reach {
@@ -57,8 +87,7 @@ impl Reach {
             self.passwd.iter().chain(&self.pk_passwd).map(String::as_str),
             &app.reporter,
         );
-        let file = self.file.as_deref().map(ClusterFile::read).transpose()?.unwrap_or_default();
-        file.warnings.iter().for_each(|warning| app.reporter.warn(warning));
+        let file = self.reading.read(self.file, false, app)?.usable()?;
         let cluster = self.cluster.or(file.name.clone());
         let operator = Operator {
             store: app.store()?,
@@ -69,6 +98,7 @@ impl Reach {
                 port: self.port,
                 key_file: self.pk.map(std::path::absolute).transpose()?,
                 password: self.passwd.map(Into::into),
+                key_text: None,
                 key_passphrase: self.pk_passwd.map(Into::into),
             },
             file: file.cluster.clone(),
@@ -92,7 +122,7 @@ fn host_key(text: &str) -> Result<(HostAddress, String)> {
 /// Hosts by role.
 #[derive(clap::Args)]
 pub(crate) struct Hosts {
-    /// Control-plane hosts: addresses and ranges, set apart by commas
+    /// Control-plane hosts: addresses, ranges and CIDR blocks, set apart by commas
     #[arg(short, long, value_name = "HOSTS")]
     masters: Vec<String>,
     /// Workers, likewise
@@ -124,6 +154,11 @@ impl Hosts {
             }
         }
         Ok(specs)
+    }
+
+    /// In sealer's `apply`, `-m` is the mode.
+    pub(crate) fn take_mode(&mut self) -> Option<String> {
+        self.masters.extract_if(.., |word| ["apply", "loadImage"].contains(&word.as_str())).last()
     }
 
     /// Adds them to those of a file.

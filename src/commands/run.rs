@@ -14,10 +14,13 @@ pub(crate) struct Wanted {
     /// Images by name, or bundle files: the base, then application images
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
+    /// The same, for a file that names no image; may be repeated
+    #[arg(long, value_name = "IMAGE", conflicts_with = "images")]
+    image: Vec<String>,
     #[command(flatten)]
     hosts: Hosts,
     /// A variable for the image's scripts and commands
-    #[arg(short, long, value_name = "NAME=VALUE")]
+    #[arg(short, long, value_name = "NAME=VALUE", alias = "cmd-args")]
     env: Vec<String>,
     /// Launch these applications, in place of the image's own list
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
@@ -37,18 +40,32 @@ pub(crate) struct Wanted {
     /// Remove and wipe the cluster's hosts that are not named
     #[arg(long)]
     remove_hosts: bool,
+    /// sealer's, of which only the usual one is taken
+    #[arg(long, hide = true, alias = "applyMode", value_parser = ["apply", "loadImage"])]
+    mode: Option<String>,
+    /// sealer's; hosts always pass data on to each other
+    #[arg(long, hide = true, value_parser = ["sftp", "p2p"])]
+    distributor: Option<String>,
+    /// sealer's; sealift makes no machines
+    #[arg(long, hide = true, value_parser = ["BAREMETAL"])]
+    provider: Option<String>,
     #[command(flatten)]
     reach: Reach,
 }
 
 impl Wanted {
-    pub(crate) fn into_change(self, app: &App, or_here: bool) -> Result<(Operator, Change)> {
+    pub(crate) fn into_change(mut self, app: &App, or_here: bool) -> Result<(Operator, Change)> {
+        if self.hosts.take_mode().or(self.mode).is_some_and(|mode| mode == "loadImage") {
+            return Err(Error::input("there is no mode loadImage")
+                .with_help("`sealift stage` delivers an image, and installs nothing"));
+        }
+        self.images.append(&mut self.image);
         crate::arguments::hide_values(&self.env, &app.reporter);
         let (operator, file) = self.reach.open(app)?;
         let complete = !file.cluster.hosts.is_empty();
         let mut cluster = file.cluster;
         self.hosts.add_to(&mut cluster.hosts)?;
-        self.env.iter().try_for_each(|pair| cluster.settings.env.set(pair))?;
+        self.env.iter().try_for_each(|pair| cluster.settings.env.set_all(pair))?;
         if self.apps.is_some() || self.cmds.is_some() {
             (cluster.settings.applications, cluster.settings.commands) = (self.apps, self.cmds);
         }
@@ -79,15 +96,16 @@ pub(super) const RUN_EXAMPLES: &str = "Examples:
   sealift run shop.tar          # on this machine";
 pub(super) const APPLY_EXAMPLES: &str = "Examples:
   sealift apply -f Clusterfile
+  sealift apply -f config-sample.yaml --image kubernetes:v1.34.3
   sealift apply --dry-run       # what would bring the cluster back to its record";
 
 pub(super) fn run(Args { wanted, how }: Args, app: &App) -> Result<()> {
-    if wanted.images.is_empty() && wanted.reach.file.is_none() {
+    if wanted.images.is_empty() && wanted.image.is_empty() && wanted.reach.file.is_none() {
         return Err(Error::input("no image is named")
             .with_help("give an image, a bundle, or -f Clusterfile"));
     }
     // A file that lists no hosts is more likely a mistake than a wish for this machine.
-    let or_here = !wanted.images.is_empty();
+    let or_here = !wanted.images.is_empty() && wanted.reach.file.is_none();
     let (operator, change) = wanted.into_change(app, or_here)?;
     how.carry_out(app, &operator, change)
 }

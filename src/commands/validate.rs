@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use sealift_image::{Result, text};
+use sealift_image::{Error, Result, text};
 use serde::Serialize;
 
 use super::build::ReadingFlags;
+use super::reach::FileFlags;
 use crate::app::App;
 
 const MAX_FILE: u64 = 16 << 20;
@@ -22,21 +23,25 @@ pub(crate) struct Args {
     syntax_only: bool,
     #[command(flatten)]
     reading: ReadingFlags,
+    #[command(flatten)]
+    cluster: FileFlags,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 enum Verdict {
     Kubefile(sealift_builder::Valid),
-    Clusterfile,
+    Clusterfile { refusals: Vec<Error> },
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let name = args.file.display().to_string();
     if !sealift_builder::looks_like_kubefile(&text::read(&args.file, MAX_FILE)?) {
-        let file = sealift_runtime::ClusterFile::read(&args.file)?;
-        file.warnings.iter().for_each(|warning| app.reporter.warn(warning));
-        return app.show(&Verdict::Clusterfile, || format!("{name} is a valid cluster file"));
+        let file = args.cluster.read(Some(args.file), args.syntax_only, app)?;
+        let refusals = if args.syntax_only { file.refusals } else { file.usable()?.refusals };
+        refusals.iter().for_each(|refusal| app.reporter.warn(format!("{refusal}; `apply` refuses this")));
+        let verdict = Verdict::Clusterfile { refusals };
+        return app.show(&verdict, || format!("{name} is a valid cluster file"));
     }
     let beside = args.file.parent().filter(|folder| *folder != Path::new(""));
     let context = args.context.unwrap_or_else(|| beside.unwrap_or(Path::new(".")).into());

@@ -7,6 +7,7 @@ mod support;
 mod base_image;
 mod build;
 mod bundles;
+mod cluster_files;
 mod delivery;
 mod lab;
 mod real_cluster;

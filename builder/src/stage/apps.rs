@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use sealift_image::description::{Action, Application, Capability, Launch};
+use sealift_image::foreign::capability_label;
 use sealift_image::{Error, ImageContent, Result, TreePath, text};
 
-use super::{Stage, copy, foreign};
+use super::{Stage, copy};
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item, Reader};
@@ -50,7 +51,7 @@ impl Pending {
             }
         }
         if let Some(capability) = provides {
-            stage.image.labels.insert(foreign::label(capability, &name.text), "true".into());
+            stage.image.labels.insert(capability_label(capability, &name.text), "true".into());
         }
         let applications = &mut stage.image.description.applications;
         applications.retain(|inherited| inherited.name != name.text);

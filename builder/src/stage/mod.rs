@@ -3,7 +3,6 @@
 mod apps;
 mod architecture;
 mod copy;
-pub(crate) mod foreign;
 mod host_parts;
 mod run;
 pub(crate) mod unpack;
@@ -12,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
+use sealift_image::foreign::Maker;
 use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
 
 use crate::build::Session;
@@ -88,10 +88,6 @@ impl<'a> Stages<'a> {
         }
         stage.image.platform = self.platform.clone();
         architecture::check(&stage)?;
-        if stage.files.get("registry/docker/registry/v2").is_some() {
-            let advice = "its images are carried as files and not served; name them with IMAGE";
-            self.session.warn("registry/", advice);
-        }
         Ok(stage)
     }
 
@@ -146,8 +142,12 @@ impl<'a> Stages<'a> {
         let root = fetch::base(session, &name)?;
         let open = || {
             let image = Image::open(session.store, &root, platform)?;
+            // sealer's bases pass on no launch list, and a container image's command is none.
+            let forgets = image.is_foreign() && image.maker() != Some(Maker::Sealos);
             let (base, mut image) = (Arc::new(image.tree()?), (*image).clone());
-            foreign::inherit(&mut image)?;
+            if forgets {
+                image.description.launch.clear();
+            }
             let inherited = Arc::new(image.clone());
             Ok::<_, Error>(Stage {
                 image,

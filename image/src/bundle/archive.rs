@@ -215,10 +215,7 @@ impl Archive {
     fn sealer_list(&mut self, members: &Members, task: &Task) -> Result<ArchivedImage> {
         let name = crate::text::decode(&members.read("Metadata")?)?.trim().to_owned();
         if name.starts_with('{') {
-            return Err(Error::failed(
-                "sealer 0.8 or older saved it, and its images are not OCI's",
-            )
-            .with_help("build the image again from its Kubefile with `sealift build`"));
+            return Err(crate::foreign::old_format());
         }
         let mut entries = Vec::new();
         for (file, member) in members.iter().filter(|(file, _)| file.name().ends_with(b".tar")) {

@@ -220,6 +220,13 @@ impl Client {
                 }
                 (Ok(()), None) => {}
             }
+            // Before its layers are fetched for nothing.
+            if let Some(first) = blobs.iter().find(|blob| blob.is_manifest()) {
+                let config = repository.read_manifest(first)?.config;
+                if config.media_type != crate::oci::CONFIG {
+                    crate::foreign::refuse_old(&repository.read_bytes(&config)?)?;
+                }
+            }
             let missing: Vec<_> = blobs.iter().filter(|blob| !store.holds(blob)).collect();
             let fetched = missing.iter().map(|blob| blob.size).sum();
             task.set_total(fetched);

@@ -1,29 +1,32 @@
 //! The `Application` document: what to launch, and each application's settings.
 
-use std::path::Path;
+use sealift_image::{Result, text};
 
-use sealift_image::{Result, TreePath, text};
-
-use super::sealer::{beside, env, list, optional};
 use super::yaml::Yaml;
-use super::{MAX_SIZE, merge, yaml_documents};
-use crate::cluster::{AppConfig, AppFile, Settings};
+use super::{MAX_SIZE, Reader, config, fields, merge, yaml_documents};
+use crate::cluster::AppConfig;
+use crate::render::FileEdit;
 
-pub(super) fn read(document: &Yaml, path: &Path, settings: &mut Settings) -> Result<()> {
-    document.only(&["apiVersion", "kind", "metadata", "spec", "status"])?;
-    let Some(spec) = document.get("spec") else { return Ok(()) };
-    spec.only(&["cmds", "launchApps", "configs"])?;
-    if settings.applications.is_none() && settings.commands.is_none() {
-        settings.commands = optional(spec, "cmds", Yaml::texts)?;
-        settings.applications = optional(spec, "launchApps", Yaml::texts)?;
+impl Reader {
+    pub(super) fn application(&mut self, document: &Yaml) -> Result<()> {
+        let Some(spec) = fields::spec(document)? else { return Ok(()) };
+        spec.only(&["cmds", "launchApps", "configs"])?;
+        let settings = &mut self.file.cluster.settings;
+        if settings.applications.is_none() && settings.commands.is_none() {
+            settings.commands = spec.optional("cmds", Yaml::texts)?;
+            settings.applications = spec.optional("launchApps", Yaml::texts)?;
+        } else {
+            self.unused_keys(spec, &["cmds", "launchApps"], "the Cluster's cmd and appNames win");
+        }
+        spec.list("configs").iter().try_for_each(|item| self.application_config(item))
     }
-    for item in list(spec, "configs") {
+
+    fn application_config(&mut self, item: &Yaml) -> Result<()> {
         item.only(&["name", "env", "launch", "files", "values", "valuesFiles", "namespace"])?;
         let mut values = None;
-        for file in list(item, "valuesFiles") {
-            let documents = file.checked(|file| {
-                yaml_documents(&text::read(&beside(path, file)?, MAX_SIZE)?, file)
-            })?;
+        for file in item.list("valuesFiles").iter().filter(|_| !self.syntax_only) {
+            let documents =
+                file.checked(|file| yaml_documents(&text::read(&self.beside(file)?, MAX_SIZE)?, file))?;
             documents.iter().for_each(|document| merge(values.get_or_insert_default(), document));
         }
         if let Some(inline) = item.get("values") {
@@ -31,32 +34,19 @@ pub(super) fn read(document: &Yaml, path: &Path, settings: &mut Settings) -> Res
             merge(values.get_or_insert_default(), &inline.to_json()?);
         }
         let config = AppConfig {
-            env: env(item)?,
-            commands: optional(item, "launch", |launch| {
-                launch.only(&["cmds"])?.require("cmds")?.texts()
-            })?,
-            files: list(item, "files").map(file).collect::<Result<_>>()?,
+            env: fields::env(item, false)?,
+            commands: item.optional("launch", |launch| launch.only(&["cmds"])?.require("cmds")?.texts())?,
             values,
-            namespace: optional(item, "namespace", |name| name.checked(str::parse))?,
+            namespace: item.optional("namespace", |name| name.checked(str::parse))?,
         };
-        let name = item.require("name")?;
-        if settings.configs.insert(name.text()?.into(), config).is_some() {
-            return Err(name.error(format!("{} has settings twice", name.text()?)));
+        let (name, settings) = (item.require("name")?, &mut self.file.cluster.settings);
+        for file in item.list("files") {
+            let edit = config::edit(file.only(&["path", "data", "strategy"])?)?;
+            settings.edits.push(FileEdit { app_name: Some(name.text()?.into()), ..edit });
+        }
+        match settings.configs.insert(name.text()?.into(), config) {
+            Some(_) => Err(name.error(format!("{} has settings twice", name.text()?))),
+            None => Ok(()),
         }
     }
-    Ok(())
-}
-
-fn file(item: &Yaml) -> Result<AppFile> {
-    item.only(&["path", "data", "strategy"])?;
-    let merge = optional(item, "strategy", |strategy| match strategy.text()? {
-        "merge" => Ok(true),
-        "overwrite" => Ok(false),
-        other => Err(strategy.error(format!("{other:?} is neither merge nor overwrite"))),
-    })?;
-    Ok(AppFile {
-        path: item.require("path")?.checked(|path| TreePath::new(path))?,
-        data: item.require("data")?.text()?.into(),
-        merge: merge.unwrap_or(false),
-    })
 }

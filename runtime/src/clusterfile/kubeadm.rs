@@ -1,10 +1,13 @@
-//! kubeadm's documents. kubeadm itself checks their keys, before it changes a host.
+//! kubeadm's documents, brought to the shape of v1beta4. kubeadm itself checks their values,
+//! before it changes a host.
 
 use sealift_image::Result;
 use serde_json::{Value, json};
 
 use super::yaml::Yaml;
-use crate::distribution::kubeadm::ARGUMENT_LISTS;
+use super::{Reader, fields, merge, shape};
+use crate::distribution::kubeadm::{API_NAME, ARGUMENT_LISTS};
+use crate::names::HostPath;
 
 pub(super) const KINDS: [&str; 5] = [
     "InitConfiguration",
@@ -14,24 +17,61 @@ pub(super) const KINDS: [&str; 5] = [
     "KubeProxyConfiguration",
 ];
 
-/// The document in the shape of v1beta4, without `apiVersion` and `kind`.
-pub(super) fn read(document: &Yaml) -> Result<Value> {
-    let mut json = document.to_json()?;
-    if let Some(keys) = json.as_object_mut() {
-        keys.retain(|key, _| !["apiversion", "kind"].contains(&key.to_lowercase().as_str()));
-    }
-    for pointer in ARGUMENT_LISTS {
-        let Some(arguments) = json.pointer_mut(pointer) else { continue };
-        if let Value::Object(map) = arguments {
-            *arguments =
-                map.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
-        }
-        let items = arguments.as_array_mut().into_iter().flatten();
-        for value in items.filter_map(|item| item.get_mut("value")) {
-            if value.is_number() || value.is_boolean() {
-                *value = value.to_string().into();
+fn keys_of(kind: &str) -> Result<Yaml> {
+    shape::table(include_str!("kubeadm.yaml"), "kubeadm.yaml")?.require(kind).cloned()
+}
+
+impl Reader {
+    /// Lays `document` over what the file has said of `kind` so far.
+    pub(super) fn kubeadm(&mut self, kind: &str, document: &Yaml) -> Result<()> {
+        let is_heading = |key: &str| ["apiversion", "kind", "metadata"].contains(&&*key.to_lowercase());
+        let mut json = self.shaped(&document.filtered(|key| !is_heading(key))?, &keys_of(kind)?)?;
+        for pointer in ARGUMENT_LISTS {
+            let Some(arguments) = json.pointer_mut(pointer) else { continue };
+            if let Value::Object(map) = arguments {
+                *arguments = map.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+            }
+            let items = arguments.as_array_mut().into_iter().flatten();
+            for value in items.filter_map(|item| item.get_mut("value")) {
+                if value.is_number() || value.is_boolean() {
+                    *value = value.to_string().into();
+                }
             }
         }
+        let settings = &mut self.file.cluster.settings;
+        // sealer's and sealos's name for the API servers, which is no load balancer of the user's.
+        if json["controlPlaneEndpoint"].as_str().is_some_and(|it| it.split(':').next() == Some(API_NAME)) {
+            settings.api_name = Some(API_NAME.into());
+            json.as_object_mut().map(|keys| keys.remove("controlPlaneEndpoint"));
+        }
+        if let Some(written) = document.at("etcd.local.dataDir") {
+            let folder = written.checked(str::parse)?;
+            if *settings.folders.etcd.get_or_insert(HostPath::clone(&folder)) != folder {
+                return Err(written.error("this differs from spec.folders.etcd"));
+            }
+        }
+        self.set_kubeadm(kind, &json);
+        Ok(())
     }
-    Ok(json)
+
+    pub(super) fn set_kubeadm(&mut self, kind: &str, json: &Value) {
+        merge(self.file.cluster.settings.kubeadm.entry(kind.into()).or_default(), json);
+    }
+
+    /// Old sealer's one document with the keys of all five.
+    pub(super) fn flat_kubeadm(&mut self, document: &Yaml) -> Result<()> {
+        let Some(spec) = fields::spec(document)? else { return Ok(()) };
+        let tables = KINDS.map(keys_of).into_iter().collect::<Result<Vec<_>>>()?;
+        let mut names = Vec::new();
+        for (kind, table) in KINDS.iter().zip(&tables) {
+            let own = table.entries()?.iter().map(|(name, _)| name.text()).collect::<Result<Vec<_>>>()?;
+            let has = |names: &[&str], key: &str| names.iter().any(|it| it.eq_ignore_ascii_case(key));
+            let part = spec.filtered(|key| has(&own, key) && (!has(&names, key) || key == "nodeRegistration"))?;
+            if !part.is_blank() {
+                self.kubeadm(kind, &part)?;
+            }
+            names.extend(own);
+        }
+        spec.only(&names).map(drop)
+    }
 }

@@ -1,22 +1,38 @@
-//! Reading a Clusterfile into a [`Cluster`].
+//! Reading the cluster files of sealift, sealer, sealos and KubeKey into one [`Cluster`].
+//!
+//! Nothing in a file is dropped in silence. A key is honoured, or draws a warning that it has
+//! no effect, or is refused because the cluster would be another without it.
 
 mod application;
+mod config;
+mod expand;
+mod fields;
 mod kubeadm;
+mod kubekey;
+mod plugin;
 mod sealer;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod write;
 mod yaml;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use sealift_image::{Error, Result, text};
+use sealift_image::{Error, Location, Result, text};
 use serde_json::{Value, json};
 
 use self::yaml::Yaml;
-use crate::{Cluster, HostPath, Name};
+use crate::hooks::{self, Hook};
+use crate::{Cluster, Name};
 
 const MAX_SIZE: u64 = 4 << 20;
+const KINDS: [&str; 5] = ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig"];
 
 /// What a cluster file asks for.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct ClusterFile {
     pub name: Option<Name>,
     /// Names of images, or paths of bundles: the base first.
@@ -24,59 +40,186 @@ pub struct ClusterFile {
     pub cluster: Cluster,
     /// What the file says that has no effect here, and why.
     pub warnings: Vec<String>,
+    /// What it asks for that sealift cannot do. The file is sound, and cannot be applied.
+    pub refusals: Vec<Error>,
+}
+
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// Open no file that the cluster file names.
+    pub syntax_only: bool,
+    /// Files of `.Values`, for a file that is a template. Later ones win.
+    pub values: Vec<PathBuf>,
+    /// `a.b=value`, which wins over `values`.
+    pub set: Vec<String>,
 }
 
 impl ClusterFile {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&text::read(path, MAX_SIZE)?, path)
+    /// The JSON Schema of what [`ClusterFile::to_yaml`] writes.
+    pub const SCHEMA: &str = include_str!("../../../docs/clusterfile.schema.json");
+
+    /// Reads `paths` as one file.
+    pub fn read(paths: &[PathBuf], options: &ReadOptions) -> Result<Self> {
+        let texts = paths.iter().map(|path| Ok((path.as_path(), text::read(path, MAX_SIZE)?)));
+        Self::parse(&texts.collect::<Result<Vec<_>>>()?, options)
     }
 
-    fn parse(text: &str, path: &Path) -> Result<Self> {
-        let documents = yaml::parse(text, &path.display().to_string())?;
-        if documents.is_empty() {
-            return Err(Error::input(format!("{} is empty", path.display())));
+    fn parse(texts: &[(&Path, String)], options: &ReadOptions) -> Result<Self> {
+        let mut documents = Vec::new();
+        for (path, text) in texts {
+            let name = path.display().to_string();
+            let found = yaml::parse(&expand::expand(text, &name, options)?, &name)?;
+            if found.is_empty() {
+                return Err(Error::input(format!("{name} is empty")));
+            }
+            for document in found {
+                documents.push((kind_of(&document)?, document, *path));
+            }
         }
-        let mut file = Self::default();
+        // Other documents speak of the Cluster's hosts.
+        documents.sort_by_key(|(kind, ..)| *kind != "Cluster");
+        let mut reader = Reader::new(options.syntax_only);
         let mut kinds = Vec::new();
-        for document in &documents {
-            let written = document.require("kind")?;
-            let known = || ["Cluster", "Application"].into_iter().chain(kubeadm::KINDS);
-            let name = written.text()?;
-            let Some(kind) = known().find(|kind| kind.eq_ignore_ascii_case(name)) else {
-                let help = match text::nearest(name, known()) {
-                    Some(near) => format!("did you mean {near}?"),
-                    None => format!("the kinds are {}", known().collect::<Vec<_>>().join(", ")),
-                };
-                return Err(written.error(format!("sealift reads no kind {name}")).with_help(help));
-            };
-            if kinds.contains(&kind) {
-                return Err(written.error(format!("this is the second {kind} in the file")));
+        for (kind, document, path) in &documents {
+            if kinds.contains(kind) && !["Config", "Plugin", "KubeSphere"].contains(kind) {
+                return Err(document.error(format!("this is the second {kind} in the file")));
             }
             kinds.push(kind);
-            match kind {
-                "Cluster" => sealer::read(document, path, &mut file)?,
-                "Application" => application::read(document, path, &mut file.cluster.settings)?,
-                _ => {
-                    file.cluster.settings.kubeadm.insert(kind.into(), kubeadm::read(document)?);
-                }
-            }
+            reader.path = path.to_path_buf();
+            reader.document(kind, document)?;
         }
-        // kubeadm's own way of saying where etcd's data lies.
-        let etcd = |document| Yaml::get(document, "etcd")?.get("local")?.get("dataDir");
-        if let Some(written) = documents.iter().find_map(etcd) {
-            let folder = written.checked(str::parse)?;
-            if *file.cluster.settings.folders.etcd.get_or_insert(HostPath::clone(&folder)) != folder
-            {
-                return Err(written.error("this differs from spec.folders.etcd"));
-            }
+        reader.finish()
+    }
+
+    /// Fails with all the refusals, if there are any.
+    pub fn usable(self) -> Result<Self> {
+        match self.refusals.is_empty() {
+            true => Ok(self),
+            false => Err(Error::several("The file asks for what sealift cannot do.", self.refusals)),
         }
-        Ok(file)
     }
 }
 
-/// Any YAML as JSON, within the limits of a cluster file. `name` is for errors.
+fn kind_of(document: &Yaml) -> Result<&'static str> {
+    document.entries()?;
+    let (written, version) = (document.require("kind")?, document.text_at("apiVersion")?);
+    let name = written.text()?;
+    if version.starts_with("installer.kubesphere.io/")
+        || document.text_at("metadata.name").is_ok_and(|name| name == "ks-installer")
+    {
+        return Ok("KubeSphere");
+    }
+    if version == "kubekey.kubesphere.io/v1" {
+        return Err(written.error("this is a file of KubeKey 4, and sealift reads those of KubeKey 1 to 3"));
+    }
+    let known = [&KINDS[..], &kubeadm::KINDS].concat();
+    let found = known.iter().find(|kind| kind.eq_ignore_ascii_case(name));
+    found.copied().ok_or_else(|| written.unknown("kind", name, &known))
+}
+
+/// A file on its way into the model.
+struct Reader {
+    file: ClusterFile,
+    /// The file that the present document is in.
+    path: PathBuf,
+    syntax_only: bool,
+    /// New sealer's plugins run in the order of their names, after the other hooks.
+    named_hooks: Vec<Hook>,
+}
+
+impl Reader {
+    fn new(syntax_only: bool) -> Self {
+        Self { file: ClusterFile::default(), path: PathBuf::new(), syntax_only, named_hooks: Vec::new() }
+    }
+
+    fn document(&mut self, kind: &str, document: &Yaml) -> Result<()> {
+        let is_kubekeys = document.text_at("apiVersion")?.starts_with("kubekey.")
+            || document.at("spec.roleGroups").is_some();
+        match kind {
+            "Cluster" if is_kubekeys => self.kubekey(document),
+            "Cluster" => self.sealer(document),
+            "Config" => self.config(document),
+            "Plugin" => self.plugin(document),
+            "Application" => self.application(document),
+            "KubeadmConfig" => self.flat_kubeadm(document),
+            "KubeSphere" => {
+                self.refuse(document, "sealift does not install KubeSphere", "bundle it as an application with APP, and take this document out");
+                Ok(())
+            }
+            _ => self.kubeadm(kind, document),
+        }
+    }
+
+    fn finish(mut self) -> Result<ClusterFile> {
+        self.named_hooks.sort_by(|a, b| a.name.cmp(&b.name));
+        self.file.cluster.settings.hooks.append(&mut self.named_hooks);
+        let mut errors = Vec::new();
+        for hook in self.file.cluster.settings.hooks.iter().filter(|_| !self.syntax_only) {
+            match hooks::check(hook) {
+                Ok(warnings) => self.file.warnings.extend(warnings),
+                Err(error) => errors.push(error),
+            }
+        }
+        match errors.len() {
+            0 => Ok(self.file),
+            1 => Err(errors.remove(0)),
+            count => Err(Error::several(format!("{count} hooks cannot be used."), errors)),
+        }
+    }
+
+    fn unused(&mut self, at: &Yaml, what: &str, why: &str) {
+        let Location { file, line, .. } = at.location();
+        self.file.warnings.push(format!("{file}:{line}: {what} has no effect: {why}"));
+    }
+
+    /// Warns of each of `keys` that `parent` sets.
+    fn unused_keys(&mut self, parent: &Yaml, keys: &[&str], why: &str) {
+        let set = keys.iter().filter_map(|key| Some((*key, parent.at(key).filter(|it| !it.is_unset())?)));
+        let (names, values): (Vec<&str>, Vec<&Yaml>) = set.unzip();
+        if let Some(first) = values.first() {
+            let each = if names.len() > 1 { "each of " } else { "" };
+            self.unused(first, &format!("{each}{}", names.join(", ")), why);
+        }
+    }
+
+    fn refuse(&mut self, at: &Yaml, what: &str, help: &str) {
+        self.file.refusals.push(at.error(what).with_help(help));
+    }
+}
+
+/// The hooks of the `Plugin` documents in one of an image's files. Other documents are passed over.
+pub(crate) fn plugins(files: &[(String, String)]) -> Result<(Vec<Hook>, Vec<String>)> {
+    let mut reader = Reader::new(true);
+    for (name, text) in files {
+        let documents = yaml::parse(text, name)?;
+        for document in documents.iter().filter(|it| kind_of(it).is_ok_and(|kind| kind == "Plugin")) {
+            reader.plugin(document)?;
+        }
+    }
+    let file = reader.finish()?.usable()?;
+    Ok((file.cluster.settings.hooks, file.warnings))
+}
+
+/// kubeadm's documents in `text`, which is an image's or a running cluster's, and so is not
+/// held to what a user may write.
+pub(crate) fn kubeadm_documents(text: &str, name: &str) -> Result<BTreeMap<String, Value>> {
+    let mut reader = Reader::new(true);
+    for document in yaml::parse(text, name)? {
+        if let Some(kind) = kind_of(&document).ok().filter(|kind| kubeadm::KINDS.contains(kind)) {
+            reader.kubeadm(kind, &document)?;
+        }
+    }
+    Ok(reader.file.cluster.settings.kubeadm)
+}
+
+/// Any YAML as Kubernetes reads it, within the limits of a cluster file. `name` is for errors.
 pub(crate) fn yaml_documents(text: &str, name: &str) -> Result<Vec<Value>> {
-    yaml::parse(text, name)?.iter().map(Yaml::to_json).collect()
+    yaml::parse(text, name)?.iter().map(Yaml::to_kubernetes_json).collect()
+}
+
+pub(crate) fn to_yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(|error| Error::from_source(&error))
 }
 
 /// Lays `over` on `under`, key by key. A null takes the key away.
@@ -96,68 +239,18 @@ pub(crate) fn merge(under: &mut Value, over: &Value) {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use secrecy::ExposeSecret;
-
-    use super::*;
-    use crate::Role;
-
-    fn parse(text: &str) -> Result<ClusterFile> {
-        ClusterFile::parse(text, Path::new("/site/Clusterfile"))
-    }
-
-    #[test]
-    fn values_arrive_as_they_were_typed() {
-        let file = parse(
-            r#"
-kind: Cluster
-metadata: {name: shop, creationTimestamp: null}
-Spec:
-  image: shop:v1
-  env: ['A=$x "y"=z']
-  ssh: {passwd: 0123, port: "2222", pk: keys/id}
-  hosts:
-    - {ips: [10.0.0.1], roles: [master], ssh: {}}
-    - {IPs: [10.0.0.2-10.0.0.3], roles: [storage], labels: {disk: 1.10}, taints: ["a:NoSchedule"]}
-status: {}
-"#,
-        )
-        .unwrap();
-        let Cluster { hosts, ssh, settings, .. } = &file.cluster;
-        assert_eq!((&*file.name.unwrap(), &file.images[..]), ("shop", &["shop:v1".to_owned()][..]));
-        assert_eq!(ssh.password.as_ref().unwrap().expose_secret(), "0123");
-        assert_eq!(
-            (ssh.port, ssh.key_file.as_deref()),
-            (Some(2222), Some("/site/keys/id".as_ref()))
-        );
-        assert_eq!(settings.env.0["A"], r#"$x "y"=z"#);
-        let roles: Vec<Role> = hosts.iter().map(|host| host.role).collect();
-        assert_eq!(roles, [Role::Master, Role::Node, Role::Node]);
-        assert_eq!(hosts[2].labels["disk"], "1.10");
-        assert!(hosts[2].has_role("storage"));
-    }
-
-    #[test]
-    fn a_misspelt_key_is_named_with_its_place_and_the_near_key() {
-        let error = parse("kind: Cluster\nspec:\n  ssh:\n    pasword: x\n    pkk: y").unwrap_err();
-        assert_eq!(error.to_string(), "/site/Clusterfile:4:5: unknown key pasword");
-        let error = parse("kind: Cluster\nspec:\n  hots: []").unwrap_err();
-        assert_eq!(error.help(), Some("did you mean hosts?"));
-    }
-
-    #[test]
-    fn a_misspelt_master_is_not_taken_for_a_role_of_the_users_own() {
-        let error = parse("kind: Cluster\nspec: {hosts: [{ips: [a], roles: [masters]}]}");
-        assert_eq!(error.unwrap_err().help(), Some("did you mean master?"));
-    }
-
-    #[test]
-    fn older_kubeadm_documents_take_the_shape_of_v1beta4() {
-        let file = parse("kind: ClusterConfiguration\napiServer:\n  extraArgs: {v: 2}").unwrap();
-        assert_eq!(
-            file.cluster.settings.kubeadm["ClusterConfiguration"],
-            json!({"apiServer": {"extraArgs": [{"name": "v", "value": "2"}]}})
-        );
+/// Takes out what says nothing, and tells whether anything is left.
+fn prune(value: &mut Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Array(items) => {
+            items.retain_mut(prune);
+            !items.is_empty()
+        }
+        Value::Object(keys) => {
+            keys.retain(|_, value| prune(value));
+            !keys.is_empty()
+        }
+        _ => true,
     }
 }

@@ -1,226 +1,245 @@
-//! The `Cluster` document, in sealer's shape.
+//! The `Cluster` document of sealift, sealer and sealos.
 
-use std::path::{Path, PathBuf};
-
+use aes::cipher::block_padding::Pkcs7;
+use aes::cipher::{BlockModeDecrypt, KeyIvInit};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use sealift_image::registry::Site;
-use sealift_image::{Error, Location, Result, text};
+use sealift_image::{Error, Result, text};
+use serde_json::json;
 
-use super::ClusterFile;
-use super::yaml::Yaml;
-use crate::cluster::{Env, Folders, HostAlias, HostSpec, Role, SiteRegistry, Ssh};
+use super::fields::{self, host_name, port, string};
+use super::{Reader, yaml::Yaml};
+use crate::cluster::{Folders, HostAlias, HostSpec, LocalRegistry, Role, SiteRegistry, Ssh};
 use crate::names::{Label, Name, parse_addresses};
 
-pub(super) fn read(document: &Yaml, path: &Path, file: &mut ClusterFile) -> Result<()> {
-    document.only(&["apiVersion", "kind", "metadata", "spec", "status"])?;
-    if let Some(metadata) = document.get("metadata") {
-        metadata.only(&["name", "namespace", "creationTimestamp", "labels", "annotations"])?;
-        file.name = optional(metadata, "name", |name| name.checked(str::parse))?;
-    }
-    let Some(spec) = document.get("spec") else { return Ok(()) };
-    spec.only(&[
-        "image",
-        "hosts",
-        "ssh",
-        "env",
-        "cmd",
-        "cmd_args",
-        "appNames",
-        "dataRoot",
-        "folders",
-        "hostAliases",
-        "timeServers",
-        "containerRuntime",
-        "registry",
-    ])?;
-    if let Some(unused) = spec.get("cmd_args") {
-        let Location { file: name, line, .. } = unused.location();
-        file.warnings.push(format!("{name}:{line}: cmd_args has no effect; commands see env"));
-    }
-    if let Some(runtime) = spec.get("containerRuntime")
-        && let Some(kind) = runtime.only(&["type"])?.get("type")
-        && kind.text()? != "containerd"
-    {
-        return Err(kind.error("sealift installs containerd, and no other runtime"));
-    }
-    file.images = optional(spec, "image", Yaml::texts)?.unwrap_or_default();
+const KEYS: [&str; 23] = [
+    "image", "hosts", "ssh", "env", "cmd", "command", "cmd_args", "appNames", "dataRoot", "folders", "hostAliases",
+    "timeServers", "containerRuntime", "registry", "hooks", "apiName", "podNetwork", "provider", "network",
+    "certSANS", "masters", "nodes", "cmdArgs",
+];
+const MACHINE: [&str; 6] = ["count", "cpu", "memory", "systemDisk", "dataDisks", "dataDisk"];
+const NO_CLOUD: &str = "sealift makes no machines; list the hosts, or give --masters and --nodes";
 
-    let cluster = &mut file.cluster;
-    cluster.ssh = ssh(spec, path)?;
-    cluster.data_root = optional(spec, "dataRoot", |root| root.checked(str::parse))?;
-    for group in list(spec, "hosts") {
-        hosts(group, path, &mut cluster.hosts)?;
-    }
-    let settings = &mut cluster.settings;
-    settings.env = env(spec)?;
-    if spec.get("cmd").or(spec.get("appNames")).is_some() {
-        settings.commands = optional(spec, "cmd", Yaml::texts)?;
-        settings.applications = optional(spec, "appNames", Yaml::texts)?;
-    }
-    settings.time_servers = list(spec, "timeServers").map(host_name).collect::<Result<_>>()?;
-    for alias in list(spec, "hostAliases") {
-        alias.only(&["ip", "hostnames"])?;
-        let hostnames = alias.require("hostnames")?.items().iter().map(host_name);
-        settings.host_aliases.push(HostAlias {
-            ip: alias.require("ip")?.parse("an IP address")?,
-            hostnames: hostnames.collect::<Result<_>>()?,
-        });
-    }
-    if let Some(registry) = spec.get("registry") {
-        registry.only(&["externalRegistry", "localRegistry"])?;
-        settings.registry =
-            optional(registry, "externalRegistry", |site| site_registry(site, path))?;
-        if let Some(Location { file: name, line, .. }) =
-            registry.get("localRegistry").map(Yaml::location)
-        {
-            file.warnings.push(format!("{name}:{line}: localRegistry has no effect; bundled images are served under their own names"));
+impl Reader {
+    pub(super) fn sealer(&mut self, document: &Yaml) -> Result<()> {
+        let spec = fields::spec(document)?;
+        self.file.name = document.optional("metadata.name", |name| name.checked(str::parse))?;
+        let Some(spec) = spec else { return Ok(()) };
+        spec.only(&KEYS)?;
+        let old = fields::is_old(document);
+        self.file.images = spec.optional("image", Yaml::texts)?.unwrap_or_default();
+        self.file.cluster.ssh = self.ssh(spec)?;
+        self.file.cluster.data_root = spec.optional("dataRoot", |root| root.checked(str::parse))?;
+        spec.list("hosts").iter().try_for_each(|group| self.hosts(group, old))?;
+        self.first_version(spec)?;
+        spec.list("hooks").iter().try_for_each(|item| self.hook(item))?;
+        spec.optional("registry", |registry| self.registry(registry))?;
+        spec.optional("containerRuntime", |runtime| {
+            runtime.only(&["type", "endpoint"])?;
+            self.runtime(runtime.get("type"), runtime.get("endpoint"))
+        })?;
+
+        let settings = &mut self.file.cluster.settings;
+        // Old sealer's commands see cmd_args as the others' see env.
+        for pair in spec.list("cmd_args").iter().chain(spec.list("cmdArgs")) {
+            pair.checked(|pair| settings.env.set(pair))?;
         }
-    }
-    if let Some(folders) = spec.get("folders") {
-        folders.only(&["containerd", "kubelet", "etcd"])?;
-        let folder = |key| optional(folders, key, |folder| folder.checked(str::parse));
-        settings.folders = Folders {
-            containerd: folder("containerd")?,
-            kubelet: folder("kubelet")?,
-            etcd: folder("etcd")?,
-        };
-    }
-    Ok(())
-}
-
-/// One item of `hosts`: settings that one or more addresses share.
-fn hosts(group: &Yaml, path: &Path, all: &mut Vec<HostSpec>) -> Result<()> {
-    group.only(&["ips", "roles", "ssh", "env", "labels", "taints", "name", "nodeIP"])?;
-    let (mut role, mut extra_roles) = (Role::Node, Vec::new());
-    for item in group.require("roles")?.items() {
-        match item.text()?.to_lowercase().as_str() {
-            "master" | "control-plane" => role = Role::Master,
-            "node" | "worker" => {}
-            other => {
-                if let Some(near) = text::nearest(other, ["master", "control-plane"]) {
-                    let help = format!("did you mean {near}?");
-                    return Err(item.error(format!("unknown role {other}")).with_help(help));
-                }
-                extra_roles
-                    .push(item.checked(|role| Label::check(role, "").map(|()| role.into()))?);
-            }
-        }
-    }
-    let mut labels = std::collections::BTreeMap::new();
-    for (key, value) in group.get("labels").map_or(Ok(&[][..]), Yaml::entries)? {
-        let value = value.text()?;
-        key.checked(|key| Label::check(key, value))?;
-        labels.insert(key.text()?.to_owned(), value.to_owned());
-    }
-    let name: Option<Name> = optional(group, "name", |name| name.checked(str::parse))?;
-    let node_ip = optional(group, "nodeIP", |ip| ip.parse("an IP address"))?;
-    let taints: Vec<_> =
-        list(group, "taints").map(|taint| taint.checked(str::parse)).collect::<Result<_>>()?;
-    let (ssh, env) = (ssh(group, path)?, env(group)?);
-
-    let first = all.len();
-    for item in list(group, "ips") {
-        for address in item.checked(parse_addresses)? {
-            if all.iter().any(|host| host.address == address) {
-                return Err(item.error(format!("{address} is listed twice")));
-            }
-            all.push(HostSpec {
-                extra_roles: extra_roles.clone(),
-                ssh: ssh.clone(),
-                name: name.clone(),
-                node_ip,
-                env: env.clone(),
-                labels: labels.clone(),
-                taints: taints.clone(),
-                ..HostSpec::new(address, role)
+        settings.env.extend(&fields::env(spec, old)?);
+        settings.commands = spec.get("cmd").or(spec.get("command")).map(Yaml::texts).transpose()?;
+        settings.applications = spec.optional("appNames", Yaml::texts)?;
+        settings.api_name = spec.optional("apiName", |name| name.checked(str::parse::<Name>))?.map(|it| it.to_string());
+        settings.pod_network = spec.optional("podNetwork", string)?;
+        settings.time_servers = spec.list("timeServers").iter().map(host_name).collect::<Result<_>>()?;
+        for alias in spec.list("hostAliases") {
+            alias.only(&["ip", "hostnames"])?;
+            settings.host_aliases.push(HostAlias {
+                ip: alias.require("ip")?.parse("an IP address")?,
+                hostnames: alias.require("hostnames")?.items().iter().map(host_name).collect::<Result<_>>()?,
             });
         }
-    }
-    if all.len() > first + 1 && (name.is_some() || node_ip.is_some()) {
-        return Err(group.error("name and nodeIP are for one host, and this item has several"));
-    }
-    Ok(())
-}
-
-fn site_registry(site: &Yaml, path: &Path) -> Result<SiteRegistry> {
-    site.only(&["domain", "port", "prefix", "username", "password", "caFile", "plainHTTP"])?;
-    let text = |key| optional(site, key, |value| Ok(value.text()?.to_owned()));
-    let port =
-        optional(site, "port", |port| port.parse::<u16>("a port"))?.map(|port| format!(":{port}"));
-    let location = site.require("domain")?.checked(|domain| {
-        format!("{domain}{}/{}", port.unwrap_or_default(), text("prefix")?.unwrap_or_default())
-            .parse::<Site>()
-    })?;
-    let login = match (text("username")?, text("password")?) {
-        (None, None) => None,
-        (Some(user), Some(password)) => Some((user, password)),
-        _ => return Err(site.error("username and password go together")),
-    };
-    let ca = optional(site, "caFile", |file| {
-        file.checked(|file| {
-            let pem = text::read(&beside(path, file)?, 1 << 20)?;
-            let is_pem = pem.contains("-----BEGIN CERTIFICATE-----");
-            is_pem
-                .then_some(pem)
-                .ok_or_else(|| Error::input(format!("{file} holds no certificate in PEM")))
-        })
-    })?;
-    let plain_http = optional(site, "plainHTTP", Yaml::flag)?.unwrap_or(false);
-    Ok(SiteRegistry { location: location.to_string(), plain_http, ca, login })
-}
-
-fn ssh(parent: &Yaml, path: &Path) -> Result<Ssh> {
-    let Some(ssh) = parent.get("ssh") else { return Ok(Ssh::default()) };
-    ssh.only(&["user", "passwd", "pk", "pkPasswd", "port", "encrypted"])?;
-    if optional(ssh, "encrypted", Yaml::flag)? == Some(true) {
-        return Err(ssh
-            .require("encrypted")?
-            .error("sealift cannot read a password that sealer encrypted")
-            .with_help("remove passwd and encrypted, and set SEALIFT_PASSWD"));
-    }
-    let secret = |key| optional(ssh, key, |value| Ok(value.text()?.into()));
-    Ok(Ssh {
-        user: optional(ssh, "user", |user| Ok(user.text()?.into()))?,
-        port: optional(ssh, "port", |port| port.parse::<std::num::NonZeroU16>("a port"))?
-            .map(u16::from),
-        key_file: optional(ssh, "pk", |key| key.checked(|key| beside(path, key)))?,
-        password: secret("passwd")?,
-        key_passphrase: secret("pkPasswd")?,
-    })
-}
-
-/// A path in the file, which starts at the file's folder or at `~`.
-pub(super) fn beside(file: &Path, path: &str) -> Result<PathBuf> {
-    let path = match (path.strip_prefix("~/"), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => file.with_file_name("").join(path),
-    };
-    Ok(std::path::absolute(path)?)
-}
-
-pub(super) fn env(parent: &Yaml) -> Result<Env> {
-    let mut env = Env::default();
-    list(parent, "env").try_for_each(|pair| pair.checked(|pair| env.set(pair)))?;
-    Ok(env)
-}
-
-fn host_name(item: &Yaml) -> Result<String> {
-    item.checked(|name| {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
-        if name.is_empty() || !name.chars().all(plain) {
-            return Err(Error::input(format!("{name:?} is not a host's name or address")));
+        if let Some(folders) = spec.get("folders") {
+            folders.only(&["containerd", "kubelet", "etcd"])?;
+            let folder = |key| folders.optional(key, |folder| folder.checked(str::parse));
+            settings.folders =
+                Folders { containerd: folder("containerd")?, kubelet: folder("kubelet")?, etcd: folder("etcd")? };
         }
-        Ok(name.into())
+        Ok(())
+    }
+
+    /// What only sealer's v1alpha1 has.
+    fn first_version(&mut self, spec: &Yaml) -> Result<()> {
+        if !["", "BAREMETAL"].contains(&spec.text_at("provider")?) {
+            self.unused_keys(spec, &["provider"], NO_CLOUD);
+        }
+        for (key, role) in [("masters", Role::Master), ("nodes", Role::Node)] {
+            let Some(group) = spec.get(key) else { continue };
+            group.only(&[&MACHINE[..], &["ipList"]].concat())?;
+            self.unused_keys(group, &MACHINE, NO_CLOUD);
+            for item in group.list("ipList") {
+                for address in item.checked(parse_addresses)? {
+                    self.add_host(item, HostSpec::new(address, role))?;
+                }
+            }
+        }
+        if let Some(network) = spec.get("network") {
+            network.only(&["podCIDR", "svcCIDR", "cniName", "interface", "withoutCNI", "ipip", "mtu"])?;
+            let unused = ["cniName", "interface", "withoutCNI", "ipip", "mtu"];
+            self.unused_keys(network, &unused, "the pod network is the image's");
+            for (key, subnet) in [("podCIDR", "podSubnet"), ("svcCIDR", "serviceSubnet")] {
+                if let Some(range) = network.optional(key, |it| it.parse::<ipnet::IpNet>("a network"))? {
+                    self.set_kubeadm("ClusterConfiguration", &json!({"networking": {subnet: range}}));
+                }
+            }
+        }
+        if let Some(names) = spec.optional("certSANS", Yaml::texts)? {
+            self.set_kubeadm("ClusterConfiguration", &json!({"apiServer": {"certSANs": names}}));
+        }
+        Ok(())
+    }
+
+    /// One item of `hosts`: settings that one or more addresses share.
+    fn hosts(&mut self, group: &Yaml, old: bool) -> Result<()> {
+        let keys = ["ips", "roles", "ssh", "env", "labels", "taints", "name", "nodeIP"];
+        if group.get("ips").is_none() && group.get("count").is_some() {
+            group.only(&[&keys[..], &MACHINE, &["role"]].concat())?;
+            self.unused(group, "an item with a count and no ips", NO_CLOUD);
+            return Ok(());
+        }
+        group.only(&keys)?;
+        let (mut role, mut extra_roles) = (Role::Node, Vec::new());
+        let roles = group.require("roles")?.items();
+        for item in roles {
+            match item.text()?.to_lowercase().as_str() {
+                "master" | "control-plane" => role = Role::Master,
+                // sealos writes the architecture here. Each host is asked for its own.
+                "node" | "amd64" | "arm64" => {}
+                "registry" => self.unused(item, "the role registry", "every control-plane host serves the images"),
+                other if text::nearest(other, ["master", "control-plane"]).is_some() => {
+                    return Err(item.unknown("role", other, &["master", "control-plane"]));
+                }
+                _ => extra_roles.push(item.checked(|role| Label::check(role, "").map(|()| role.into()))?),
+            }
+        }
+        let name: Option<Name> = group.optional("name", |name| name.checked(str::parse))?;
+        let node_ip = group.optional("nodeIP", |ip| ip.parse("an IP address"))?;
+        let taints = group.list("taints").iter().map(|taint| taint.checked(str::parse));
+        let taints: Vec<_> = taints.collect::<Result<_>>()?;
+        let (ssh, env, labels) = (self.ssh(group)?, fields::env(group, old)?, fields::labels(group)?);
+
+        let first = self.file.cluster.hosts.len();
+        for item in group.list("ips") {
+            for address in item.checked(parse_addresses)? {
+                let host = HostSpec {
+                    extra_roles: extra_roles.clone(),
+                    ssh: ssh.clone(),
+                    name: name.clone(),
+                    node_ip,
+                    env: env.clone(),
+                    labels: labels.clone(),
+                    taints: taints.clone(),
+                    ..HostSpec::new(address, role)
+                };
+                self.add_host(item, host)?;
+            }
+        }
+        if self.file.cluster.hosts.len() > first + 1 && (name.is_some() || node_ip.is_some()) {
+            return Err(group.error("name and nodeIP are for one host, and this item has several"));
+        }
+        Ok(())
+    }
+
+    /// A runtime other than the image's own is one that the hosts have, or that a hook installs.
+    pub(super) fn runtime(&mut self, kind: Option<&Yaml>, endpoint: Option<&Yaml>) -> Result<()> {
+        let socket = endpoint.map(|it| it.checked(|text| text.trim_start_matches("unix://").parse()));
+        let usual = match kind.map(|kind| Ok::<_, Error>((kind, kind.text()?))).transpose()? {
+            None | Some((_, "containerd")) => None,
+            Some((_, "crio" | "cri-o")) => Some("/run/crio/crio.sock".parse()),
+            Some((_, "isula")) => Some("/run/isulad.sock".parse()),
+            Some((_, "docker")) if socket.is_some() => None,
+            Some((kind, "docker")) => {
+                self.unused(kind, "docker", "pods run on the runtime that the image brings");
+                None
+            }
+            Some((kind, other)) => {
+                return Err(kind.unknown("runtime", other, &["containerd", "crio", "isula", "docker"]));
+            }
+        };
+        self.file.cluster.settings.runtime = socket.or(usual).transpose()?;
+        Ok(())
+    }
+
+    fn registry(&mut self, registry: &Yaml) -> Result<()> {
+        registry.only(&["externalRegistry", "localRegistry"])?;
+        let site = registry.optional("externalRegistry", |site| self.site_registry(site))?;
+        self.file.cluster.settings.registry = site;
+        let Some(local) = registry.get("localRegistry") else { return Ok(()) };
+        local.only(&["domain", "port", "username", "password", "insecure", "ha", "cert"])?;
+        if local.optional("ha", Yaml::flag)? == Some(false) {
+            self.unused(local, "ha", "every control-plane host serves the images");
+        }
+        local.optional("cert", |it| it.only(&["subjectAltName"]).map(drop))?;
+        local.optional("cert.subjectAltName", |it| it.only(&["dnsNames", "ips"]).map(drop))?;
+        let names = ["dnsNames", "ips"].map(|key| local.list(&format!("cert.subjectAltName.{key}")));
+        self.file.cluster.settings.local_registry = Some(LocalRegistry {
+            domain: local.optional("domain", host_name)?,
+            port: local.optional("port", port)?,
+            login: login(local)?,
+            insecure: local.optional("insecure", Yaml::flag)?.unwrap_or(false),
+            names: names.concat().iter().map(host_name).collect::<Result<_>>()?,
+        });
+        Ok(())
+    }
+
+    fn site_registry(&self, site: &Yaml) -> Result<SiteRegistry> {
+        site.only(&["domain", "port", "prefix", "username", "password", "caFile", "ca", "plainHTTP"])?;
+        let port = site.optional("port", port)?.map(|port| format!(":{port}")).unwrap_or_default();
+        let location = site
+            .require("domain")?
+            .checked(|domain| format!("{domain}{port}/{}", site.text_at("prefix")?).parse::<Site>())?;
+        let file = site.get("caFile").filter(|_| !self.syntax_only);
+        let read = file.map(|it| it.checked(|file| text::read(&self.beside(file)?, 1 << 20)));
+        let ca = read.transpose()?.or(site.optional("ca", string)?);
+        if ca.as_ref().is_some_and(|pem| !pem.contains("-----BEGIN CERTIFICATE-----")) {
+            return Err(file.unwrap_or(site).error("this holds no certificate in PEM"));
+        }
+        let plain_http = site.optional("plainHTTP", Yaml::flag)?.unwrap_or(false);
+        Ok(SiteRegistry { location: location.to_string(), plain_http, ca, login: login(site)? })
+    }
+
+    fn ssh(&mut self, parent: &Yaml) -> Result<Ssh> {
+        let Some(ssh) = parent.get("ssh") else { return Ok(Ssh::default()) };
+        ssh.only(&["user", "passwd", "pk", "pkPasswd", "port", "encrypted", "pkData", "pkName"])?;
+        self.unused_keys(ssh, &["pkName"], "the key is pk or pkData");
+        let encrypted = ssh.optional("encrypted", Yaml::flag)? == Some(true);
+        let password = ssh.optional("passwd", |it| if encrypted { decrypt(it) } else { string(it) })?;
+        Ok(Ssh {
+            user: ssh.optional("user", string)?,
+            port: ssh.optional("port", port)?,
+            key_file: ssh.optional("pk", |key| key.checked(|key| self.beside(key)))?,
+            key_text: ssh.optional("pkData", string)?.map(Into::into),
+            password: password.map(Into::into),
+            key_passphrase: ssh.optional("pkPasswd", string)?.map(Into::into),
+        })
+    }
+}
+
+fn login(registry: &Yaml) -> Result<Option<(String, String)>> {
+    match (registry.optional("username", string)?, registry.optional("password", string)?) {
+        (Some(_), None) | (None, Some(_)) => Err(registry.error("username and password go together")),
+        (user, password) => Ok(user.zip(password)),
+    }
+}
+
+/// sealer encrypts a saved password with a key that is the same everywhere, and so no secret.
+fn decrypt(password: &Yaml) -> Result<String> {
+    const KEY: &[u8; 32] = b"eOVo4LUtPgjsLj0GhMYJHf4dZWxieQZJ";
+    let decrypt = || {
+        let mut bytes = STANDARD.decode(password.text().ok()?).ok()?;
+        let cipher = cbc::Decryptor::<aes::Aes256>::new_from_slices(KEY, &KEY[..16]).ok()?;
+        String::from_utf8(cipher.decrypt_padded::<Pkcs7>(&mut bytes).ok()?.to_vec()).ok()
+    };
+    decrypt().ok_or_else(|| {
+        password.error("this is no password that sealer encrypted").with_help("take encrypted: true out")
     })
-}
-
-pub(super) fn list<'a>(parent: &'a Yaml, key: &str) -> impl Iterator<Item = &'a Yaml> + use<'a> {
-    parent.get(key).into_iter().flat_map(Yaml::items)
-}
-
-pub(super) fn optional<T>(
-    parent: &Yaml,
-    key: &str,
-    read: impl FnOnce(&Yaml) -> Result<T>,
-) -> Result<Option<T>> {
-    parent.get(key).map(read).transpose()
 }

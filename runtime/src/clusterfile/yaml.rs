@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::str::FromStr;
 
 use sealift_image::{Error, Location, Result, text};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
 
@@ -62,7 +63,13 @@ pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Yaml>> {
             let line = text.lines().nth(error.marker().line().saturating_sub(1)).unwrap_or("");
             let error = fault(error.marker(), format!("this is not YAML: {}", error.info()));
             let tabbed = line.trim_start_matches(' ').starts_with('\t');
-            if tabbed { error.with_help("indent with spaces, not tabs") } else { error }
+            if tabbed {
+                error.with_help("indent with spaces, not tabs")
+            } else if line.contains(": *") {
+                error.with_help("put a value that starts with * in quotes")
+            } else {
+                error
+            }
         })?;
         let (value, weight, anchor) = match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -156,6 +163,15 @@ impl Yaml {
         Error::input(message).at(self.location())
     }
 
+    /// The error for a `name` that is none of the `known` keys, kinds or the like.
+    pub(super) fn unknown(&self, what: &str, name: &str, known: &[&str]) -> Error {
+        let help = match text::nearest(name, known) {
+            Some(near) => format!("did you mean {near}?"),
+            None => format!("the {what}s here are {}", known.join(", ")),
+        };
+        self.error(format!("unknown {what} {name}")).with_help(help)
+    }
+
     fn is_null(&self) -> bool {
         matches!(&self.content, Content::Scalar { text, plain: true }
             if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
@@ -168,6 +184,25 @@ impl Yaml {
             Content::List(items) => items.is_empty(),
             Content::Map(entries) => entries.is_empty(),
         }
+    }
+
+    /// Whether it is what a Go program writes for a setting that was never made.
+    pub(super) fn is_unset(&self) -> bool {
+        match &self.content {
+            Content::Scalar { text, .. } => self.is_blank() || ["false", "0", "0s"].contains(&&**text),
+            Content::List(items) => items.is_empty(),
+            Content::Map(entries) => entries.iter().all(|(_, value)| value.is_unset()),
+        }
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.content, Content::List(_))
+    }
+
+    /// The map of only those entries whose keys `keep` takes.
+    pub(super) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Result<Self> {
+        let kept = self.entries()?.iter().filter(|(key, _)| key.text().is_ok_and(&keep));
+        Ok(Self { content: Content::Map(kept.cloned().collect()), ..self.clone() })
     }
 
     pub(super) fn text(&self) -> Result<&str> {
@@ -227,6 +262,35 @@ impl Yaml {
         found.map(|(_, value)| value).filter(|value| !value.is_blank())
     }
 
+    /// As `get`, along keys that are joined by dots.
+    pub(super) fn at(&self, path: &str) -> Option<&Self> {
+        path.split('.').try_fold(self, Self::get)
+    }
+
+    /// The items at `path`; none, if it is missing.
+    pub(super) fn list(&self, path: &str) -> &[Self] {
+        self.at(path).map_or(&[], Self::items)
+    }
+
+    pub(super) fn optional<T>(
+        &self,
+        path: &str,
+        read: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.at(path).map(read).transpose()
+    }
+
+    /// The text at `path`; empty, if it is missing.
+    pub(super) fn text_at(&self, path: &str) -> Result<&str> {
+        self.at(path).map_or(Ok(""), Self::text)
+    }
+
+    /// Reads one of the words that `T` is saved as.
+    pub(super) fn word<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.text()?.to_lowercase().into())
+            .map_err(|error| self.error(error.to_string().replace("variant", "value")))
+    }
+
     pub(super) fn require(&self, key: &str) -> Result<&Self> {
         self.get(key).ok_or_else(|| self.error(format!("{key} is missing here")))
     }
@@ -237,11 +301,7 @@ impl Yaml {
         for (key, _) in self.entries()? {
             let name = key.text()?;
             let Some(meant) = known.iter().find(|known| known.eq_ignore_ascii_case(name)) else {
-                let help = match text::nearest(name, known) {
-                    Some(near) => format!("did you mean {near}?"),
-                    None => format!("the keys here are {}", known.join(", ")),
-                };
-                return Err(key.error(format!("unknown key {name}")).with_help(help));
+                return Err(key.unknown("key", name, known));
             };
             if seen.contains(&meant) {
                 return Err(key.error(format!("{meant} is given twice")));
@@ -251,23 +311,40 @@ impl Yaml {
         Ok(self)
     }
 
-    /// As JSON, with unquoted numbers and truth values as such.
+    /// As JSON. An unquoted number is one only if it is written back the same: 1.30 is a version.
     pub(super) fn to_json(&self) -> Result<Value> {
+        self.convert(&|text| match text {
+            "true" | "True" | "TRUE" => Some(true.into()),
+            "false" | "False" | "FALSE" => Some(false.into()),
+            _ => text.parse::<serde_json::Number>().ok().filter(|n| n.to_string() == text).map(Into::into),
+        })
+    }
+
+    /// As JSON, the way that kubectl and helm read it: `yes` is true, and `0644` is octal.
+    pub(super) fn to_kubernetes_json(&self) -> Result<Value> {
+        self.convert(&|text| {
+            let octal = text.strip_prefix("0o").or(text.strip_prefix('0'));
+            let octal = octal.and_then(|digits| u64::from_str_radix(digits, 8).ok());
+            let hex = text.strip_prefix("0x").and_then(|it| u64::from_str_radix(it, 16).ok());
+            match text.to_lowercase().as_str() {
+                "true" | "yes" | "on" | "y" => Some(true.into()),
+                "false" | "no" | "off" | "n" => Some(false.into()),
+                _ => octal.or(hex).map(Value::from).or(text.parse().ok().map(Value::Number)),
+            }
+        })
+    }
+
+    /// `typed` gives what an unquoted value is, unless it is text.
+    fn convert(&self, typed: &impl Fn(&str) -> Option<Value>) -> Result<Value> {
         Ok(match &self.content {
             _ if self.is_null() => Value::Null,
-            Content::Scalar { text, plain } => match &**text {
-                "true" | "True" | "TRUE" if *plain => true.into(),
-                "false" | "False" | "FALSE" if *plain => false.into(),
-                // Only a number that is written back the same: 1.30 is a version.
-                _ => match text.parse::<serde_json::Number>() {
-                    Ok(number) if *plain && number.to_string() == **text => number.into(),
-                    _ => text.to_string().into(),
-                },
-            },
-            Content::List(items) => items.iter().map(Self::to_json).collect::<Result<_>>()?,
+            Content::Scalar { text, plain } => {
+                typed(text).filter(|_| *plain).unwrap_or_else(|| text.to_string().into())
+            }
+            Content::List(items) => items.iter().map(|it| it.convert(typed)).collect::<Result<_>>()?,
             Content::Map(entries) => {
                 let entry =
-                    |(key, value): &(Self, Self)| Ok((key.text()?.into(), value.to_json()?));
+                    |(key, value): &(Self, Self)| Ok((key.text()?.into(), value.convert(typed)?));
                 Value::Object(entries.iter().map(entry).collect::<Result<_>>()?)
             }
         })

@@ -5,15 +5,15 @@ pub(crate) mod kubeadm;
 mod upkeep;
 
 use ipnet::IpNet;
-use sealift_image::{Error, Result, Tree};
+use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
 pub(crate) use upkeep::{Part, Parts, Roll, Seed, Upkeep};
 
-use crate::cluster::{HostSpec, Role};
+use crate::cluster::Role;
 use crate::observe::Facts;
 use crate::preflight::Finding;
-use crate::record::{NodeIdentity, Receipt, Record};
+use crate::record::{Member, NodeIdentity, Receipt, Record};
 use crate::setup::Setup;
 
 /// What to look for on a host before it is used.
@@ -26,6 +26,8 @@ pub(crate) struct Needs {
     pub(crate) open_ports: Vec<u16>,
     /// The units that it installs.
     pub(crate) units: Vec<&'static str>,
+    /// Units of others that must not be running.
+    pub(crate) rivals: Vec<&'static str>,
     /// Where its large data goes.
     pub(crate) folders: Vec<String>,
     /// Every folder that it writes in, and empties when the host leaves.
@@ -39,7 +41,7 @@ pub(crate) struct Needs {
 /// A host that is, or is to be, a Node.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeHost<'a> {
-    pub(crate) spec: &'a HostSpec,
+    pub(crate) spec: &'a Member,
     pub(crate) node: &'a NodeIdentity,
     pub(crate) facts: &'a Facts,
 }
@@ -62,7 +64,7 @@ pub(crate) enum Reset {
 }
 
 pub(crate) trait Distribution: Upkeep + Send + Sync {
-    fn needs(&self, role: Role) -> Needs;
+    fn needs(&self, host: &Member) -> Needs;
 
     /// Checks the settings against the base image, with no host involved.
     fn check(&self, base: &Tree) -> Result<()>;
@@ -79,7 +81,14 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command;
 
     /// Has its own tools check the settings, before a host is set up.
-    fn validate(&self, host: NodeHost) -> Result<Command>;
+    fn validate(&self, host: NodeHost) -> Result<Option<Command>>;
+
+    /// Gives the bundled images to a runtime or registry that is not sealift's, with the digest
+    /// that the host notes once it has them.
+    fn stock(&self, host: &Member) -> Option<(Digest, Command)>;
+
+    /// Gives a cluster that sealift did not make what its services need.
+    fn adopt(&self, via: NodeHost) -> Result<Command>;
 
     /// Starts the cluster on its first host; `all` are the facts of every host at hand.
     fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command>;

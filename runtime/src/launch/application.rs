@@ -1,16 +1,15 @@
-//! Launching one application: its files, its actions in order, and the wait for each.
+//! Launching one application: its actions in order, and the wait for each.
 
 use std::time::Duration;
 
 use sealift_image::description::{Action, Application};
-use sealift_image::{Error, Result, Tree, TreePath, oci, text};
+use sealift_image::{Error, Result, TreePath, oci};
 use sealift_transfer::Command;
 use tokio::time::Instant;
 
 use super::objects::{ObjectName, as_list, await_ready};
 use super::{Enough, Launcher, leftovers};
-use crate::cluster::{AppConfig, AppFile};
-use crate::clusterfile::{merge, yaml_documents};
+use crate::cluster::AppConfig;
 use crate::record::InstalledApplication;
 
 /// What the API says while something that the same manifest makes is still coming up.
@@ -28,7 +27,6 @@ pub(crate) struct Launching<'a> {
     pub(crate) launcher: &'a Launcher<'a>,
     pub(crate) application: &'a Application,
     pub(crate) config: &'a AppConfig,
-    pub(crate) tree: &'a Tree,
     /// What its earlier version made.
     pub(crate) before: &'a InstalledApplication,
     /// What it has made so far, which counts even if it fails.
@@ -38,7 +36,6 @@ pub(crate) struct Launching<'a> {
 impl Launching<'_> {
     pub(crate) async fn run(&mut self, objects_only: bool) -> Result<()> {
         let Self { launcher, application, config, .. } = *self;
-        self.write_files().await?;
         if launcher.api.is_some() {
             self.clear_the_way().await?;
         }
@@ -77,58 +74,8 @@ impl Launching<'_> {
         self.settle().await
     }
 
-    /// The release stays as it was built; with files from the Clusterfile, a copy is used.
-    fn copy(&self) -> Option<String> {
-        let root = self.launcher.record.layout().root;
-        (!self.config.files.is_empty()).then(|| {
-            format!(
-                "{root}/state/applications/{}",
-                sealift_image::Digest::of(self.application.folder.as_bytes()).short()
-            )
-        })
-    }
-
     fn path(&self, path: &TreePath) -> String {
-        let (path, folder) = (path.to_string(), self.application.folder.to_string());
-        match (self.copy(), path.strip_prefix(&folder)) {
-            (Some(copy), Some(rest)) if rest.is_empty() || rest.starts_with('/') => copy + rest,
-            _ => format!("{}/{path}", self.launcher.top()),
-        }
-    }
-
-    async fn write_files(&self) -> Result<()> {
-        let (Some(copy), host) = (self.copy(), self.launcher.host) else { return Ok(()) };
-        let original = format!("{}/{}", self.launcher.top(), self.application.folder);
-        host.run(
-            Command::script(r#"rm -rf "$2"; (umask 077; mkdir -p "${2%/*}"); cp -a "$1" "$2""#)
-                .args([&original, &copy]),
-        )
-        .await?;
-        for file in &self.config.files {
-            let path = self.application.folder.join(&file.path)?;
-            let content = if file.merge { self.merged(file, &path)? } else { file.data.clone() };
-            let write = Command::script(r#"mkdir -p "${1%/*}"; rm -f "$1"; cat >"$1""#)
-                .arg(self.path(&path));
-            host.run(write.stdin(content)).await?;
-        }
-        Ok(())
-    }
-
-    /// `file`'s data, laid over every document of the file at `path`.
-    fn merged(&self, file: &AppFile, path: &TreePath) -> Result<String> {
-        let original = self.tree.reader().read(path, 16 << 20)?;
-        let original = original
-            .ok_or_else(|| Error::input(format!("the image has no {path} to merge into")))?;
-        let over = yaml_documents(&file.data, &format!("the data for {}", file.path))?;
-        let mut text = String::new();
-        for mut document in yaml_documents(&text::decode(&original)?, &path.to_string())? {
-            over.iter().for_each(|over| merge(&mut document, over));
-            text += &format!(
-                "---\n{}\n",
-                serde_saphyr::to_string(&document).map_err(|e| Error::from_source(&e))?
-            );
-        }
-        Ok(text)
+        format!("{}/{path}", self.launcher.top())
     }
 
     fn namespace(&self) -> Vec<String> {

@@ -27,7 +27,8 @@ pub(crate) struct Launcher<'a> {
     pub(crate) api: Option<Api>,
     pub(crate) record: &'a Record,
     pub(crate) slot: &'a str,
-    pub(crate) image_env: &'a BTreeMap<String, String>,
+    /// What any of the image's scripts sees.
+    pub(crate) image_env: Env,
     /// The cluster's and the host's, which beat the image's.
     pub(crate) env: Env,
     pub(crate) timeout: Duration,
@@ -72,9 +73,7 @@ impl Launcher<'_> {
         last: &Env,
     ) -> Result<()> {
         let layout = self.record.layout();
-        let mut all = self.image_env.clone();
-        // An image's PATH is a container's, and means nothing on a host.
-        all.remove("PATH");
+        let mut all = self.image_env.0.clone();
         all.extend(env.clone());
         all.extend(self.api.iter().flat_map(|api| api.env.clone()));
         all.insert("PATH".into(), format!("{}/bin:{}", self.top(), layout.path()));

@@ -10,6 +10,7 @@ use sealift_transfer::{Command, Host};
 use crate::distribution::{Needs, Parts};
 use crate::layout::Layout;
 use crate::parts::FoundPart;
+use crate::render::FoundLayer;
 use crate::services::now;
 
 /// Services of the host's own that bear on a cluster.
@@ -38,6 +39,12 @@ pub(crate) struct Facts {
     pub(crate) parts: BTreeMap<String, FoundPart>,
     /// Files that sealift wrote, as they are now.
     pub(crate) files: BTreeMap<String, Digest>,
+    /// By slot.
+    pub(crate) layers: BTreeMap<String, FoundLayer>,
+    /// Names the images that were last put into a runtime or registry that is not sealift's.
+    pub(crate) stocked: Option<Digest>,
+    /// containerd's, whoever wrote them.
+    pub(crate) hosts_files: Vec<String>,
     pub(crate) aliases: Vec<String>,
     pub(crate) space: BTreeMap<String, Space>,
     /// The options that the cluster's folder is mounted with.
@@ -50,6 +57,7 @@ pub(crate) struct Facts {
     /// The interfaces that default routes leave by.
     pub(crate) gateways: Vec<String>,
     pub(crate) ports: BTreeSet<u16>,
+    pub(crate) sockets: Vec<String>,
     pub(crate) nameservers: Vec<IpAddr>,
     pub(crate) controllers: Vec<String>,
     /// The units that exist, without `.service`.
@@ -124,6 +132,16 @@ impl Facts {
                     FoundPart { inputs, file, stopped: *activity == "stopped" },
                 );
             }
+            ("rendered", [slot, hex]) => {
+                self.layers.entry((*slot).into()).or_default().inputs = Digest::from_hex(hex).ok()
+            }
+            ("rendered-path", [slot, ..]) => {
+                let path = value.split_once(' ')?.1.parse().ok()?;
+                self.layers.entry((*slot).into()).or_default().paths.push(path);
+            }
+            ("stocked", _) => self.stocked = Digest::from_hex(value).ok(),
+            ("socket", _) => self.sockets.push(value.into()),
+            ("hosts-file", _) => self.hosts_files.push(value.into()),
             ("alias", _) => self.aliases.push(value.into()),
             ("space", [folder, ..]) => {
                 self.space

@@ -14,7 +14,7 @@ echo "cpus $(getconf _NPROCESSORS_ONLN 2>/dev/null || grep -c ^processor /proc/c
 sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p; s/^SwapTotal: *\([0-9]*\).*/swap \1/p' /proc/meminfo
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 
-for mark in joined wiping restart; do
+for mark in joined stopped wiping restart; do
   if [ -e "$state/$mark" ]; then echo "mark $mark"; fi
 done
 if [ -e "$state/joined" ]; then each running <"$state/joined"; fi
@@ -36,6 +36,18 @@ for link in "$root"/slots/*/current; do
     target=$(readlink "$link")
     echo "release ${slot##*/} ${target##*/}"
   fi
+done
+for list in "$root"/state/rendered/*; do
+  slot=${list##*/}
+  [ -d "$root/slots/$slot/current" ] || continue
+  sed -n "s|^[0-9a-f]\{64\}  \./|rendered-path $slot |p" "$list"
+  if [ "$(wc -l <"$list")" = 1 ] || tail -n +2 "$list" | (cd "$root/slots/$slot/current" && sha256sum -c --status 2>/dev/null); then
+    echo "rendered $slot $(head -n 1 "$list")"
+  fi
+done
+if [ -e "$state/stocked" ]; then each stocked <"$state/stocked"; fi
+for file in /etc/containerd/certs.d/*/hosts.toml; do
+  if [ -e "$file" ]; then echo "hosts-file $file"; fi
 done
 if [ -d "$root/rootfs" ]; then echo "mark rootfs"; fi
 if [ -d "$root/releases" ]; then echo "mark delivered"; fi
@@ -71,6 +83,7 @@ fi
 # 0A is the state of a listening socket.
 cat /proc/net/tcp /proc/net/tcp6 2>/dev/null |
   sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) [0-9A-F:]* 0A .*/port \1/p'
+sed -n 's|.* \(/.*\.sock\)$|socket \1|p' /proc/net/unix | sort -u
 cat /run/systemd/resolve/resolv.conf /etc/resolv.conf 2>/dev/null |
   sed -n 's/^nameserver[[:space:]]*/nameserver /p'
 

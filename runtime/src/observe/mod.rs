@@ -18,12 +18,14 @@ pub(crate) use identity::choose_address;
 use crate::contents::Content;
 use crate::distribution::{self, Distribution, NodeHost};
 use crate::etcd::{self, EtcdMember};
+use crate::hooks::{self, Arrival, Moment, Occasion};
 use crate::kube::{Api, Node};
 use crate::launch::{self, Health};
 use crate::packages::{self, Packages};
 use crate::parts::{self, WantedPart};
 use crate::preflight::Finding;
 use crate::record::{Member, Receipt, Record};
+use crate::render::HostLayer;
 use crate::session::Session;
 use crate::setup::Setup;
 use crate::wish::Wish;
@@ -49,6 +51,10 @@ pub(crate) struct HostSeen {
     pub(crate) stale_slots: BTreeMap<String, u64>,
     /// Files of a wanted release that are no longer as delivered, by slot.
     pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
+    /// Files to render for it, by slot.
+    pub(crate) layers: BTreeMap<String, HostLayer>,
+    /// Whether a runtime or registry that is not sealift's lacks bundled images.
+    pub(crate) unstocked: bool,
     /// Static pods and services to put in place, and the names of those to take away.
     pub(crate) stale_parts: Vec<WantedPart>,
     pub(crate) unwanted_parts: Vec<String>,
@@ -132,7 +138,8 @@ pub(crate) async fn observe(
     if wish.destroy {
         return Ok(seen);
     }
-    if wish.record.kubernetes.is_some() {
+    note_arrivals(wish, &seen);
+    if wish.record.kubernetes.is_some() && !wish.record.is_being_adopted() {
         seen.findings = identity::settle(wish, &seen);
     }
     let any_joined = wish.record.masters().any(|master| seen.joined(&wish.record, &master.address));
@@ -173,6 +180,20 @@ pub(crate) async fn observe(
     Ok(seen)
 }
 
+/// Hosts that do not carry the cluster's ID are new to it, whatever they were before.
+fn note_arrivals(wish: &mut Wish, seen: &Seen) {
+    let record = wish.record.clone();
+    let has_hooks = hooks::all(&record).iter().any(|placed| placed.hook.at <= Moment::Launched);
+    let is_running = if record.kubernetes.is_some() { record.is_running() } else { !record.launched.is_empty() };
+    let occasion = if is_running && wish.restore.is_none() { Occasion::Join } else { Occasion::Install };
+    for member in wish.record.members.iter_mut().filter(|it| wish.scope.contains(&it.spec.address)) {
+        if seen.host(&member.address).is_some_and(|host| !host.belongs_to(&record)) && !record.is_being_adopted() {
+            member.arrival = has_hooks.then(|| Arrival { occasion, done: Default::default() });
+            member.adopted = None;
+        }
+    }
+}
+
 async fn look_at_hosts(
     session: &Session,
     record: &Record,
@@ -180,8 +201,10 @@ async fn look_at_hosts(
     let (distribution, layout) = (distribution::of(record)?, record.layout());
     let look = async |address: &HostAddress| {
         let reached = session.hosts[address].as_ref().map_err(Error::clone)?;
-        let role = record.member(address).map_or(crate::Role::Node, |member| member.role);
-        let needs = distribution.as_ref().map(|d| d.needs(role)).unwrap_or_default();
+        let spec = record.member(address).map(|member| member.spec.clone());
+        let spec = spec.unwrap_or_else(|| crate::HostSpec::new(address.clone(), crate::Role::Node));
+        // As for a new host, which an adopted one becomes when it is reinstalled.
+        let needs = distribution.as_ref().map(|d| d.needs(&Member::new(spec))).unwrap_or_default();
         let facts = Facts::gather(&reached.host, &layout, &needs).await?;
         let generation = reached.record.as_ref().map(|record| record.generation);
         Ok(HostSeen { facts, receipt: reached.receipt.clone(), generation, ..HostSeen::default() })
@@ -220,8 +243,15 @@ async fn compare(
             &content.installed.slot,
             content.release(host.platform(), record.serves_images(member.role))?,
         );
+        let (image, found) = (content.image_for(host.platform())?, seen.facts.layers.get(slot));
+        let layer = HostLayer::wanted(record, content, image, member, found)?;
+        seen.layers.extend(layer.map(|layer| (slot.clone(), layer)));
         if seen.facts.releases.get(slot) != Some(&release.digest) || !seen.facts.has("rootfs") {
             seen.stale_slots.insert(slot.clone(), release.tree.size());
+            continue;
+        }
+        // Such a base's scripts move and change its files.
+        if content.scripts_of.is_some() {
             continue;
         }
         let target = Target {
@@ -233,6 +263,8 @@ async fn compare(
         let changed = sealift_transfer::changed_files(&target, depth.verify).await?;
         seen.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
     }
+    let stock = distribution.and_then(|distribution| distribution.stock(member));
+    seen.unstocked = stock.is_some_and(|(digest, _)| seen.facts.stocked != Some(digest));
     seen.packages =
         packages::look(host, &record.layout(), contents, record.serves_images(member.role)).await?;
     let wanted = parts::wanted(record, contents, member, host.platform())?;
@@ -326,6 +358,11 @@ async fn look_at_launches(
                 (content.is_network(&item), (index < done).then(Health::default));
             launches.push(LaunchSeen { slot: slot.clone(), index, item, is_network, health });
         }
+    }
+    // Where no launch says that it is the network, any may be.
+    let is_unnamed = record.contract().is_some() && !launches.iter().any(|launch| launch.is_network);
+    if let Some(last) = launches.last_mut().filter(|_| is_unnamed) {
+        last.is_network = record.kubernetes.as_ref().is_some_and(|it| !it.own_network);
     }
     let Some(api) = api else { return Ok(launches) };
     for launch in launches.iter_mut().filter(|launch| launch.health.is_some()) {

@@ -22,6 +22,7 @@ file kubeadm.log cat /etc/sealift/kubeadm.log
 for unit in kubelet containerd sealift-node sealift-mirror; do
   file "$unit.log" journalctl -q --no-pager -n 1500 -u "$unit"
 done
+file hooks.txt ls -l "$1/state/hooks"
 for log in /var/log/pods/kube-system_*/*/*.log; do
   if [ -e "$log" ]; then file "${log#/var/log/pods/kube-system_}" tail -n 200 "$log"; fi
 done

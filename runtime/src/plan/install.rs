@@ -3,6 +3,7 @@
 use super::applications::needs_launch;
 use super::{Planner, Step};
 use crate::etcd::{EtcdMember, has_quorum};
+use crate::hooks::Moment;
 use crate::observe::HostSeen;
 use crate::preflight::Finding;
 use crate::record::Member;
@@ -21,9 +22,16 @@ impl<'a> Planner<'a> {
                 record.masters().map(|m| &m.address).find(|a| seen.host(a).is_some()).cloned();
             self.prepare(&hosts, None);
             self.place_parts(&hosts);
+            self.arrive(&hosts, Moment::Joined);
+            self.arrive(&hosts, Moment::Ready);
+            self.moved(&hosts);
             self.launch(&seen.launches);
-            return self.clear_away();
+            self.clear_away();
+            return self.arrived(&hosts);
         };
+        if record.is_being_adopted() {
+            return self.adopt(&hosts);
+        }
         if let Some(snapshot) = &wish.restore {
             return self.restore(&hosts, snapshot);
         }
@@ -76,6 +84,7 @@ impl<'a> Planner<'a> {
             self.plan.stage([(None, gone.collect())]);
         }
         self.roll(&hosts);
+        let all = hosts.clone();
         hosts.retain(|(member, host)| !self.rolls(member, host));
 
         // Control planes one at a time, as each changes etcd's quorum.
@@ -113,6 +122,8 @@ impl<'a> Planner<'a> {
         let finishing: Vec<_> = finishing.collect();
         self.plan.stage(finishing);
         self.place_parts(&hosts);
+        self.arrive(&all, Moment::Joined);
+        self.moved(&all);
         self.launch(before);
         if network.is_some() {
             let all = hosts.iter().map(|(member, _)| {
@@ -123,8 +134,24 @@ impl<'a> Planner<'a> {
         if started || (wish.launch && (after.iter().any(needs_launch) || !touched.is_empty())) {
             self.plan.stage([(None, vec![Step::AwaitSystem])]);
         }
+        self.arrive(&all, Moment::Ready);
         self.launch(after);
         self.clear_away();
+        self.arrived(&all);
+    }
+
+    /// Each kubelet is started again from the release, which leaves its pods running.
+    fn adopt(&mut self, hosts: &Hosts<'a>) {
+        let record = &self.wish.record;
+        if hosts.len() < record.members.len() {
+            let problem = "the cluster's adoption has not finished, and takes all its hosts".into();
+            return self.findings.push(Finding::error("cluster", problem, "run `sealift adopt` again"));
+        }
+        self.plan.via = record.masters().next().map(|master| master.address.clone());
+        self.prepare(hosts, None);
+        self.plan.stage(hosts.iter().map(|(member, _)| (Some(member.address.clone()), vec![Step::Gate])));
+        self.place_parts(hosts);
+        self.plan.stage([(None, vec![Step::Adopt])]);
     }
 
     /// One host at a time, so that a bad one takes down no more than that.
@@ -145,7 +172,9 @@ impl<'a> Planner<'a> {
         };
         let when = |wanted: bool, step: Step| Vec::from_iter(wanted.then_some(step));
         let has_kubernetes = record.kubernetes.is_some();
-        let is_ill = |member: &Member| self.seen.node(member).is_some_and(|node| !node.is_ready());
+        let seen = self.seen;
+        let is_ill = |member: &Member| seen.node(member).is_some_and(|node| !node.is_ready());
+        let restoring = self.wish.restore.is_some();
         let sets_up = |member: &Member, host: &HostSeen| {
             let renewed = host.stale_slots.contains_key(crate::layout::BASE_SLOT)
                 || !host.changed_files.is_empty();
@@ -153,11 +182,13 @@ impl<'a> Planner<'a> {
                 || (has_kubernetes
                     && (renewed
                         || is_ill(member)
-                        || self.wish.restore.is_some()
+                        || restoring
                         || !host.facts.joined()))
         };
 
-        let mut stages = vec![each(&|_, host| when(!host.belongs_to(record), Step::Claim))];
+        self.plan.stage(each(&|_, host| when(!host.belongs_to(record), Step::Claim)));
+        self.arrive(hosts, Moment::First);
+        let mut stages = Vec::new();
         for (at, image) in record.images.iter().enumerate() {
             let slot = &image.slot;
             stages.push(each(&|member, host| {
@@ -175,18 +206,23 @@ impl<'a> Planner<'a> {
             |member: &Member, host: &HostSeen| sets_up(member, host) && !self.rolls(member, host);
         stages.push(each(&|member, host| {
             let images = record.images.iter().skip(usize::from(self.rolls(member, host)));
-            let stale = images.filter(|image| host.stale_slots.contains_key(&image.slot));
-            stale.map(|image| Step::Activate { slot: image.slot.clone() }).collect()
+            images.flat_map(|image| host.switch_steps(&image.slot)).collect()
         }));
         stages.push(each(&|member, host| {
             when(host.lacks_packages() && !self.rolls(member, host), Step::InstallPackages)
         }));
-        stages.push(each(&|member, _| when(first == Some(member), Step::Validate)));
-        stages.push(each(&|member, host| when(sets_up(member, host), Step::SetUp)));
+        let later = [
+            each(&|member, _| when(first == Some(member), Step::Validate)),
+            each(&|member, host| when(sets_up(member, host), Step::SetUp)),
+            each(&|_, host| when(host.unstocked, Step::Stock)),
+        ];
         let disturbed =
             hosts.iter().filter(|(member, host)| host.facts.joined() && sets_up(member, host));
         let disturbed = disturbed.map(|(member, _)| *member).collect();
         stages.into_iter().for_each(|stage| self.plan.stage(stage));
+        self.arrive(hosts, Moment::Delivered);
+        later.into_iter().for_each(|stage| self.plan.stage(stage));
+        self.arrive(hosts, Moment::Prepared);
         disturbed
     }
 

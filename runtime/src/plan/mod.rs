@@ -2,6 +2,7 @@
 //! prints the very plan that is carried out.
 
 mod applications;
+mod hooks;
 mod install;
 mod labels;
 mod remove;
@@ -19,6 +20,7 @@ use serde::Serialize;
 pub(crate) use step::Step;
 
 use crate::engine::Options;
+use crate::hooks::Placed;
 use crate::observe::Seen;
 use crate::preflight::Finding;
 use crate::session::unreachable;
@@ -62,6 +64,20 @@ impl Plan {
         self.stages.iter().flatten().filter(removes).filter_map(|job| job.host.as_ref()).collect()
     }
 
+    /// Each hook that has materials, with each host that runs it.
+    pub(crate) fn materials(&self) -> Vec<(&HostAddress, &Placed)> {
+        let mut needs = Vec::new();
+        for Job { host, steps } in self.stages.iter().flatten() {
+            for step in steps {
+                match (step, host.as_ref().or(self.via.as_ref())) {
+                    (Step::Hook(placed), Some(host)) if !placed.hook.materials.is_empty() => needs.push((host, placed)),
+                    _ => {}
+                }
+            }
+        }
+        needs
+    }
+
     fn stage(&mut self, jobs: impl IntoIterator<Item = (Option<HostAddress>, Vec<Step>)>) {
         let jobs = jobs.into_iter().filter(|(_, steps)| !steps.is_empty());
         let jobs: Vec<Job> = jobs.map(|(host, steps)| Job { host, steps }).collect();
@@ -95,6 +111,7 @@ pub(crate) fn plan(wish: &Wish, seen: &Seen, options: &Options) -> (Plan, Vec<Fi
             planner.remove(options.drain);
         }
     }
+    planner.bring_materials();
     (planner.plan, planner.findings)
 }
 

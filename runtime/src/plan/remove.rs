@@ -6,6 +6,7 @@ use sealift_transfer::HostAddress;
 use super::{Planner, Step};
 use crate::cluster::Role;
 use crate::etcd::has_quorum;
+use crate::hooks::Moment;
 use crate::preflight::Finding;
 use crate::record::Member;
 
@@ -76,6 +77,7 @@ impl Planner<'_> {
             self.seen.host(&member.address).map_or(!is_off, |host| host.facts.runs("kubelet"));
         let drains = drain && answers && node.is_some_and(|node| node.is_ready());
         let mut steps = Vec::from_iter(name().filter(|_| drains).map(|node| Step::Drain { node }));
+        steps.extend(self.farewell(Some(member), Moment::Leaving));
         steps.extend(etcd.map(|member| Step::LeaveEtcd { member }));
         steps.extend(self.wipe(&member.address));
         steps.extend(name().map(|node| Step::DeleteNode { node }));
@@ -89,7 +91,7 @@ impl Planner<'_> {
         if record.former.contains(address)
             || self.seen.host(address).is_some_and(|host| host.belongs_to(record))
         {
-            return self.wipe(address).into_iter().collect();
+            return self.wipe(address);
         }
         let problem = format!("it is not a host of cluster {}", record.name);
         self.findings
@@ -98,12 +100,19 @@ impl Planner<'_> {
     }
 
     /// Only a host that carries this cluster's ID is wiped.
-    fn wipe(&mut self, address: &HostAddress) -> Option<Step> {
-        let why = match self.seen.hosts.get(address)? {
-            Ok(host) if host.belongs_to(&self.wish.record) => return Some(Step::Wipe),
-            Ok(host) => {
-                format!("it now belongs to another cluster, {}", host.receipt.as_ref()?.cluster)
+    fn wipe(&mut self, address: &HostAddress) -> Vec<Step> {
+        let record = &self.wish.record;
+        let Some(host) = self.seen.hosts.get(address) else { return Vec::new() };
+        let why = match host {
+            Ok(host) if host.belongs_to(record) => {
+                let hooks = self.farewell(record.member(address), Moment::Left);
+                let stop = (!hooks.is_empty()).then_some(Step::Stop);
+                return stop.into_iter().chain(hooks).chain([Step::Wipe]).collect();
             }
+            Ok(host) => match &host.receipt {
+                Some(receipt) => format!("it now belongs to another cluster, {}", receipt.cluster),
+                None => return Vec::new(),
+            },
             Err(error) => error.to_string(),
         };
         let again = if self.wish.destroy { "--all --nodes" } else { "--nodes" };
@@ -112,13 +121,13 @@ impl Planner<'_> {
         self.findings
             .push(Finding::warning("wipe", format!("it is not wiped: {why}"), &remedy).on(address));
         self.plan.not_wiped.push(address.clone());
-        None
+        Vec::new()
     }
 
     /// Needs no API. The control plane goes last, so that the record outlives the workers.
     pub(super) fn destroy(&mut self) {
-        let Self { seen, .. } = *self;
-        let (mut masters, mut workers) = (Vec::new(), Vec::new());
+        let (seen, record) = (self.seen, &self.wish.record);
+        let (mut masters, mut workers, mut farewells) = (Vec::new(), Vec::new(), Vec::new());
         let none_answers = seen.hosts.values().all(Result::is_err);
         for (address, host) in &seen.hosts {
             // A machine that is off may be lost for good; one that refuses us still runs the cluster.
@@ -134,8 +143,10 @@ impl Planner<'_> {
             } else {
                 &mut workers
             };
-            group.push((Some(address.clone()), Vec::from_iter(self.wipe(address))));
+            group.push((Some(address.clone()), self.wipe(address)));
+            farewells.push((Some(address.clone()), self.farewell(record.member(address), Moment::Leaving)));
         }
+        self.plan.stage(farewells);
         self.plan.stage(workers);
         self.plan.stage(masters);
     }

@@ -105,11 +105,7 @@ impl<'a> Planner<'a> {
             node.filter(|node| drains && node.is_ready())
                 .map(|node| Step::Drain { node: node.metadata.name.clone() }),
         );
-        steps.extend(
-            host.stale_slots
-                .contains_key(BASE_SLOT)
-                .then(|| Step::Activate { slot: BASE_SLOT.into() }),
-        );
+        steps.extend(host.switch_steps(BASE_SLOT));
         steps.extend(host.lacks_packages().then_some(Step::InstallPackages));
         steps.push(Step::SetUp);
         steps.extend(

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use crate::distribution::Part;
+use crate::hooks::{MATERIALS_SLOT, Placed};
 use crate::observe::HostSeen;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,6 +19,17 @@ pub(crate) enum Step {
     Activate {
         slot: String,
     },
+    /// Write the files that are made for this host alone.
+    Render {
+        slot: String,
+    },
+    Hook(Placed),
+    /// Note that the new hosts have run all their hooks.
+    Arrived,
+    /// Give the bundled images to a runtime or registry that is not sealift's.
+    Stock,
+    /// Finish taking over a cluster.
+    Adopt,
     InstallPackages,
     Validate,
     SetUp,
@@ -76,6 +88,8 @@ pub(crate) enum Step {
     LeaveEtcd {
         member: u64,
     },
+    /// The first half of a wipe, where hooks are to run before the files go.
+    Stop,
     Wipe,
     DeleteNode {
         node: String,
@@ -88,8 +102,14 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Claim => f.write_str("mark as a member"),
-            Self::Deliver { slot } => write!(f, "deliver the {slot} image"),
-            Self::Activate { slot } => write!(f, "switch to the {slot} image"),
+            Self::Deliver { slot } => write!(f, "deliver the {}", image_in(slot)),
+            Self::Activate { slot } => write!(f, "switch to the {}", image_in(slot)),
+            Self::Render { slot } => write!(f, "render the files of the {slot} image"),
+            Self::Hook(placed) => write!(f, "run the hook {}", placed.hook.name),
+            Self::Arrived => f.write_str("note that the hooks have run"),
+            Self::Stock => f.write_str("load the container images"),
+            Self::Adopt => f.write_str("take the cluster over"),
+            Self::Stop => f.write_str("stop and clear the Node"),
             Self::InstallPackages => f.write_str("install OS packages"),
             Self::Validate => f.write_str("check the configuration"),
             Self::SetUp => f.write_str("set up files and services"),
@@ -133,6 +153,10 @@ impl fmt::Display for Step {
     }
 }
 
+fn image_in(slot: &str) -> String {
+    if slot == MATERIALS_SLOT { "hooks' materials".into() } else { format!("{slot} image") }
+}
+
 /// As its words: the steps' inner form is no promise.
 impl Serialize for Step {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -141,6 +165,13 @@ impl Serialize for Step {
 }
 
 impl HostSeen {
+    /// What makes a delivered release the one in use.
+    pub(super) fn switch_steps(&self, slot: &str) -> Vec<Step> {
+        let activate = self.stale_slots.contains_key(slot).then(|| Step::Activate { slot: slot.into() });
+        let render = self.layers.contains_key(slot).then(|| Step::Render { slot: slot.into() });
+        activate.into_iter().chain(render).collect()
+    }
+
     pub(super) fn part_steps(&self) -> Vec<Step> {
         let unwanted =
             self.unwanted_parts.iter().map(|name| Step::Part { name: name.clone(), remove: true });

@@ -1,6 +1,6 @@
 //! The planner against generated clusters, with a model of what each step does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use proptest::prelude::*;
@@ -80,30 +80,18 @@ fn record(machines: &[Machine]) -> Record {
         .unwrap(),
     ];
     record.kubernetes = Some(Kubernetes {
-        distribution: "kubeadm".into(),
-        version: semver::Version::new(1, 34, 3),
-        bundled: BTreeMap::new(),
-        parts: Default::default(),
-        published: String::new(),
-        founder: None,
-        api_names: BTreeSet::new(),
-        registries: BTreeSet::new(),
-        own_network: true,
         established: machines.iter().any(|machine| machine.master && machine.joined),
-        mirror_keys,
+        ..Kubernetes::new("kubeadm", semver::Version::new(1, 34, 3), mirror_keys)
     });
     for (at, machine) in machines.iter().enumerate() {
         if machine.forgotten {
             record.former.insert(address(at));
             continue;
         }
+        let role = if machine.master { Role::Master } else { Role::Node };
         record.members.push(Member {
-            spec: HostSpec::new(
-                address(at),
-                if machine.master { Role::Master } else { Role::Node },
-            ),
-            host_key: None,
             node: Some(NodeIdentity { name: format!("host{at}").parse().unwrap(), ip: ip(at) }),
+            ..Member::new(HostSpec::new(address(at), role))
         });
     }
     record

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Marks this host as a member. Standard input is its receipt; $1 is the cluster's folder, and
 # the rest are other folders that the cluster will write in, whose present content is not sealift's to remove.
-# Follows owning.sh.
+# PARTS is set for a host that is a Node already. Follows owning.sh.
 state=/etc/sealift
 mkdir -p "$state"
 chmod 700 "$state"
@@ -18,6 +18,10 @@ for folder; do
     *) find "$folder" -mindepth 1 -maxdepth 1 ;;
   esac
 done >"$state/found"
+if [ -n "$PARTS" ]; then
+  : >"$state/prepared"
+  echo "$PARTS" >"$state/joined"
+fi
 cat >"$state/receipt.new"
 sync "$state/found" "$state/receipt.new"
 mv "$state/receipt.new" "$state/receipt.json"

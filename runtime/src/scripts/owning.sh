@@ -45,11 +45,20 @@ set_aliases() {
   rm "$state/hosts.new"
 }
 
-# purge FOLDER: empty it, but for mounts and for what it held before sealift came.
+# note_prepared: what hooks and a base's scripts put where kubeadm works, before it first runs.
+note_prepared() {
+  [ ! -e "$state/prepared" ] || return 0
+  find /etc/kubernetes /var/lib/kubelet /etc/cni/net.d -path /etc/kubernetes/pki -prune -o ! -type d -print \
+    >"$state/prepared.new" 2>/dev/null || true
+  mv "$state/prepared.new" "$state/prepared"
+}
+
+# purge FOLDER: empty it, but for mounts, what it held before sealift came, and the lines of $spared.
 purge() {
   [ -d "$1" ] || return 0
   kept=$(
     cat "$state/found" 2>/dev/null || true
+    echo "${spared:-}"
     cut -d' ' -f5 /proc/self/mountinfo | sed 's/\\/\\0/g' | while read -r mount; do printf '%b\n' "$mount"; done
   )
   purge_inside "$(readlink -f "$1")"

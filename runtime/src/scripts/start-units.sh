@@ -13,7 +13,8 @@ if [ -d /run/systemd/system ]; then
   systemctl daemon-reload
   [ -z "$ENABLE" ] || echo "$ENABLE" | xargs systemctl enable -q
   grep -vx -- - "$state/restart" | sort -u | while read -r unit; do
-    systemctl try-restart "$unit" || fail "$unit"
+    # A runtime that a hook installs later is not there yet.
+    if systemctl cat "$unit" >/dev/null 2>&1; then systemctl try-restart "$unit" || fail "$unit"; fi
   done
   for unit in $START; do
     systemctl reset-failed "$unit" 2>/dev/null || true

@@ -2,13 +2,29 @@
 # Functions that wait for a static pod or a unit to run and stay running, going by this
 # host's own runtime, since the API may be what is down. NODE is the Node's name.
 
+# A runtime that is not sealift's has its socket noted. ctr speaks to any containerd, crictl to the rest.
+socket=$(cat /etc/sealift/runtime 2>/dev/null || true)
+hosts_dir=/etc/containerd/certs.d
+if [ -n "$socket" ]; then
+  export CONTAINERD_ADDRESS="$socket" CONTAINER_RUNTIME_ENDPOINT="unix://$socket"
+  # shellcheck disable=SC2034 # for the scripts that follow
+  hosts_dir=/etc/sealift/certs.d
+fi
+is_containerd() { case $socket in '' | *containerd*) ;; *) return 1 ;; esac }
+
 # containers POD/CONTAINER: the IDs of its containers, running or not.
 containers() {
-  ctr -n k8s.io containers ls -q \
-    "labels.\"io.kubernetes.pod.name\"==\"${1%/*}-$NODE\",labels.\"io.kubernetes.container.name\"==\"${1#*/}\""
+  if is_containerd; then
+    ctr -n k8s.io containers ls -q \
+      "labels.\"io.kubernetes.pod.name\"==\"${1%/*}-$NODE\",labels.\"io.kubernetes.container.name\"==\"${1#*/}\""
+  else
+    crictl ps -aq --label "io.kubernetes.pod.name=${1%/*}-$NODE" --name "^${1#*/}\$"
+  fi
 }
 
-running() { ctr -n k8s.io tasks ls | sed -n 's/ .*RUNNING.*//p'; }
+running() {
+  if is_containerd; then ctr -n k8s.io tasks ls | sed -n 's/ .*RUNNING.*//p'; else crictl ps -q; fi
+}
 
 # among LIST: the lines of standard input that LIST has. beyond LIST: the others.
 among() { grep -xF -- "${1:-none}" || true; }
@@ -16,7 +32,9 @@ beyond() { grep -vxF -- "${1:-none}" || true; }
 
 # end_containers IDS: the kubelet starts them again.
 end_containers() {
-  for id in $(running | among "$1"); do ctr -n k8s.io tasks kill "$id" || true; done
+  for id in $(running | among "$1"); do
+    if is_containerd; then ctr -n k8s.io tasks kill "$id" || true; else crictl stop "$id" || true; fi
+  done
 }
 
 # await_container POD/CONTAINER OLD: until one that is not among the IDs OLD has run for a while.

@@ -23,7 +23,7 @@ grep -v '^/opt/cni/bin/' "$state/owned" | while read -r path; do
     *" $path "*) ;;
     *)
       if [ -L "$path" ] || [ ! -e "$path" ]; then continue; fi
-      case $path in /etc/systemd/system/*) systemctl disable -q --now "${path##*/}" ;; esac
+      case $path in /etc/systemd/system/*/*) ;; /etc/systemd/system/*) systemctl disable -q --now "${path##*/}" ;; esac
       disown_path "$path"
       ;;
   esac

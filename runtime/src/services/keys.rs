@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct MirrorKeys {
-    pub(super) ca: String,
-    pub(super) server: String,
-    pub(super) server_key: String,
-    pub(super) client: String,
-    pub(super) client_key: String,
+    pub(crate) ca: String,
+    pub(crate) server: String,
+    pub(crate) server_key: String,
+    pub(crate) client: String,
+    pub(crate) client_key: String,
 }
 
 impl MirrorKeys {

@@ -15,6 +15,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use sealift_image::description::CONTAINER_IMAGES;
+use sealift_image::foreign::REGISTRY;
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Digest, Reference, Result, oci};
 use serde::Deserialize;
@@ -25,6 +26,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::{KEYS, MIRROR_PORT, ServiceConfig, notify_ready, proxy};
+use crate::contract::HUBS;
 
 pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result<()> {
     let address = SocketAddr::new(config.node.ip, MIRROR_PORT);
@@ -111,7 +113,7 @@ async fn answer(
     Query(Origin { ns }): Query<Origin>,
     headers: HeaderMap,
 ) -> Response {
-    match mirror.find(&path, ns.as_deref().unwrap_or("docker.io"), &headers).await {
+    match mirror.find(&path, ns.as_deref(), &headers).await {
         Ok(Some(response)) => response,
         Ok(None) => {
             let body = r#"{"errors":[{"code":"NAME_UNKNOWN","message":"not bundled"}]}"#;
@@ -129,22 +131,23 @@ impl Mirror {
     async fn find(
         &self,
         path: &str,
-        registry: &str,
+        registry: Option<&str>,
         headers: &HeaderMap,
     ) -> Result<Option<Response>> {
         let Some((rest, wanted)) = path.rsplit_once('/') else { return Ok(None) };
         let Some((repository, kind @ ("manifests" | "blobs"))) = rest.rsplit_once('/') else {
             return Ok(None);
         };
-        let layouts = self.layouts()?;
-        let digest = match (wanted.parse(), format!("{registry}/{repository}:{wanted}").parse()) {
-            (Ok(digest), _) => Some(digest),
-            (_, Ok(name)) if kind == "manifests" => resolve(&layouts, &name)?,
-            _ => None,
+        let releases = self.releases()?;
+        let digest = match wanted.parse() {
+            Ok(digest) => Some(digest),
+            Err(_) if kind == "manifests" => resolve(&releases, registry, repository, wanted)?,
+            Err(_) => None,
         };
         let blob = |digest: Digest| {
-            let mut paths =
-                layouts.iter().map(|layout| layout.join("blobs/sha256").join(digest.hex()));
+            let hex = digest.hex();
+            let places = [format!("{CONTAINER_IMAGES}/blobs/sha256/{hex}"), format!("{REGISTRY}/blobs/sha256/{}/{hex}/data", &hex[..2])];
+            let mut paths = releases.iter().flat_map(|release| places.iter().map(|it| release.join(it)));
             Some((digest, paths.find(|path| path.exists())?))
         };
         let Some((digest, file)) = digest.and_then(blob) else { return Ok(None) };
@@ -176,33 +179,39 @@ impl Mirror {
 
     /// Current releases first, so that they decide a tag. Pods of the previous release, and
     /// of one that is being rolled out, still find their images.
-    fn layouts(&self) -> Result<Vec<PathBuf>> {
+    fn releases(&self) -> Result<Vec<PathBuf>> {
         let slots = std::fs::read_dir(self.root.join("slots"))?.map(|slot| Ok(slot?.path()));
         let mut slots = slots.collect::<io::Result<Vec<_>>>()?;
         slots.sort();
         let releases = ["current", "staged", "previous"].into_iter();
-        let layouts = releases.flat_map(|release| slots.iter().map(move |slot| slot.join(release)));
-        Ok(layouts
-            .map(|release| release.join(CONTAINER_IMAGES))
-            .filter(|path| path.exists())
-            .collect())
+        let all = releases.flat_map(|release| slots.iter().map(move |slot| slot.join(release)));
+        Ok(all.filter(|path| path.exists()).collect())
     }
 }
 
-fn resolve(layouts: &[PathBuf], name: &Reference) -> Result<Option<Digest>> {
-    let same = |has: Reference| {
-        (has.registry(), has.repository(), has.tag())
-            == (name.registry(), name.repository(), name.tag())
+/// containerd names the `registry` apart. CRI-O has it as the first folder of the `repository`.
+fn resolve(releases: &[PathBuf], registry: Option<&str>, repository: &str, tag: &str) -> Result<Option<Digest>> {
+    let split = registry.map(|registry| (registry, repository)).or(repository.split_once('/'));
+    let Some((registry, repository)) = split else { return Ok(None) };
+    let Ok(asked) = format!("{}/{repository}:{tag}", HUBS[0]).parse::<Reference>() else { return Ok(None) };
+    // sealer's and sealos's registries hold every image under its repository's name alone.
+    let is_asked = |has: Reference| {
+        (has.repository(), has.tag()) == (asked.repository(), asked.tag())
+            && (HUBS.contains(&registry) || has.registry().replace(':', "-") == registry.replace(':', "-"))
     };
-    for layout in layouts {
-        let index: oci::Index =
-            oci::parse(&std::fs::read(layout.join("index.json"))?, "index.json")?;
-        let mut entries = index.manifests.iter();
-        let found = entries.find(|entry| {
-            entry.annotations.get(oci::REF_NAME).is_some_and(|has| has.parse().is_ok_and(same))
-        });
-        if let Some(entry) = found {
+    for release in releases {
+        let index = release.join(CONTAINER_IMAGES).join("index.json");
+        let entries = match index.exists() {
+            true => oci::parse::<oci::Index>(&std::fs::read(index)?, "index.json")?.manifests,
+            false => Vec::new(),
+        };
+        let named = |entry: &&oci::Descriptor| entry.annotations.get(oci::REF_NAME).is_some_and(|has| has.parse().is_ok_and(is_asked));
+        if let Some(entry) = entries.iter().find(named) {
             return Ok(Some(entry.digest));
+        }
+        let link = release.join(format!("{REGISTRY}/repositories/{}/_manifests/tags/{tag}/current/link", asked.repository()));
+        if link.exists() {
+            return std::fs::read_to_string(link)?.trim().parse().map(Some);
         }
     }
     Ok(None)
@@ -254,12 +263,15 @@ mod tests {
 
         let (mirror, headers) =
             (Mirror { root: root.path().into(), reporter: Reporter::default() }, HeaderMap::new());
-        let found = mirror.find("a/b/manifests/v1", "quay.io", &headers).await.unwrap().unwrap();
+        let found = mirror.find("a/b/manifests/v1", Some("quay.io"), &headers).await.unwrap().unwrap();
         assert_eq!(found.headers()[header::CONTENT_TYPE], oci::MANIFEST);
         for (path, registry) in
             [("a/b/manifests/v1", "docker.io"), ("a/b/blobs/../index.json", "quay.io")]
         {
-            assert!(mirror.find(path, registry, &headers).await.unwrap().is_none(), "{path}");
+            assert!(mirror.find(path, Some(registry), &headers).await.unwrap().is_none(), "{path}");
+        }
+        for (path, registry) in [("quay.io/a/b/manifests/v1", None), ("a/b/manifests/v1", Some(HUBS[0]))] {
+            assert!(mirror.find(path, registry, &headers).await.unwrap().is_some(), "{path}");
         }
     }
 }

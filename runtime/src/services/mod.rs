@@ -49,6 +49,10 @@ pub(crate) struct ServiceConfig {
     /// Empty where an application connects the pods.
     pub(crate) pod_networks: Vec<IpNet>,
     pub(crate) service_networks: Vec<IpNet>,
+    /// Ports on loopback that lead to the same port of a control-plane host.
+    pub(crate) forwards: Vec<u16>,
+    /// Whether the host had its own configuration of the bridge before sealift came.
+    pub(crate) keeps_network_file: bool,
 }
 
 #[derive(Serialize, Deserialize)]

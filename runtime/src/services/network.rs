@@ -90,7 +90,7 @@ impl<'a> Network<'a> {
             )));
         }
         complaints.lines().for_each(|line| reporter.warn(line));
-        if !wiring.own.is_empty() {
+        if !wiring.own.is_empty() && !self.config.keeps_network_file {
             let mtu = String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or(1500);
             let conflist = conflist(&wiring.own, mtu);
             if std::fs::read_to_string(CONFLIST).ok().as_ref() != Some(&conflist) {

@@ -26,17 +26,18 @@ const WATCH_SECONDS: u64 = 60;
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result<()> {
-    let listen = async |port| {
+    let own = [(API_PROXY_PORT, config.api_port), (MIRROR_PROXY_PORT, MIRROR_PORT)];
+    let mut sockets = Vec::new();
+    for (port, target) in own.into_iter().chain(config.forwards.iter().map(|port| (*port, *port))) {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-        socket.with_context(|| format!("cannot listen on port {port}"))
-    };
-    let (api, mirror) = (listen(API_PROXY_PORT).await?, listen(MIRROR_PROXY_PORT).await?);
+        sockets.push((socket.with_context(|| format!("cannot listen on port {port}"))?, target));
+    }
     let masters = Masters(Path::new(&config.root).join("state/masters"));
     let (order, ordered) = watch::channel(masters.read()?);
     notify_ready()?;
+    let proxies = sockets.into_iter().map(|(socket, port)| proxy::serve(socket, port, ordered.clone(), reporter));
     tokio::select! {
-        () = proxy::serve(api, config.api_port, ordered.clone(), reporter) => Ok(()),
-        () = proxy::serve(mirror, MIRROR_PORT, ordered, reporter) => Ok(()),
+        _ = join_all(proxies) => Ok(()),
         () = follow_nodes(config, &masters, reporter) => Ok(()),
         failure = rank_masters(config, &masters, order) => failure,
     }

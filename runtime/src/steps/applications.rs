@@ -24,7 +24,7 @@ impl Run<'_> {
             api: self.api().ok(),
             record,
             slot,
-            image_env: &content.image().env,
+            image_env: record.env(slot, self.member(via)?)?,
             env,
             timeout: self.prepared.options.timeout,
             reporter: &self.prepared.session.operator.reporter,
@@ -43,7 +43,6 @@ impl Run<'_> {
                     launcher: &launcher,
                     application: content.application(name)?,
                     config: &record.settings.configs.get(name).cloned().unwrap_or_default(),
-                    tree: &self.release(via, slot)?.tree,
                     before,
                     made: blank.clone(),
                 };

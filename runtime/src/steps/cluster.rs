@@ -9,6 +9,7 @@ use super::Run;
 use super::waiting::retry;
 use crate::cluster::Role;
 use crate::observe::Facts;
+use crate::record::Adoption;
 
 /// How long etcd and the API may refuse after a member has come or gone.
 const SETTLING: Duration = Duration::from_secs(60);
@@ -27,6 +28,11 @@ impl Run<'_> {
             record.previous.iter_mut().for_each(|previous| previous.crossed = false);
         })
         .await
+    }
+
+    pub(super) async fn adopt(&self, via: &HostAddress) -> Result<()> {
+        self.host(via)?.run(self.distribution()?.adopt(self.node_host(via)?)?).await?;
+        self.update(|record| record.kubernetes.iter_mut().for_each(|it| it.adoption = Some(Adoption::Done))).await
     }
 
     pub(super) async fn join(&self, address: &HostAddress) -> Result<()> {

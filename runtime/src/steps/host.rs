@@ -8,6 +8,7 @@ use sealift_transfer::{Command, DeliveryOptions, HostAddress, Target};
 use super::Run;
 use crate::contents::{Content, Release};
 use crate::distribution::{self, Reset};
+use crate::hooks::MATERIALS_SLOT;
 use crate::layout::BASE_SLOT;
 use crate::observe::{Facts, wanted_setup};
 use crate::packages::{self, Packages};
@@ -16,15 +17,17 @@ use crate::record::{self, Receipt};
 
 impl Run<'_> {
     pub(super) async fn claim(&self, address: &HostAddress) -> Result<()> {
-        let (record, role) = (&self.prepared.wish.record, self.member(address)?.role);
-        let folders =
-            self.distribution.as_ref().map(|d| d.needs(role).used_folders).unwrap_or_default();
+        let (record, member) = (&self.prepared.wish.record, self.member(address)?);
+        let needs = self.distribution.as_ref().map(|d| d.needs(member)).unwrap_or_default();
+        // An adopted host has joined already, with the parts of the image.
+        let parts = record.kubernetes.iter().filter(|_| member.adopted.is_some());
+        let parts: String = parts.map(|kubernetes| kubernetes.parts.to_string()).collect();
         let claim = Command::script(concat!(
             include_str!("../scripts/owning.sh"),
             include_str!("../scripts/claim.sh")
         ));
-        let claim = claim.arg(record.layout().root).args(folders);
-        self.host(address)?.run(claim.stdin(record::to_json(&record.receipt(role))?)).await?;
+        let claim = claim.arg(record.layout().root).args(needs.used_folders).env("PARTS", parts);
+        self.host(address)?.run(claim.stdin(record::to_json(&record.receipt(member.role))?)).await?;
         self.progress().claimed.insert(address.clone());
         Ok(())
     }
@@ -35,6 +38,9 @@ impl Run<'_> {
     }
 
     pub(super) fn release(&self, address: &HostAddress, slot: &str) -> Result<Release> {
+        if slot == MATERIALS_SLOT {
+            return self.materials(address);
+        }
         let serves_images = self.prepared.wish.record.serves_images(self.member(address)?.role);
         self.content(slot)?.release(self.host(address)?.platform(), serves_images)
     }
@@ -75,11 +81,24 @@ impl Run<'_> {
         let release = self.release(address, slot)?;
         sealift_transfer::activate(host, &layout.root, slot, release.digest).await?;
         self.progress().switched.push((address.clone(), slot.into()));
-        if slot == BASE_SLOT && !self.facts(address)?.has("rootfs") {
-            host.run(Command::new("ln").args(["-sfT", "slots/base/current", &layout.rootfs()]))
-                .await?;
+        let others = self.prepared.wish.record.other_roots();
+        if !(slot == MATERIALS_SLOT || others.is_empty() && self.facts(address)?.has("rootfs")) {
+            let link = concat!(include_str!("../scripts/owning.sh"), include_str!("../scripts/link-rootfs.sh"));
+            host.run(Command::script(link).arg(&layout.root).args(others)).await?;
         }
         Ok(())
+    }
+
+    pub(super) async fn render(&self, address: &HostAddress, slot: &str) -> Result<()> {
+        let Some(layer) = self.prepared.seen.host(address).and_then(|seen| seen.layers.get(slot)) else {
+            return Ok(());
+        };
+        self.host(address)?.run(layer.command(&self.prepared.wish.record, slot)).await.map(drop)
+    }
+
+    pub(super) async fn stock(&self, address: &HostAddress) -> Result<()> {
+        let Some((_, command)) = self.distribution()?.stock(self.member(address)?) else { return Ok(()) };
+        self.host(address)?.run(command).await.map(drop)
     }
 
     pub(super) fn facts(&self, address: &HostAddress) -> Result<&Facts> {
@@ -95,7 +114,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn validate(&self, address: &HostAddress) -> Result<()> {
-        let command = self.distribution()?.validate(self.node_host(address)?)?;
+        let Some(command) = self.distribution()?.validate(self.node_host(address)?)? else { return Ok(()) };
         let result = self.host(address)?.run(command).await;
         result
             .map(drop)
@@ -139,6 +158,7 @@ impl Run<'_> {
         let restart = Command::new("systemctl")
             .arg("restart")
             .args(setup.units.iter().filter(|unit| !unit.ends_with(".timer")))
+            .args(setup.other_units)
             .args(setup.node_units);
         self.host(address)?.run(restart.timeout(Duration::from_secs(300))).await.map(drop)
     }
@@ -155,6 +175,12 @@ impl Run<'_> {
             Some(command) => self.host(address)?.run(command).await.map(drop),
             None => Ok(()),
         }
+    }
+
+    pub(super) async fn stop(&self, address: &HostAddress) -> Result<()> {
+        self.receipt(address)?;
+        self.host(address)?.run(Command::new("touch").arg("/etc/sealift/stopped")).await?;
+        self.reset(address, Reset::All).await
     }
 
     pub(super) async fn wipe(&self, address: &HostAddress) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod applications;
 mod cluster;
+mod hooks;
 mod host;
 mod restore;
 mod roll;
@@ -9,10 +10,10 @@ mod saving;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use futures::future::join_all;
-use sealift_image::{Error, Result};
+use sealift_image::{Error, Result, Tree};
 use sealift_transfer::{Delivered, Host, HostAddress};
 
 use crate::distribution::{self, Distribution, NodeHost, Roll, Seed};
@@ -32,6 +33,8 @@ struct Run<'a> {
     /// One invitation serves all workers.
     worker_invitation: tokio::sync::OnceCell<String>,
     nodes: waiting::NodeWatch,
+    /// Of all the plan's hooks.
+    materials: OnceLock<Result<Tree>>,
 }
 
 #[derive(Default)]
@@ -68,6 +71,7 @@ pub(crate) async fn apply(prepared: &mut Prepared) -> Result<Outcome> {
         progress: Mutex::new(Progress { claimed: hosts.cloned().collect(), ..Progress::default() }),
         worker_invitation: tokio::sync::OnceCell::new(),
         nodes: waiting::NodeWatch::default(),
+        materials: OnceLock::new(),
     };
     let outcome = run.all().await;
     let record = run.record.into_inner();
@@ -157,6 +161,12 @@ impl Run<'_> {
             Some([Step::Deliver { slot }]) => {
                 self.deliver(slot, jobs.iter().filter_map(|job| job.host.as_ref())).await
             }
+            Some([step @ Step::Hook(placed)]) => {
+                join_all(jobs.iter().map(|job| self.job(job))).await;
+                if let Err(error) = self.note_hook(placed, &jobs).await {
+                    self.fail(None, step, error);
+                }
+            }
             _ => drop(join_all(jobs.into_iter().map(|job| self.job(job))).await),
         }
     }
@@ -198,6 +208,12 @@ impl Run<'_> {
                 Ok(())
             }
             Step::Activate { slot } => self.activate(address, slot).await,
+            Step::Render { slot } => self.render(address, slot).await,
+            Step::Hook(placed) => self.hook(address, placed).await,
+            Step::Arrived => self.arrived().await,
+            Step::Stock => self.stock(address).await,
+            Step::Adopt => self.adopt(address).await,
+            Step::Stop => self.stop(address).await,
             Step::InstallPackages => self.install_packages(address).await,
             Step::Validate => self.validate(address).await,
             Step::SetUp => self.set_up(address).await,
@@ -251,6 +267,7 @@ impl Run<'_> {
         let message = match host {
             None => format!("cannot {step} on {place}"),
             Some(host) if wish.leaving.contains(host) => format!("cannot remove {place}"),
+            Some(_) if record.is_being_adopted() => format!("cannot adopt {place}"),
             Some(_) if wish.upgrading => format!("cannot upgrade {place}"),
             Some(_) if wish.going_back || wish.renew => format!("cannot change {place}"),
             Some(_) if wish.launch => format!("cannot install {place}"),
@@ -272,7 +289,7 @@ impl Run<'_> {
         // What replaces something that runs is not tried on a second host.
         let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
         let replaces =
-            rolls || wish.restore.is_some() || matches!(step, Step::Part { .. } | Step::Renew);
+            rolls || wish.restore.is_some() || record.is_being_adopted() || matches!(step, Step::Part { .. } | Step::Renew);
         progress.stopped |= replaces || host.is_none() || unsettles || is_first || wish.destroy;
     }
 

@@ -1,13 +1,12 @@
 //! The images that the cluster is to have, and whether it can move to them.
 
-use std::collections::BTreeSet;
-
 use sealift_image::oci::Descriptor;
 use sealift_image::{Error, Reference, Result, Store, Tree};
 
 use super::Wish;
 use crate::cluster::Role;
 use crate::contents::Content;
+use crate::contract::Contract;
 use crate::distribution;
 use crate::layout::BASE_SLOT;
 use crate::record::{Kubernetes, Previous, Record};
@@ -54,31 +53,47 @@ impl Wish {
                     .map_or_else(|| Content::reopen(store, image), |at| Ok(contents.remove(at)))?,
             );
         }
-        let Some(base) = ordered.first().filter(|base| base.installed.slot == BASE_SLOT) else {
-            return Err(Error::input("no image is named")
-                .with_help("give one as spec.image, or to `sealift run`"));
-        };
-        let mut own_network = true;
-        for content in &ordered {
-            own_network &= !content
-                .launch_list(&self.record.settings)?
-                .iter()
-                .any(|item| content.is_network(item));
+        if ordered.first().is_none_or(|base| base.installed.slot != BASE_SLOT) {
+            return Err(Error::input("no image is named").with_help("give one as spec.image, or with --image"));
         }
-        let named =
-            ordered.iter().flat_map(|content| &content.image().description.container_images);
-        let registries = named.map(|image| image.name.registry().into()).collect();
-        self.take_base(base, own_network, registries)?;
+        self.warnings.extend(crate::render::share_out(&self.record.settings.edits, &mut ordered)?);
+        for (content, installed) in ordered.iter().zip(&mut self.record.images) {
+            let (hooks, warnings) = content.plugins()?;
+            installed.hooks = hooks;
+            self.warnings.extend(warnings);
+        }
+        self.take_base(&ordered)?;
         Ok(ordered)
     }
 
-    fn take_base(
-        &mut self,
-        base: &Content,
-        own_network: bool,
-        registries: BTreeSet<String>,
-    ) -> Result<()> {
-        let Some((distribution, version)) = base.kubernetes()? else { return Ok(()) };
+    /// Whether sealift connects the pods, as no image does.
+    fn has_own_network(&self, contents: &[Content]) -> Result<bool> {
+        let (settings, mut networks, mut launches) = (&self.record.settings, Vec::new(), 0);
+        for content in contents {
+            let list = content.launch_list(settings)?;
+            networks.extend(list.iter().filter_map(|item| content.network(item)));
+            launches += list.len();
+        }
+        let is_named = |wanted: &str| networks.iter().any(|name| name.replace('-', "").contains(wanted));
+        if let Some(wanted) = settings.pod_network.as_ref().filter(|wanted| !is_named(wanted)) {
+            return Err(Error::input(format!("the file asks for the pod network {wanted}, and no image launches it"))
+                .with_help(format!("add it to the image with `CNI {wanted} …`; or take the line out, to get the image's network or else sealift's own")));
+        }
+        let base = &contents[0];
+        let has_plugins = base.scripts_of.is_none() || base.whole_tree(base.image())?.file("cni/bridge").is_some();
+        if !has_plugins && launches == 0 {
+            return Err(Error::input(format!("{} brings no pod network", base.installed.name))
+                .with_help("name the network's image after it"));
+        }
+        Ok(networks.is_empty() && has_plugins)
+    }
+
+    fn take_base(&mut self, contents: &[Content]) -> Result<()> {
+        let base = &contents[0];
+        let Some((distribution, version)) = base.kubernetes()? else {
+            return contents.iter().try_for_each(|content| content.launch_list(&self.record.settings).map(drop));
+        };
+        let own_network = self.has_own_network(contents)?;
         let refuse = |why: &str| {
             Err(Error::input(format!(
                 "cluster {} cannot take {}: {why}",
@@ -88,38 +103,52 @@ impl Wish {
         };
         let mut kubernetes = match self.record.kubernetes.clone() {
             None if self.before.is_some() => return refuse("it was made without Kubernetes"),
-            None => Kubernetes {
-                distribution: distribution.into(),
-                version: version.clone(),
-                bundled: Default::default(),
-                parts: Default::default(),
-                published: String::new(),
-                founder: None,
-                api_names: BTreeSet::new(),
-                registries: BTreeSet::new(),
-                own_network,
-                established: false,
-                mirror_keys: MirrorKeys::generate()?,
-            },
+            None => Kubernetes::new(distribution, version.clone(), MirrorKeys::generate()?),
             Some(had) if had.distribution != distribution => {
                 return refuse(&format!("it runs {}", had.distribution));
             }
-            Some(had) if had.established && had.own_network != own_network => {
+            Some(had) if had.contract.as_ref().map(|it| it.maker) != base.scripts_of => {
+                return refuse("its base was another tool's");
+            }
+            Some(had) if had.established && had.adoption.is_none() && had.own_network != own_network => {
                 return refuse("its pod network cannot be exchanged while it runs");
             }
             Some(had) => had,
         };
-        let bundled = base.image().description.container_images.iter();
-        kubernetes.bundled =
-            bundled.map(|image| (image.name.clone(), image.manifest.digest)).collect();
-        self.record.kubernetes =
-            Some(Kubernetes { version, registries, own_network, ..kubernetes });
+        let bundled = |contents: &[Content]| {
+            let all = contents.iter().flat_map(|content| &content.image().description.container_images);
+            all.map(|image| (image.name.clone(), image.manifest.digest)).collect()
+        };
+        (kubernetes.bundled, kubernetes.container_images) = (bundled(&contents[..1]), bundled(contents));
+        kubernetes.version = version;
+        if kubernetes.adoption.is_none() {
+            kubernetes.own_network = own_network;
+        }
+        self.record.kubernetes = Some(kubernetes);
+        self.take_contract(base)?;
 
         let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
         let trees = base.trees()?;
         trees.iter().try_for_each(|tree| distribution.check(tree))?;
         let parts = distribution.parts(&trees.iter().map(AsRef::as_ref).collect::<Vec<&Tree>>())?;
         self.record.kubernetes.iter_mut().for_each(|kubernetes| kubernetes.parts = parts.clone());
+        Ok(())
+    }
+
+    fn take_contract(&mut self, base: &Content) -> Result<()> {
+        let record = &mut self.record;
+        let Some(maker) = base.scripts_of else {
+            if record.settings.local_registry.is_some() {
+                self.warnings.push("localRegistry has no effect: it is for a base that sealer built".into());
+            }
+            return Ok(());
+        };
+        let mut contract = Contract::new(maker, base, record, record.contract())?;
+        let hooks = contract.hooks(base.image(), record);
+        record.images[0].hooks.extend(hooks);
+        record.kubernetes.iter_mut().for_each(|it| it.contract = Some(contract.clone()));
+        contract.kubeadm = Contract::kubeadm_defaults(base, record)?;
+        record.kubernetes.iter_mut().for_each(|it| it.contract = Some(contract.clone()));
         Ok(())
     }
 
@@ -153,6 +182,10 @@ impl Wish {
             let image = &self.record.images[0].name;
             let restarts = !had.parts.differing(&wanted.parts, Role::Master).is_empty()
                 || had.parts.shared != wanted.parts.shared;
+            if restarts && had.contract.is_some() {
+                return Err(Error::input(format!("{image} has other Kubernetes components than cluster {} runs, and its own scripts installed those", before.name))
+                    .with_help("install a new cluster from it; only a base of sealift's is upgraded in place"));
+            }
             if restarts && !self.upgrading {
                 return Err(Error::input(format!(
                     "{image} has other Kubernetes components than cluster {} runs",

@@ -1,5 +1,6 @@
 //! From what a user asked for, and what the record says, to the wanted cluster.
 
+mod adopt;
 mod images;
 mod upkeep;
 
@@ -8,6 +9,8 @@ use std::collections::BTreeSet;
 use sealift_image::oci::Descriptor;
 use sealift_image::{Error, Reference, Result, Store};
 use sealift_transfer::HostAddress;
+
+pub(crate) use adopt::Survey;
 
 use crate::backup::Backup;
 use crate::cluster::{Cluster, HostSpec, Role};
@@ -30,6 +33,8 @@ pub enum Change {
     Destroy(Vec<HostAddress>),
     /// As `Install`, on a running cluster, and free to restart what the images change.
     Upgrade(Box<Install>),
+    /// Take over a cluster that kubeadm made, by one of its control-plane hosts.
+    Adopt(Box<Install>),
     /// Return to the images before their last change.
     Rollback,
     /// Start the control plane anew from a snapshot, on these hosts or else the recorded ones.
@@ -64,7 +69,7 @@ impl Change {
     /// The hosts that the user named.
     pub(crate) fn named(&self) -> Vec<HostSpec> {
         match self {
-            Self::Install(install) | Self::Upgrade(install) => install.cluster.hosts.clone(),
+            Self::Install(install) | Self::Upgrade(install) | Self::Adopt(install) => install.cluster.hosts.clone(),
             Self::Rollback | Self::Renew(_) | Self::Uninstall(_) => Vec::new(),
             Self::Join(hosts) | Self::Restore(_, hosts) => hosts.clone(),
             Self::Remove(addresses) | Self::Destroy(addresses) => {
@@ -102,7 +107,8 @@ pub(crate) struct Wish {
 
 impl Wish {
     /// Gives the wish, and the images that carrying it out takes.
-    pub(crate) fn new(change: &Change, session: &Session) -> Result<(Self, Vec<Content>)> {
+    /// `survey` is that of a cluster which is to be adopted.
+    pub(crate) fn new(change: &Change, session: &Session, survey: Option<Survey>) -> Result<(Self, Vec<Content>)> {
         let store = &session.operator.store;
         let named = change.named().into_iter();
         let named: Vec<HostSpec> = named
@@ -112,7 +118,7 @@ impl Wish {
         let record = match (change, &session.record) {
             (Change::Restore(snapshot, _), _) => upkeep::record_to_restore(snapshot, session)?,
             (_, Some(record)) => record.clone(),
-            (Change::Install(install), None) => first_record(install, session)?,
+            (Change::Install(install) | Change::Adopt(install), None) => first_record(install, session)?,
             (Change::Destroy(_), None) => remains(session)?,
             (_, None) => return Err(session.no_record()),
         };
@@ -122,6 +128,13 @@ impl Wish {
                 wish.upgrading = true;
                 wish.install(install, &named, store)?
             }
+            Change::Adopt(install) => match survey {
+                Some(survey) => wish.adopt(install, survey, store)?,
+                None if wish.record.kubernetes.as_ref().is_some_and(|it| it.adoption.is_some()) => {
+                    wish.whole_cluster(store)?
+                }
+                None => return Err(Error::input(format!("cluster {} is sealift's already", wish.record.name))),
+            },
             Change::Rollback => wish.roll_back().and_then(|()| wish.whole_cluster(store))?,
             Change::Restore(snapshot, _) => {
                 wish.restore(snapshot, &named).and_then(|()| wish.whole_cluster(store))?
@@ -132,11 +145,10 @@ impl Wish {
             Change::Join(_) => {
                 wish.add_hosts(&named, false)?;
                 wish.scope = addresses().collect();
-                wish.record
-                    .images
-                    .iter()
-                    .map(|image| Content::reopen(store, image))
-                    .collect::<Result<_>>()?
+                let images = wish.record.images.iter().map(|image| Content::reopen(store, image));
+                let mut contents = images.collect::<Result<Vec<_>>>()?;
+                crate::render::share_out(&wish.record.settings.edits, &mut contents)?;
+                contents
             }
             Change::Remove(_) => {
                 wish.leaving = addresses().collect();
@@ -231,6 +243,11 @@ impl Wish {
         }
         self.launch = true;
         self.take_settings(install)?;
+        // The version that a file once asked for does not hold back an upgrade that has no file.
+        if !install.cluster.settings.kubeadm.contains_key("ClusterConfiguration") {
+            let document = self.record.settings.kubeadm.get_mut("ClusterConfiguration").filter(|_| self.upgrading);
+            document.and_then(|it| it.as_object_mut()?.remove("kubernetesVersion"));
+        }
         let contents = self.take_images(&install.images, store)?;
         self.note_move()?;
         for name in self.record.settings.configs.keys() {
@@ -251,7 +268,7 @@ impl Wish {
             self.record.former.remove(address);
             let Some(member) = self.record.members.iter_mut().find(|m| m.address == *address)
             else {
-                self.record.members.push(Member { spec: spec.clone(), host_key: None, node: None });
+                self.record.members.push(Member::new(spec.clone()));
                 continue;
             };
             if member.role != spec.role {
@@ -275,45 +292,41 @@ impl Wish {
         if install.complete {
             record.settings = asked.clone();
         } else {
-            let settings = &mut record.settings;
-            settings.env.extend(&asked.env);
-            if asked.applications.is_some() || asked.commands.is_some() {
-                (settings.applications, settings.commands) =
-                    (asked.applications.clone(), asked.commands.clone());
-            }
-            settings.configs.extend(asked.configs.clone());
+            record.settings.add(asked);
             // Asking for an application by name brings it back.
             for (slot, _) in record.uninstalled.extract_if(.., |(_, name)| {
                 asked.applications.iter().flatten().any(|wanted| wanted == name)
             }) {
                 record.launched.remove(&slot);
             }
-            settings.kubeadm.extend(asked.kubeadm.clone());
-            settings.registry = asked.registry.clone().or(had.registry.clone());
-            if !asked.host_aliases.is_empty() {
-                settings.host_aliases.clone_from(&asked.host_aliases);
-            }
-            if !asked.time_servers.is_empty() {
-                settings.time_servers.clone_from(&asked.time_servers);
-            }
-            if asked.folders != crate::Folders::default() {
-                settings.folders = asked.folders.clone();
-            }
         }
         let established = record.is_running();
+        if record.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.adoption.is_some()) {
+            // What was found on the cluster stands, though a file does not repeat it.
+            let found = crate::Settings { folders: had.folders.clone(), applications: had.applications.clone(), ..Default::default() };
+            let asked = std::mem::replace(&mut record.settings, found);
+            record.settings.add(&asked);
+        }
         if established && record.settings.kubeadm.is_empty() {
             record.settings.kubeadm.clone_from(&had.kubeadm);
         }
-        // The documents for one host only shape those that join later.
+        // The documents for one host only shape those that join later. An upgrade has its own checks.
         let shared = |settings: &crate::Settings| {
-            ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"]
-                .map(|kind| settings.kubeadm.get(kind).cloned())
+            ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"].map(|kind| {
+                let mut document = settings.kubeadm.get(kind).cloned().unwrap_or_default();
+                crate::clusterfile::merge(&mut document, &serde_json::json!({"kubernetesVersion": null}));
+                document
+            })
         };
         let fixed =
             if install.cluster.data_root.as_ref().is_some_and(|root| *root != record.data_root) {
                 format!("dataRoot, which is {}", record.data_root)
             } else if self.before.is_some() && record.settings.folders != had.folders {
                 "folders".into()
+            } else if established && record.settings.runtime != had.runtime {
+                "container runtime".into()
+            } else if established && record.settings.api_name != had.api_name {
+                "apiName".into()
             } else if established && shared(&record.settings) != shared(&had) {
                 "kubeadm documents".into()
             } else {

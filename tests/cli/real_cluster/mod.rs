@@ -6,6 +6,7 @@ mod drift;
 mod high_availability;
 mod install;
 mod interruptions;
+mod migration;
 mod options;
 mod recovery;
 mod sudo;

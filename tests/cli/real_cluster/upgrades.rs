@@ -7,7 +7,7 @@ use super::{Site, words};
 use crate::support::{Ran, User, shop};
 
 /// Builds `name`: Kubernetes from `payload`, the application `web`, and `more` lines.
-fn build(user: &User, name: &str, version: &str, payload: &str, more: &str) {
+pub(super) fn build(user: &User, name: &str, version: &str, payload: &str, more: &str) {
     let images = std::fs::read_to_string(format!("{payload}/images")).unwrap();
     let tag = |image: &str| {
         images.lines().find(|line| line.starts_with(image)).unwrap().rsplit(':').next().unwrap()

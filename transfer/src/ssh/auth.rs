@@ -24,6 +24,8 @@ pub struct Login {
     /// Also answers sudo.
     pub password: Option<SecretString>,
     pub key_file: Option<PathBuf>,
+    /// A private key itself. It is tried first.
+    pub key_text: Option<SecretString>,
     pub key_passphrase: Option<SecretString>,
 }
 
@@ -38,7 +40,7 @@ impl KeyRing {
             return Ok(key.clone());
         }
         let (file, passphrase) = (path.to_owned(), passphrase.cloned());
-        let key = crate::blocking(move || read_key(&file, passphrase.as_ref())).await;
+        let key = crate::blocking(move || read_key(&text::read(&file, 1 << 20)?, passphrase.as_ref())).await;
         let key = Arc::new(key.map_err(|error| {
             error
                 .context(format!("cannot use the key {}", path.display()))
@@ -49,8 +51,7 @@ impl KeyRing {
     }
 }
 
-fn read_key(path: &Path, passphrase: Option<&SecretString>) -> Result<PrivateKey> {
-    let text = text::read(path, 1 << 20)?;
+fn read_key(text: &str, passphrase: Option<&SecretString>) -> Result<PrivateKey> {
     let text: String = text.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect();
     if PublicKey::from_openssh(text.trim()).is_ok() {
         return Err(Error::input("it is a public key").with_help("name the file without .pub"));
@@ -114,6 +115,17 @@ impl Attempt<'_> {
     /// What the user named goes first, since a server allows only a few tries.
     async fn run(&mut self, settings: &Settings, login: &Login, ring: &KeyRing) -> Result<bool> {
         let password = login.password.as_ref().map(ExposeSecret::expose_secret);
+        if let Some(text) = login.key_text.clone() {
+            let passphrase = login.key_passphrase.clone();
+            let key = crate::blocking(move || read_key(text.expose_secret(), passphrase.as_ref()));
+            let key = key.await.context("cannot use the key in the cluster file")?;
+            let hash = self.hash_for(key.algorithm()).await?;
+            let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
+            let result = self.handle.authenticate_publickey_direct(self.user, key).await;
+            if self.note(result.map_err(broken)?, MethodKind::PublicKey, "the file's key") {
+                return Ok(true);
+            }
+        }
         let Some(file) = &login.key_file else {
             let files = &settings.key_files;
             return Ok(self.password(password).await?

@@ -6,12 +6,13 @@ mod tree;
 
 use std::collections::BTreeMap;
 
+use sealift_image::foreign::references_to_shell;
 use sealift_image::{Platform, Result};
 
 use self::arguments::{texts, usage};
 use super::lines::{Instruction, Keyword};
 use super::words::{Cursor, Variables, is_name_char};
-use super::{Dialect, Kubefile, Place, Reading, Step, Word, commands};
+use super::{Dialect, Kubefile, Place, Reading, Step, Word};
 
 type Values = BTreeMap<String, String>;
 
@@ -180,7 +181,7 @@ impl Scope<'_> {
     fn finish(mut self) -> Vec<(Place, Step)> {
         for (place, commands) in self.last.into_values() {
             for command in commands {
-                let command = commands::references_to_shell(&command, &self.variables.env);
+                let command = references_to_shell(&command, &self.variables.env);
                 self.steps.push((place.clone(), Step::LaunchCommand(command)));
             }
         }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use sealift_image::foreign::Maker;
 use sealift_image::{Context, Error, Result};
 use serde_json::{Value, json};
 
@@ -24,7 +25,29 @@ pub(crate) const ARGUMENT_LISTS: [&str; 5] = [
     "/nodeRegistration/kubeletExtraArgs",
 ];
 const TOKEN_LIFE: &str = "30m0s";
-const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";
+
+/// `modern` is for kubeadm 1.31 and later.
+pub(crate) fn api_version(kind: &str, modern: bool) -> &'static str {
+    match kind {
+        "KubeletConfiguration" => "kubelet.config.k8s.io/v1beta1",
+        "KubeProxyConfiguration" => "kubeproxy.config.k8s.io/v1alpha1",
+        _ if modern => "kubeadm.k8s.io/v1beta4",
+        _ => "kubeadm.k8s.io/v1beta3",
+    }
+}
+
+/// As `merge`; but an argument of `under` stays unless `over` has one of its name.
+pub(super) fn lay_over(under: &mut Value, over: &Value) {
+    let arguments = |document: &Value| ARGUMENT_LISTS.map(|at| document.pointer(at)?.as_array().cloned());
+    let earlier = arguments(under);
+    merge(under, over);
+    for (at, earlier) in ARGUMENT_LISTS.iter().zip(earlier) {
+        if let (Some(Value::Array(now)), Some(mut earlier)) = (under.pointer_mut(at), earlier) {
+            earlier.retain(|old| now.iter().all(|new| new["name"] != old["name"]));
+            now.splice(..0, earlier);
+        }
+    }
+}
 
 /// What lets one more host in. It is made for each command, and never kept.
 pub(super) struct Invitation {
@@ -61,8 +84,7 @@ impl FromStr for Invitation {
 impl Kubeadm {
     /// What the user's document of `kind` has at a JSON pointer.
     pub(super) fn given(&self, kind: &str, pointer: &str) -> &Value {
-        let document = self.record.settings.kubeadm.get(kind);
-        document.and_then(|document| document.pointer(pointer)).unwrap_or(&Value::Null)
+        self.documents.get(kind).and_then(|document| document.pointer(pointer)).unwrap_or(&Value::Null)
     }
 
     pub(super) fn api_port(&self) -> u16 {
@@ -91,6 +113,14 @@ impl Kubeadm {
         names.any(|name| name.eq_ignore_ascii_case(check) || name == "all")
     }
 
+    pub(super) fn cgroup_driver(&self) -> &str {
+        self.given("KubeletConfiguration", "/cgroupDriver").as_str().unwrap_or("systemd")
+    }
+
+    fn socket(&self, host: NodeHost) -> String {
+        format!("unix://{}", self.runtime(host.spec).socket())
+    }
+
     pub(super) fn allows_cgroup_v1(&self) -> bool {
         self.given("KubeletConfiguration", "/failCgroupV1") == false
     }
@@ -114,12 +144,12 @@ impl Kubeadm {
     /// Refuses what the user's documents say and sealift would have to overrule.
     pub(super) fn check_documents(&self) -> Result<()> {
         let version = format!("v{}", self.kubernetes.version);
+        let socket = self.usual_runtime().socket();
         let fixed = [
             ("ClusterConfiguration", "/kubernetesVersion", version.as_str()),
             ("ClusterConfiguration", "/certificatesDir", "/etc/kubernetes/pki"),
-            ("KubeletConfiguration", "/cgroupDriver", "systemd"),
-            ("InitConfiguration", "/nodeRegistration/criSocket", CRI_SOCKET),
-            ("JoinConfiguration", "/nodeRegistration/criSocket", CRI_SOCKET),
+            ("InitConfiguration", "/nodeRegistration/criSocket", socket),
+            ("JoinConfiguration", "/nodeRegistration/criSocket", socket),
         ];
         for (kind, pointer, value) in fixed {
             let plain = |text: &str| {
@@ -127,18 +157,17 @@ impl Kubeadm {
                     .trim_start_matches('v')
                     .replace("/var/run", "/run")
             };
-            if let Some(given) =
-                self.given(kind, pointer).as_str().filter(|given| plain(given) != plain(value))
-            {
+            let given = self.record.settings.kubeadm.get(kind).and_then(|it| it.pointer(pointer)?.as_str());
+            if let Some(given) = given.filter(|given| plain(given) != plain(value)) {
                 let key = pointer[1..].replace('/', ".");
                 return Err(Error::input(format!(
                     "{kind} has {key} {given}, and this image needs {value}"
                 ))
-                .with_help(format!("take {key} out of the Clusterfile")));
+                .with_help(format!("take {key} out of the cluster file, or use an image that has it")));
             }
         }
         for kind in ["InitConfiguration", "JoinConfiguration"] {
-            if !self.given(kind, "/nodeRegistration/name").is_null() {
+            if self.record.settings.kubeadm.get(kind).is_some_and(|it| it.pointer("/nodeRegistration/name").is_some()) {
                 return Err(Error::input(format!(
                     "{kind} has nodeRegistration.name, which is for one host"
                 ))
@@ -188,7 +217,7 @@ impl Kubeadm {
         self.render([
             init,
             self.cluster_document()?,
-            self.document("KubeletConfiguration", kubelet, json!({"cgroupDriver": "systemd"})),
+            self.document("KubeletConfiguration", kubelet, json!({"cgroupDriver": self.cgroup_driver()})),
             self.document("KubeProxyConfiguration", proxy, json!({})),
         ])
     }
@@ -199,7 +228,7 @@ impl Kubeadm {
             "kind": "InitConfiguration",
             "bootstrapTokens": [{"ttl": TOKEN_LIFE}],
             "localAPIEndpoint": self.api_endpoint(via),
-            "nodeRegistration": {"name": via.node.name, "criSocket": CRI_SOCKET},
+            "nodeRegistration": {"name": via.node.name, "criSocket": self.socket(via)},
         });
         self.render([init, self.cluster_document()?])
     }
@@ -265,7 +294,7 @@ impl Kubeadm {
         }
         own["nodeRegistration"] = json!({
             "name": host.node.name,
-            "criSocket": CRI_SOCKET,
+            "criSocket": self.socket(host),
             // kubeadm would pull its own choice of pause image. The kubelet pulls what runs.
             "imagePullPolicy": "Never",
             "kubeletExtraArgs": arguments,
@@ -277,14 +306,13 @@ impl Kubeadm {
 
     fn cluster_document(&self) -> Result<Value> {
         use crate::distribution::Distribution;
-        let (images, networks) = (self.images()?, self.networks()?);
+        let networks = self.networks()?;
         let joined = |networks: &[IpNet]| {
             networks.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",")
         };
         let mut own = json!({
             "kubernetesVersion": format!("v{}", self.kubernetes.version),
             "controlPlaneEndpoint": self.endpoint(),
-            "imageRepository": images.repository,
             "networking": {"podSubnet": joined(&networks.pods), "serviceSubnet": joined(&networks.services)},
         });
         let given = self.given("ClusterConfiguration", "/apiServer/certSANs").as_array();
@@ -292,21 +320,35 @@ impl Kubeadm {
             .into_iter()
             .flatten()
             .cloned()
-            .chain(self.kubernetes.api_names.iter().map(|name| json!(name)));
+            .chain(self.kubernetes.api_names.iter().map(|name| json!(name)))
+            .chain(self.api_name().map(|name| json!(name)));
         own["apiServer"]["certSANs"] = names.collect();
-        let source = |image| json!({"imageRepository": folder_of(image), "imageTag": image.tag()});
-        if let Some(coredns) = &images.coredns {
-            own["dns"] = source(coredns);
+        let mut defaults = json!({"clusterName": self.record.name});
+        if let Some(contract) = &self.kubernetes.contract {
+            // sealos's shim leads kubeadm's own names to its registry; sealer's bases have none.
+            if contract.maker == Maker::Sealer {
+                let site = self.record.settings.registry.as_ref().map(|site| site.location.clone());
+                let given = self.given("ClusterConfiguration", "/imageRepository").as_str().map(Into::into);
+                let repository: String = given.or(site).unwrap_or(contract.hub.address());
+                merge(&mut defaults, &json!({"imageRepository": repository, "dns": {"imageRepository": format!("{repository}/coredns")}}));
+            }
+        } else {
+            let images = self.images()?;
+            let source = |image| json!({"imageRepository": folder_of(image), "imageTag": image.tag()});
+            own["imageRepository"] = images.repository.into();
+            images.coredns.iter().for_each(|coredns| own["dns"] = source(coredns));
+            images.etcd.iter().for_each(|etcd| own["etcd"]["local"] = source(etcd));
         }
-        if let Some(etcd) = &images.etcd {
-            own["etcd"]["local"] = source(etcd);
+        if self.has_own_etcd() {
             own["etcd"]["local"]["dataDir"] = self.folders()[2].into();
+        } else {
+            own["etcd"] = json!({"local": null});
         }
-        Ok(self.document("ClusterConfiguration", json!({"clusterName": self.record.name}), own))
+        Ok(self.document("ClusterConfiguration", defaults, own))
     }
 
     fn document(&self, kind: &str, mut document: Value, own: Value) -> Value {
-        if let Some(given) = self.record.settings.kubeadm.get(kind) {
+        if let Some(given) = self.documents.get(kind) {
             merge(&mut document, given);
         }
         merge(&mut document, &own);
@@ -319,12 +361,7 @@ impl Kubeadm {
         let modern = self.kubernetes.version.minor >= 31;
         let mut text = String::new();
         for mut document in documents {
-            document["apiVersion"] = json!(match document["kind"].as_str() {
-                Some("KubeletConfiguration") => "kubelet.config.k8s.io/v1beta1",
-                Some("KubeProxyConfiguration") => "kubeproxy.config.k8s.io/v1alpha1",
-                _ if modern => "kubeadm.k8s.io/v1beta4",
-                _ => "kubeadm.k8s.io/v1beta3",
-            });
+            document["apiVersion"] = api_version(document["kind"].as_str().unwrap_or(""), modern).into();
             for pointer in ARGUMENT_LISTS.iter().filter(|_| !modern) {
                 if let Some(list) = document.pointer_mut(pointer) {
                     let pair = |item: &Value| {

@@ -1,43 +1,54 @@
 //! Kubernetes by kubeadm, on containerd.
 
 mod config;
-mod containerd;
 mod images;
+mod runtime;
 mod upkeep;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use sealift_image::{Error, Result, Tree};
+use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
-pub(crate) use config::ARGUMENT_LISTS;
+pub(crate) use config::{ARGUMENT_LISTS, api_version};
 
+use self::runtime::Runtime;
 use super::{Distribution, Needs, Networks, NodeHost, Reset};
 use crate::cluster::{Folders, Role};
 use crate::layout::Layout;
 use crate::observe::Facts;
 use crate::preflight::Finding;
-use crate::record::{Kubernetes, NodeIdentity, Receipt, Record};
+use crate::record::{Kubernetes, Member, NodeIdentity, Receipt, Record};
 use crate::services::{self, ServiceConfig};
 use crate::setup::{Setup, fill};
 
-const PROGRAMS: [&str; 7] =
-    ["kubeadm", "kubelet", "kubectl", "containerd", "containerd-shim-runc-v2", "ctr", "runc"];
+/// The name by which sealer's and sealos's scripts reach the API servers.
+pub(crate) const API_NAME: &str = "apiserver.cluster.local";
+const PROGRAMS: [&str; 3] = ["kubeadm", "kubelet", "kubectl"];
+const RUNTIME_PROGRAMS: [&str; 4] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc"];
 const NETWORK_PLUGINS: [&str; 3] = ["bridge", "host-local", "portmap"];
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 const RESOLV_CONF: &str = "/etc/sealift/resolv.conf";
+const WATCHING: &str = include_str!("../../scripts/watching.sh");
 const KUBEADM_DEADLINE: Duration = Duration::from_secs(20 * 60);
 
 pub(crate) struct Kubeadm {
     record: Record,
     kubernetes: Kubernetes,
     layout: Layout,
+    /// The Clusterfile's, over those of a base that has its own.
+    documents: BTreeMap<String, serde_json::Value>,
 }
 
 impl Kubeadm {
     pub(crate) fn new(record: &Record, kubernetes: &Kubernetes) -> Self {
-        Self { record: record.clone(), kubernetes: kubernetes.clone(), layout: record.layout() }
+        let mut documents = kubernetes.contract.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
+        for (kind, document) in &record.settings.kubeadm {
+            config::lay_over(documents.entry(kind.clone()).or_default(), document);
+        }
+        Self { record: record.clone(), kubernetes: kubernetes.clone(), layout: record.layout(), documents }
     }
 
     fn folders(&self) -> [&str; 3] {
@@ -48,9 +59,12 @@ impl Kubeadm {
         self.given("ClusterConfiguration", "/etcd/external").is_null()
     }
 
-    /// ctr takes a password only as an argument, where it would be seen.
-    fn ctr_can_pull(&self) -> bool {
-        self.record.settings.registry.as_ref().is_none_or(|site| site.login.is_none())
+    fn api_name(&self) -> Option<&str> {
+        self.record.settings.api_name.as_deref().or(self.kubernetes.contract.as_ref().map(|_| API_NAME))
+    }
+
+    fn has_etcdctl(&self) -> bool {
+        self.kubernetes.contract.as_ref().is_none_or(|contract| contract.has_etcdctl)
     }
 
     fn script(&self, text: &str) -> Command {
@@ -58,8 +72,9 @@ impl Kubeadm {
     }
 
     /// Runs `kubeadm init` or `join` with `config`.
-    fn kubeadm(&self, verb: &str, config: String) -> Result<Command> {
-        let command = self.script(include_str!("run.sh")).arg(verb).stdin(config);
+    fn kubeadm(&self, host: NodeHost, verb: &str, config: String) -> Result<Command> {
+        let script = [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("run.sh")];
+        let command = self.script(&script.concat()).arg(verb).stdin(config);
         let site = self.record.settings.registry.as_ref();
         let source = match site {
             Some(site) => format!(
@@ -70,7 +85,7 @@ impl Kubeadm {
         };
 
         let pause =
-            if self.ctr_can_pull() { self.images()?.pause.qualified() } else { String::new() };
+            if self.ctr_can_pull(host.spec) { self.images()?.pause.qualified() } else { String::new() };
         Ok(command
             .env("PAUSE", pause)
             .env("SOURCE", source)
@@ -80,7 +95,12 @@ impl Kubeadm {
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
         let Networks { pods, services } = self.networks()?;
+        // A control-plane host listens on these ports itself.
+        let hub = self.kubernetes.contract.as_ref().filter(|_| self.record.settings.registry.is_none());
+        let forwards = self.api_name().map(|_| self.api_port()).into_iter().chain(hub.map(|it| it.hub.port));
         Ok(ServiceConfig {
+            forwards: forwards.filter(|_| !host.spec.is_master()).collect(),
+            keeps_network_file: host.spec.adopted.is_some(),
             root: self.layout.root.clone(),
             node: host.node.clone(),
             kubectl: self.layout.program("kubectl"),
@@ -107,11 +127,17 @@ pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
         Reset::Node => "node",
         Reset::All => "all",
     };
-    Command::script(concat!(include_str!("../../scripts/owning.sh"), include_str!("reset.sh")))
+    Command::script([include_str!("../../scripts/owning.sh"), WATCHING, include_str!("reset.sh")].concat())
+        .env("PATH", receipt.layout().path())
         .arg(depth)
         .args(folders(&receipt.folders))
         .args([receipt.layout().root, receipt.role.to_string()])
         .timeout(Duration::from_secs(600))
+}
+
+/// One argument of a unit's command line.
+fn unit_word(text: &str) -> String {
+    serde_json::json!(text).to_string().replace('%', "%%").replace('$', "$$")
 }
 
 /// CoreDNS exits without a name server to forward to, and air-gapped hosts often have none.
@@ -120,8 +146,8 @@ fn lacks_nameserver(facts: &Facts) -> bool {
 }
 
 impl Distribution for Kubeadm {
-    fn needs(&self, role: Role) -> Needs {
-        let master = role == Role::Master;
+    fn needs(&self, host: &Member) -> Needs {
+        let (master, runtime) = (host.is_master(), self.runtime(host));
         let [containerd, kubelet, etcd] = self.folders();
         let mut needs = Needs {
             programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl", "flock"],
@@ -129,26 +155,34 @@ impl Distribution for Kubeadm {
             ports: vec![10250, services::API_PROXY_PORT, services::MIRROR_PROXY_PORT],
             open_ports: vec![10250],
             units: vec![
-                "containerd",
                 "kubelet",
                 services::NODE_UNIT,
                 services::MIRROR_UNIT,
                 "sealift-renew.timer",
                 "sealift-snapshot.timer",
             ],
-            folders: vec![containerd.into(), kubelet.into()],
+            rivals: vec!["k3s", "rke2-server", "rke2-agent"],
+            folders: vec![kubelet.into()],
             leftovers: vec![
                 "/etc/kubernetes/*.conf".into(),
                 "/etc/kubernetes/manifests/*.yaml".into(),
                 "/var/lib/kubelet/config.yaml".into(),
-                "/etc/cni/net.d/*.conf*".into(),
-                "/run/containerd/containerd.sock".into(),
                 format!("{kubelet}/pods"),
-                format!("{containerd}/io.containerd.metadata.v1.bolt"),
             ],
             ..Needs::default()
         };
-        if self.kubernetes.version.minor < 32 {
+        if runtime.is_own() {
+            needs.units.push("containerd");
+            needs.rivals.extend(["docker", "crio"]);
+            needs.folders.push(containerd.into());
+            needs.leftovers.extend(["/etc/cni/net.d/*.conf*", "/run/containerd/containerd.sock"].map(Into::into));
+            needs.leftovers.push(format!("{containerd}/io.containerd.metadata.v1.bolt"));
+        }
+        if let Runtime::Scripts(contract) = runtime {
+            needs.ports.push(contract.hub.port);
+            needs.open_ports.extend(master.then_some(contract.hub.port));
+            needs.programs.push("bash");
+        } else if self.kubernetes.version.minor < 32 {
             needs.programs.push("conntrack");
         }
         if master {
@@ -163,20 +197,28 @@ impl Distribution for Kubeadm {
             needs.folders.push(etcd.into());
             needs.leftovers.push(format!("{etcd}/member"));
         }
-        let small = "/etc/kubernetes /var/lib/kubelet /etc/cni/net.d /var/lib/cni /var/log/pods \
-                     /var/log/containers /run/containerd /usr/libexec/kubernetes";
-        needs.used_folders.extend(small.split(' ').chain([containerd, kubelet]).map(Into::into));
+        let small = "/etc/kubernetes /var/lib/kubelet /var/lib/cni /var/log/pods /var/log/containers /usr/libexec/kubernetes";
+        needs.used_folders.extend(small.split(' ').chain([kubelet]).map(Into::into));
+        // What an adopted host has in those is the cluster's, and goes with it.
+        needs.used_folders.retain(|_| host.adopted.is_none());
+        needs.used_folders.extend(["/etc/cni/net.d", "/run/containerd", containerd].map(Into::into));
         needs
     }
 
     fn check(&self, base: &Tree) -> Result<()> {
-        let programs = PROGRAMS.iter().chain(self.has_own_etcd().then_some(&"etcdctl"));
+        let runtime = self.usual_runtime();
+        let by_scripts = matches!(runtime, Runtime::Scripts(_));
+        if self.kubernetes.version.minor < 22 {
+            return Err(Error::input(format!("the image has Kubernetes {}, and sealift installs 1.22 and later", self.kubernetes.version)));
+        }
+        let programs = PROGRAMS.iter().chain(RUNTIME_PROGRAMS.iter().filter(|_| runtime.is_own()));
+        let programs = programs.chain((self.has_own_etcd() && !by_scripts).then_some(&"etcdctl"));
         let plugins = NETWORK_PLUGINS.iter().filter(|_| self.kubernetes.own_network);
         let missing: Vec<String> = programs
             .map(|name| format!("bin/{name}"))
-            .chain(plugins.chain(&["loopback"]).map(|name| format!("cni/{name}")))
+            .chain(plugins.chain((!by_scripts).then_some(&"loopback")).map(|name| format!("cni/{name}")))
             .filter(|path| {
-                base.get(path).is_none() || base.file(path).is_some_and(|f| f.mode & 0o100 == 0)
+                base.get(path).is_none() || base.file(path).is_some_and(|f| f.mode & 0o100 == 0 && !by_scripts)
             })
             .collect();
         if !missing.is_empty() {
@@ -188,7 +230,7 @@ impl Distribution for Kubeadm {
         }
         self.check_documents()?;
         self.networks()?;
-        self.images().map(drop)
+        if by_scripts { Ok(()) } else { self.images().map(drop) }
     }
 
     fn check_host(&self, host: NodeHost) -> Vec<Finding> {
@@ -201,6 +243,13 @@ impl Distribution for Kubeadm {
                 "boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false \
                  in a KubeletConfiguration",
             ));
+        }
+        if let Runtime::Hosts(socket) = self.runtime(host.spec)
+            && !host.facts.sockets.iter().any(|found| found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/"))
+        {
+            let finding = if self.record.settings.hooks.is_empty() { Finding::error } else { Finding::warning };
+            let problem = format!("no container runtime listens on {socket}");
+            findings.push(finding("runtime", problem, "start it, or have a hook install it"));
         }
         if host.facts.swap > 0 {
             let refused = self.given("KubeletConfiguration", "/failSwapOn") == true;
@@ -225,7 +274,10 @@ impl Distribution for Kubeadm {
         let (rootfs, path) = (self.layout.rootfs(), self.layout.path());
         let [containerd, kubelet, etcd] = self.folders();
         let mounts = [&self.layout.root, containerd, kubelet].join(" ");
-        let pause = self.images()?.pause.qualified();
+        let runtime = self.runtime(host.spec);
+        let pause = if runtime.is_own() { self.images()?.pause.qualified() } else { String::new() };
+        let flags = host.spec.adopted.iter().flat_map(|adopted| &adopted.kubelet_flags);
+        let flags = flags.map(|flag| unit_word(flag)).collect::<Vec<_>>().join(" ");
         let values = [
             ("rootfs", rootfs.as_str()),
             ("path", &path),
@@ -234,12 +286,25 @@ impl Distribution for Kubeadm {
             ("kubelet", kubelet),
             ("etcd", etcd),
             ("pause", &pause),
+            ("flags", &flags),
+            ("runtime", if runtime.socket().contains("crio") { "crio" } else { "containerd" }),
+            ("systemd", if self.cgroup_driver() == "systemd" { "true" } else { "false" }),
             ("restrict_oom", if host.facts.lacks_oom_control { "true" } else { "false" }),
         ];
-        let filled = |template| fill(template, &values);
-        setup.unit_file("containerd", filled(include_str!("containerd.service")));
-        setup.unit_file("kubelet", filled(include_str!("kubelet.service")));
-        self.configure_containerd(filled(include_str!("containerd.toml")), setup)?;
+        self.set_up_runtime(host, &values, setup)?;
+        match (runtime, &host.spec.adopted) {
+            (Runtime::Scripts(_), _) => setup.other_units.push("kubelet"),
+            (_, Some(_)) => {
+                let drop_in = fill(include_str!("adopted-kubelet.conf"), &values);
+                setup.file("/etc/systemd/system/kubelet.service.d/99-sealift.conf", drop_in, Some("kubelet"));
+                setup.node_units.push("kubelet");
+            }
+            (_, None) => {
+                setup.unit_file("kubelet", fill(include_str!("kubelet.service"), &values));
+                setup.node_units.push("kubelet");
+            }
+        }
+        setup.aliases.extend(self.api_name().map(|name| format!("127.0.0.1 {name}")));
 
         setup.file("/etc/modules-load.d/sealift.conf", MODULES.join("\n") + "\n", None);
         let mut sysctl = include_str!("sysctl.conf").to_owned();
@@ -258,7 +323,7 @@ impl Distribution for Kubeadm {
                 "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
             setup.file("/etc/NetworkManager/conf.d/sealift.conf", config.into(), None);
         }
-        let serves_images = self.record.serves_images(host.spec.role);
+        let serves_images = self.record.serves_images(host.spec.role) && self.kubernetes.contract.is_none();
         services::set_up(
             &self.service_config(host)?,
             serves_images,
@@ -268,8 +333,6 @@ impl Distribution for Kubeadm {
         if host.spec.is_master() {
             self.set_up_timers(host, setup)?;
         }
-        setup.units.push("containerd");
-        setup.node_units.push("kubelet");
         Ok(())
     }
 
@@ -281,17 +344,31 @@ impl Distribution for Kubeadm {
             .args([self.layout.root.as_str(), sealift, &host.spec.role.to_string()])
             .env("MODULES", MODULES.join(" "))
             .env("MASTERS", masters.join("\n"))
+            .env("WHOSE", match self.runtime(host.spec) {
+                Runtime::Own => "ours",
+                Runtime::Hosts(_) => "hosts",
+                Runtime::Scripts(_) => "scripts",
+            })
     }
 
-    fn validate(&self, host: NodeHost) -> Result<Command> {
+    fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
         let config = self.init_config(host, &[])?
             + &self.join_config(host, &config::Invitation::sample())?;
-        Ok(self.script("kubeadm config validate --config /dev/stdin").stdin(config))
+        let command = self.script("kubeadm config validate --config /dev/stdin").stdin(config);
+        Ok((self.kubernetes.version.minor >= 27).then_some(command))
+    }
+
+    fn stock(&self, host: &Member) -> Option<(Digest, Command)> {
+        self.stock_command(host)
+    }
+
+    fn adopt(&self, via: NodeHost) -> Result<Command> {
+        Ok(self.roll_script(via, "adopt", self.current_config(via, &[])?).env("OBJECTS", include_str!("access.yaml")))
     }
 
     fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command> {
         Ok(self
-            .kubeadm("init", self.init_config(host, all)?)?
+            .kubeadm(host, "init", self.init_config(host, all)?)?
             .env("OBJECTS", include_str!("access.yaml")))
     }
 
@@ -301,7 +378,7 @@ impl Distribution for Kubeadm {
     }
 
     fn join(&self, host: NodeHost, invitation: &str) -> Result<Command> {
-        self.kubeadm("join", self.join_config(host, &invitation.parse()?)?)
+        self.kubeadm(host, "join", self.join_config(host, &invitation.parse()?)?)
     }
 
     fn admin_env(&self) -> Vec<(String, String)> {
@@ -329,7 +406,11 @@ impl Distribution for Kubeadm {
     fn etcdctl(&self) -> Option<Command> {
         let pki = "/etc/kubernetes/pki/etcd";
         self.has_own_etcd().then(|| {
-            Command::new(self.layout.program("etcdctl")).args([
+            let etcdctl = match self.has_etcdctl() {
+                true => Command::new(self.layout.program("etcdctl")),
+                false => self.script(include_str!("etcdctl.sh")),
+            };
+            etcdctl.args([
                 "--endpoints=https://127.0.0.1:2379".into(),
                 "--dial-timeout=2s".into(),
                 format!("--cacert={pki}/ca.crt"),

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Puts programs and kernel settings in place. Follows owning.sh.
 # $1 is the cluster's folder, $2 the verified copy of sealift, $3 the host's role.
+# WHOSE says whose the container runtime is: ours, hosts or scripts.
 state=/etc/sealift
 
 # copy FROM TO: succeeds if TO had to be replaced. A running program keeps its old file.
@@ -22,11 +23,13 @@ if copy "$2" "$1/bin/sealift"; then
 fi
 # Copies, not links: network add-ons mount this folder into their pods and write to it.
 for plugin in "$1"/rootfs/cni/*; do
+  [ -f "$plugin" ] || continue
+  if [ "$WHOSE" = hosts ] && [ -e "/opt/cni/bin/${plugin##*/}" ] && ! owns "/opt/cni/bin/${plugin##*/}"; then continue; fi
   own "/opt/cni/bin/${plugin##*/}"
   copy "$plugin" "/opt/cni/bin/${plugin##*/}" || true
 done
 for program in kubectl kubeadm ctr crictl helm etcdctl etcdutl; do
-  if [ -e "$1/rootfs/bin/$program" ]; then link "$1/rootfs/bin/$program" "/usr/local/bin/$program"; fi
+  if [ -e "$1/rootfs/bin/$program" ] && [ "$WHOSE" != scripts ]; then link "$1/rootfs/bin/$program" "/usr/local/bin/$program"; fi
 done
 [ "$3" != master ] || link /etc/kubernetes/admin.conf /root/.kube/config
 

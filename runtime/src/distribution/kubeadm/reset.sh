@@ -1,6 +1,6 @@
 #!/bin/sh
 # Clears this host to the depth $1: pods, node or all. $2 to $5 are the folders of containerd,
-# the kubelet, etcd and the cluster; $6 is its role. Follows owning.sh.
+# the kubelet, etcd and the cluster; $6 is its role. Follows owning.sh and watching.sh.
 # It works on a half-installed host.
 # "kubeadm reset" is not used: it unmounts every disk below the kubelet's folder.
 state=/etc/sealift
@@ -49,17 +49,38 @@ remove_chains() {
   done
 }
 
+# remove_pods: from a runtime that is not ours, and that goes on running.
+remove_pods() {
+  [ -S "$socket" ] || return 0
+  if command -v crictl >/dev/null; then
+    timeout 120 crictl rmp -af >/dev/null 2>&1 || true
+  elif is_containerd; then
+    ctr -n k8s.io tasks ls -q | xargs -r ctr -n k8s.io tasks rm -f >/dev/null 2>&1 || true
+    ctr -n k8s.io containers ls -q | xargs -r ctr -n k8s.io containers rm >/dev/null 2>&1 || true
+    # It remembers them until it starts again.
+    systemctl try-restart containerd 2>/dev/null || true
+  fi
+}
+
 [ "$depth" = pods ] || rm -rf "$state/joined" "$root/state/undo"
 # Nothing was started before the units were written.
-owns /etc/systemd/system/containerd.service || exit 0
+owns /etc/systemd/system/sealift-node.service || owns /etc/systemd/system/containerd.service || exit 0
 systemctl daemon-reload
 stop kubelet
 stop sealift-node
-stop containerd
-# Shims outlive containerd by design. Ours run from the cluster's folder.
-programs=$(readlink -f "$root" || echo "$root")
-find /proc/[0-9]*/exe -maxdepth 0 -lname "$programs/*/containerd-shim*" 2>/dev/null | cut -d/ -f3 |
-  while read -r pid; do kill -KILL "$pid" 2>/dev/null || true; done
+if [ -n "${socket:=}" ]; then
+  if systemctl cat kubelet >/dev/null 2>&1; then systemctl stop kubelet; fi
+  remove_pods
+else
+  stop containerd
+  # Shims outlive containerd by design. Ours run from the cluster's folder.
+  programs=$(readlink -f "$root" || echo "$root")
+  find /proc/[0-9]*/exe -maxdepth 0 -lname "$programs/*/containerd-shim*" 2>/dev/null | cut -d/ -f3 |
+    while read -r pid; do kill -KILL "$pid" 2>/dev/null || true; done
+fi
+# Pods lie in no slice where the cgroup driver is cgroupfs.
+find /sys/fs/cgroup -path '*/kubepods/*' -name cgroup.procs -exec cat {} + 2>/dev/null | sort -u |
+  while read -r pid; do [ "$pid" -le 1 ] || kill -KILL "$pid" 2>/dev/null || true; done
 systemctl kill -s KILL kubepods.slice 2>/dev/null || true
 systemctl stop kubepods.slice 2>/dev/null || true
 # On cgroup v1 systemd leaves the controllers that it does not manage. The next kubelet would
@@ -67,15 +88,20 @@ systemctl stop kubepods.slice 2>/dev/null || true
 find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -exec rmdir {} + 2>/dev/null || true
 
 real_kubelet=$(readlink -f "$kubelet" || echo "$kubelet")
-unmount /run/containerd/
+if [ -n "$socket" ]; then unmount /run/containerd/io.containerd.grpc.v1.cri/; else unmount /run/containerd/; fi
 unmount /run/netns/cni-
 unmount "$real_kubelet/pods/"
 unmount "$real_kubelet/plugins/kubernetes.io/"
 rm -f /run/netns/cni-* /etc/cni/net.d/10-sealift.conflist
 ip link delete sealift0 2>/dev/null || true
-purge /run/containerd
+if [ -n "$socket" ]; then rm -rf /run/containerd/sealift-addresses; else purge /run/containerd; fi
 purge /var/lib/cni
 
+if [ "$depth" = node ]; then
+  note_prepared
+  # shellcheck disable=SC2034 # for purge
+  spared=$(cat "$state/prepared")
+fi
 if [ "$depth" != pods ]; then
   for folder in /etc/kubernetes "$kubelet" /var/lib/kubelet /etc/cni/net.d /var/log/pods /var/log/containers; do
     purge "$folder"
@@ -91,11 +117,12 @@ fi
 if [ "$depth" = all ]; then
   for unit in sealift-mirror sealift-renew.timer sealift-snapshot.timer sealift-renew sealift-snapshot; do stop "$unit"; done
   rm -f /var/lib/systemd/timers/stamp-sealift-*.timer
-  purge "$containerd"
+  [ -n "$socket" ] || purge "$containerd"
   purge /usr/libexec/kubernetes
   rm -rf /run/systemd/transient/kubepods*.slice*
 else
   mkdir -p /etc/kubernetes/manifests
-  systemctl start sealift-node containerd
+  systemctl start sealift-node
+  [ -n "$socket" ] || systemctl start containerd
   [ "$depth" != pods ] || systemctl start kubelet
 fi

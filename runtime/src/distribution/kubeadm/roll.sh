@@ -15,7 +15,7 @@ pull() {
   for image in $IMAGES; do
     had=$(ctr -n k8s.io images ls "name==\"${image%@*}\"" | sed -n '2s/.* \(sha256:[0-9a-f]*\) .*/\1/p')
     [ "$had" != "${image#*@}" ] || continue
-    ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "${image%:*@*}@${image#*@}" >/dev/null
+    ctr -n k8s.io images pull --hosts-dir "${hosts_dir:?}" "${image%:*@*}@${image#*@}" >/dev/null
     if [ -n "$had" ]; then
       ctr -n k8s.io images tag --force "${image%@*}" "${image%:*@*}@$had" >/dev/null
       echo "${image%:*@*}@$had ${image%@*}" >>"$UNDO/tags"
@@ -57,7 +57,7 @@ case $1 in
       mv "$UNDO.new" "$UNDO"
     fi
     ;;
-  runtime) restart_unit containerd ;;
+  runtime) [ -n "${socket:-}" ] || restart_unit containerd ;;
   control-plane)
     pull
     kubeadm certs renew all --config "$config" >/dev/null
@@ -78,7 +78,7 @@ case $1 in
     changed=
     for file in $(files | sort -u); do
       if [ -f "$file" ] && [ ! -L "$file" ] && [ ! -e "$UNDO/files$file" ]; then
-        case $file in /etc/systemd/system/*) systemctl disable -q --now "${file##*/}" ;; esac
+        case $file in /etc/systemd/system/*/*) ;; /etc/systemd/system/*) systemctl disable -q --now "${file##*/}" ;; esac
         if owns "$file"; then disown_path "$file"; else rm "$file"; fi
       fi
     done
@@ -89,7 +89,7 @@ case $1 in
       changed="$changed $file "
     done
     systemctl daemon-reload
-    restart_unit containerd
+    [ -n "${socket:-}" ] || restart_unit containerd
     if [ -e "$UNDO/tags" ]; then tac "$UNDO/tags" | xargs -n2 ctr -n k8s.io images tag --force >/dev/null; fi
     rm -f "$state/restart" "$state"/parts-before/*
     cut -d' ' -f2 "$state"/parts/* 2>/dev/null | sed -n 's|.*/\(.*\.service\)$|\1|p' | xargs -r systemctl restart
@@ -99,6 +99,10 @@ case $1 in
     before=$(for pod in $pods; do containers "$pod/$pod"; done)
     restart_unit kubelet
     for pod in $pods; do await_container "$pod/$pod" "$before"; done
+    ;;
+  adopt)
+    phase upload-config kubeadm
+    printf '%s\n' "$OBJECTS" | kubectl apply -f - >/dev/null
     ;;
   publish)
     phase upload-config all

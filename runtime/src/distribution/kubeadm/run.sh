@@ -1,14 +1,16 @@
 #!/bin/sh
 # Runs "kubeadm $1" with the configuration on standard input, and marks the host as joined.
+# Follows owning.sh and watching.sh.
 state=/etc/sealift
 config=$state/kubeadm.yaml
 log=$state/kubeadm.log
 trap 'rm -rf "$config" "$state/cache"' EXIT
 (umask 077 && cat >"$config")
+note_prepared
 
 # Pulling one image now shows a broken way to the mirrors in seconds, not minutes.
 tries=0
-until [ -z "$PAUSE" ] || timeout 60 ctr -n k8s.io images pull --hosts-dir /etc/containerd/certs.d "$PAUSE" >/dev/null 2>"$log"; do
+until [ -z "$PAUSE" ] || timeout 60 ctr -n k8s.io images pull --hosts-dir "${hosts_dir:?}" "$PAUSE" >/dev/null 2>"$log"; do
   tries=$((tries + 1))
   if [ $tries -ge 5 ]; then
     echo "cannot pull $PAUSE from $SOURCE" >&2

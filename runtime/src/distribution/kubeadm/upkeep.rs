@@ -6,13 +6,12 @@ use std::time::Duration;
 use sealift_image::{Digest, Reference, Result, Tree, oci};
 use sealift_transfer::Command;
 
-use super::{KUBEADM_DEADLINE, Kubeadm};
+use super::{KUBEADM_DEADLINE, Kubeadm, WATCHING};
 use crate::distribution::{NodeHost, Part, Parts, Roll, Seed, Upkeep};
 use crate::observe::Facts;
 use crate::services::RENEW_SCRIPT;
 use crate::setup::{Setup, fill};
 
-const WATCHING: &str = include_str!("../../scripts/watching.sh");
 const RENEW_CONFIG: &str = "/etc/sealift/renew.yaml";
 const SNAPSHOT_SCRIPT: &str = "/etc/sealift/snapshot.sh";
 const DAILY_SNAPSHOTS: u32 = 7;
@@ -26,7 +25,7 @@ impl Kubeadm {
         // Also soon after a boot, for a host that was off for long.
         let mut timers =
             vec![("sealift-renew.timer", "renew certificates", renew, "OnBootSec=1min", "20min")];
-        if self.has_own_etcd() {
+        if self.has_own_etcd() && self.has_etcdctl() {
             setup.secret(SNAPSHOT_SCRIPT, include_str!("snapshot.sh").into(), None);
             let folder = self.layout.snapshot("daily-$$(date -u +%%Y%%m%%dT%%H%%MZ)");
             let command = format!("sh -c 'exec sh {SNAPSHOT_SCRIPT} {folder} {DAILY_SNAPSHOTS}'");
@@ -82,10 +81,16 @@ impl Upkeep for Kubeadm {
                 .flat_map(|tree| names.iter().map(|name| tree.file(format!("bin/{name}"))));
             files.map(|file| file.map(|file| file.digest)).collect::<Vec<_>>()
         };
+        let short = |bytes: Vec<u8>| Digest::of(&bytes).short();
+        if self.kubernetes.contract.is_some() {
+            // Its scripts install all as one.
+            let all = short(oci::to_bytes(&(programs(&["kubelet"]), &self.kubernetes.version))?);
+            let [runtime, kubelet, control_plane, etcd, shared] = [(); 5].map(|()| all.clone());
+            return Ok(Parts { runtime, kubelet, control_plane, etcd, shared });
+        }
         let images = self.images()?;
         let addons = [Some(&images.proxy), images.coredns.as_ref()]
             .map(|name| (name, name.and_then(|name| self.kubernetes.bundled.get(name))));
-        let short = |bytes: Vec<u8>| Digest::of(&bytes).short();
         Ok(Parts {
             runtime: short(oci::to_bytes(&programs(&[
                 "containerd",
@@ -121,7 +126,7 @@ impl Upkeep for Kubeadm {
             Roll::Undo => ("undo", Vec::new()),
         };
         let images =
-            images.iter().filter(|(name, _)| self.ctr_can_pull() && name.digest().is_none());
+            images.iter().filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
         let images: Vec<String> =
             images.map(|(name, digest)| format!("{}@{digest}", name.qualified())).collect();
         let start = if let Roll::Begin { start } = step { start } else { "" };
@@ -173,7 +178,7 @@ impl Upkeep for Kubeadm {
 }
 
 impl Kubeadm {
-    fn roll_script(&self, host: NodeHost, step: &str, config: String) -> Command {
+    pub(super) fn roll_script(&self, host: NodeHost, step: &str, config: String) -> Command {
         let script =
             [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("roll.sh")].concat();
         let command = self.script(&script).arg(step).stdin(config).timeout(KUBEADM_DEADLINE);

@@ -1,0 +1,221 @@
+//! Whose container runtime a host has, and how that gets the bundled images.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sealift_image::foreign::Maker;
+use sealift_image::registry::Site;
+use sealift_image::{Digest, Result};
+use sealift_transfer::Command;
+use serde_json::json;
+
+use super::Kubeadm;
+use crate::contract::{Contract, HUBS};
+use crate::distribution::NodeHost;
+use crate::record::Member;
+use crate::services::MIRROR_PROXY_PORT;
+use crate::setup::{Setup, fill};
+
+const OWN_SOCKET: &str = "/run/containerd/containerd.sock";
+const CERTS: &str = "/etc/containerd/certs.d";
+/// For `ctr`, on a host whose containerd has a configuration of its own.
+const OWN_CERTS: &str = "/etc/sealift/certs.d";
+const SITE_CA: &str = "/etc/sealift/site-registry.crt";
+/// Holds the socket of a runtime that is not sealift's, for the scripts.
+const SOCKET_FILE: &str = "/etc/sealift/runtime";
+
+#[derive(Clone, Copy)]
+pub(super) enum Runtime<'a> {
+    /// The containerd of sealift's base image.
+    Own,
+    /// One that the host has, or that a hook installs, at this socket.
+    Hosts(&'a str),
+    /// The one that a base of sealer's or sealos's installs.
+    Scripts(&'a Contract),
+}
+
+impl<'a> Runtime<'a> {
+    pub(super) fn socket(self) -> &'a str {
+        match self {
+            Self::Own => OWN_SOCKET,
+            Self::Hosts(socket) => socket,
+            Self::Scripts(contract) => &contract.socket,
+        }
+    }
+
+    pub(super) fn is_own(self) -> bool {
+        matches!(self, Self::Own)
+    }
+
+    fn is_containerd(self) -> bool {
+        self.socket().contains("containerd")
+    }
+}
+
+impl Kubeadm {
+    /// That of a host which joins now.
+    pub(super) fn usual_runtime(&self) -> Runtime<'_> {
+        match (&self.kubernetes.contract, &self.record.settings.runtime) {
+            (Some(contract), _) => Runtime::Scripts(contract),
+            (None, Some(socket)) => Runtime::Hosts(socket),
+            (None, None) => Runtime::Own,
+        }
+    }
+
+    pub(super) fn runtime<'a>(&'a self, host: &'a Member) -> Runtime<'a> {
+        host.adopted.as_ref().map_or(self.usual_runtime(), |adopted| Runtime::Hosts(&adopted.socket))
+    }
+
+    /// ctr takes a password only as an argument, where it would be seen.
+    pub(super) fn ctr_can_pull(&self, host: &Member) -> bool {
+        let runtime = self.runtime(host);
+        !matches!(runtime, Runtime::Scripts(_))
+            && runtime.is_containerd()
+            && self.record.settings.registry.as_ref().is_none_or(|site| site.login.is_none())
+    }
+
+    /// `values` fill the templates of sealift's own containerd.
+    pub(super) fn set_up_runtime(&self, host: NodeHost, values: &[(&str, &str)], setup: &mut Setup) -> Result<()> {
+        let runtime = self.runtime(host.spec);
+        if let Some(ca) = self.record.settings.registry.as_ref().and_then(|site| site.ca.clone()) {
+            setup.file(SITE_CA, ca, None);
+        }
+        if !runtime.is_own() {
+            setup.file(SOCKET_FILE, format!("{}\n", runtime.socket()), None);
+        }
+        match runtime {
+            Runtime::Own => {
+                setup.unit_file("containerd", fill(include_str!("containerd.service"), values));
+                let config = fill(include_str!("containerd.toml"), values) + &self.site_login();
+                setup.secret("/etc/containerd/config.toml", config, Some("containerd"));
+                setup.units.push("containerd");
+                for (origin, hosts) in self.hosts_files()? {
+                    setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts, None);
+                }
+            }
+            Runtime::Hosts(_) if runtime.is_containerd() => {
+                for (origin, hosts) in self.hosts_files()? {
+                    // The user's own way to a registry stays.
+                    let theirs = format!("{CERTS}/{origin}/hosts.toml");
+                    if !host.facts.hosts_files.contains(&theirs) || host.facts.files.contains_key(&theirs) {
+                        setup.file(&theirs, hosts.clone(), None);
+                    }
+                    setup.file(&format!("{OWN_CERTS}/{origin}/hosts.toml"), hosts, None);
+                }
+            }
+            Runtime::Hosts(_) => self.set_up_containers_image(setup)?,
+            Runtime::Scripts(contract) => self.trust_hub(contract, setup),
+        }
+        Ok(())
+    }
+
+    fn site_login(&self) -> String {
+        let site = self.record.settings.registry.as_ref();
+        let Some((site, (user, password))) = site.and_then(|site| Some((site, site.login.as_ref()?))) else {
+            return String::new();
+        };
+        // A JSON string is a TOML string.
+        let host = site.location.split('/').next().unwrap_or_default();
+        let [host, user, password] = [host, user, password].map(|text| json!(text).to_string());
+        fill(include_str!("site-login.toml"), &[("host", &host), ("user", &user), ("password", &password)])
+    }
+
+    /// Each registry that containerd is to ask elsewhere first, with its `hosts.toml`.
+    fn hosts_files(&self) -> Result<Vec<(&str, String)>> {
+        let origins = self.kubernetes.registries().into_iter();
+        let Some(registry) = &self.record.settings.registry else {
+            let hosts = fill(include_str!("hosts.toml"), &[("mirror", &MIRROR_PROXY_PORT.to_string())]);
+            // _default serves sealer's and sealos's images, which do not say where theirs came
+            // from. It is not enough, as a folder of the user's for one registry hides it.
+            return Ok(origins.chain(HUBS).chain(["_default"]).map(|it| (it, hosts.clone())).collect());
+        };
+        let site: Site = registry.location.parse()?;
+        let host = registry.location.split('/').next().unwrap_or_default();
+        let scheme = if registry.plain_http { "http" } else { "https" };
+        let ca = json!(Vec::from_iter(registry.ca.as_ref().map(|_| SITE_CA))).to_string();
+        let file = |origin| {
+            let url = format!("{scheme}://{host}/v2/{}", site.namespace(origin));
+            (origin, fill(include_str!("site-hosts.toml"), &[("url", &url), ("ca", &ca)]))
+        };
+        Ok(origins.map(file).collect())
+    }
+
+    /// CRI-O reads the files of podman and skopeo.
+    fn set_up_containers_image(&self, setup: &mut Setup) -> Result<()> {
+        let (site, keys) = (self.record.settings.registry.as_ref(), &self.kubernetes.mirror_keys);
+        let own = format!("127.0.0.1:{MIRROR_PROXY_PORT}");
+        let mirror = site.and_then(|site| site.location.split('/').next()).unwrap_or(&own);
+        let insecure = site.is_some_and(|site| site.plain_http).to_string();
+        let mut config = String::from("# Written by sealift. These registries' images are first asked of a mirror.\n");
+        for origin in self.kubernetes.registries() {
+            let folder = match site {
+                Some(site) => site.location.parse::<Site>()?.namespace(origin),
+                None => origin.replace(':', "-"),
+            };
+            let values = [("origin", origin), ("mirror", &format!("{mirror}/{folder}")), ("insecure", &insecure)];
+            config += &fill(include_str!("registries.conf"), &values);
+        }
+        setup.file("/etc/containers/registries.conf.d/50-sealift.conf", config, Some("crio"));
+        let pause = format!("[crio.image]\npause_image = \"{}\"\n", self.images()?.pause.qualified());
+        setup.file("/etc/crio/crio.conf.d/50-sealift.conf", pause, Some("crio"));
+        let trust = match site {
+            Some(site) => Vec::from_iter(site.ca.as_ref().map(|ca| ("ca.crt", ca))),
+            None => vec![("ca.crt", &keys.ca), ("client.cert", &keys.client), ("client.key", &keys.client_key)],
+        };
+        for (name, pem) in trust {
+            setup.secret(&format!("/etc/containers/certs.d/{mirror}/{name}"), pem.clone(), None);
+        }
+        site.iter().for_each(|site| give_kubelet_login(mirror, site.login.as_ref(), setup));
+        Ok(())
+    }
+
+    /// What sealer does around its scripts. sealos's do this themselves.
+    fn trust_hub(&self, Contract { hub, maker, runtime, .. }: &Contract, setup: &mut Setup) {
+        if let Some(site) = &self.record.settings.registry {
+            return give_kubelet_login(&site.location, site.login.as_ref(), setup);
+        }
+        setup.aliases.push(format!("127.0.0.1 {}", hub.domain));
+        if *maker == Maker::Sealos {
+            return;
+        }
+        let (address, folder) = (hub.address(), format!("/etc/{runtime}/certs.d/{}", hub.address()));
+        let ca = hub.keys.as_ref().map(|(certificate, _)| {
+            let path = format!("{folder}/{}.crt", hub.domain);
+            setup.file(&path, certificate.clone(), None);
+            path
+        });
+        let url = format!("{}://{address}/v2", if ca.is_some() { "https" } else { "http" });
+        let hosts = fill(include_str!("site-hosts.toml"), &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())]);
+        for origin in [&*address, "_default"].into_iter().filter(|_| runtime == "containerd") {
+            setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
+        }
+        give_kubelet_login(&address, hub.login.as_ref(), setup);
+    }
+
+    /// Puts the bundled images where a runtime finds them that does not ask sealift's mirror.
+    pub(super) fn stock_command(&self, host: &Member) -> Option<(Digest, Command)> {
+        let way = match self.runtime(host) {
+            Runtime::Hosts(_) if self.ctr_can_pull(host) => "pull",
+            Runtime::Scripts(_) if self.record.serves_images(host.role) => "registry",
+            _ => return None,
+        };
+        let line = |(name, digest): (&sealift_image::Reference, &Digest)| {
+            let (registry, repository) = (name.registry(), name.repository());
+            format!("{registry} {repository} {} {digest}\n", name.tag().unwrap_or("-"))
+        };
+        let list: String = self.kubernetes.container_images.iter().map(line).collect();
+        let images: String = self.record.images.iter().map(|it| it.digest.hex()).collect();
+        let digest = Digest::of(images.as_bytes());
+        let script = concat!(include_str!("../../scripts/watching.sh"), include_str!("stock.sh"));
+        let command = self.script(script).args([way, &self.layout.root, &digest.hex()]);
+        Some((digest, command.stdin(list).timeout(Duration::from_secs(3600))))
+    }
+}
+
+fn give_kubelet_login(registry: &str, login: Option<&(String, String)>, setup: &mut Setup) {
+    if let Some((user, password)) = login {
+        let auths = json!({"auths": {registry: {"auth": STANDARD.encode(format!("{user}:{password}"))}}});
+        setup.secret("/var/lib/kubelet/config.json", auths.to_string(), None);
+    }
+}

@@ -1,0 +1,34 @@
+//! `sealift adopt`.
+
+use sealift_image::Result;
+use sealift_runtime::{Change, Cluster, HostPath, Install};
+
+use super::change::How;
+use super::reach::{self, Hosts, Reach};
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealift adopt kubernetes:v1.34.3 --masters 10.0.0.11")]
+pub(crate) struct Args {
+    /// A base image of the cluster's own Kubernetes version, by name, or a bundle file
+    image: String,
+    #[command(flatten)]
+    hosts: Hosts,
+    /// The folder on the hosts for releases [default: /var/lib/sealift]
+    #[arg(long, value_name = "DIR")]
+    data_root: Option<HostPath>,
+    #[command(flatten)]
+    reach: Reach,
+    #[command(flatten)]
+    how: How,
+}
+
+pub(super) fn run(args: Args, app: &App) -> Result<()> {
+    let (operator, file) = args.reach.open(app)?;
+    let mut cluster = Cluster { data_root: args.data_root.or(file.cluster.data_root), ..Cluster::default() };
+    cluster.hosts = file.cluster.hosts;
+    args.hosts.add_to(&mut cluster.hosts)?;
+    let images = reach::images(&operator, &[args.image])?;
+    let install = Install { images, cluster, ..Install::default() };
+    args.how.carry_out(app, &operator, Change::Adopt(Box::new(install)))
+}
