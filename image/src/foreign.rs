@@ -116,7 +116,8 @@ pub fn references_to_shell(text: &str, env: &BTreeMap<String, String>) -> String
     let (mut out, mut rest, mut quote) = (String::new(), text, None);
     while let Some(c) = rest.chars().next() {
         let reference = rest.strip_prefix("$(").and_then(|after| {
-            let (name, after) = after.split_at(after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
+            let (name, after) =
+                after.split_at(after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')?);
             let capitals = name.starts_with(|c: char| c.is_ascii_uppercase())
                 && !name.contains(|c: char| c.is_ascii_lowercase());
             Some((name, after.strip_prefix(')')?)).filter(|_| capitals || env.contains_key(name))

@@ -175,8 +175,21 @@ impl Settings {
             }
         }
         let Self {
-            env, applications, commands, configs, host_aliases, time_servers, folders, registry, kubeadm,
-            edits, hooks, runtime, local_registry, api_name, pod_network,
+            env,
+            applications,
+            commands,
+            configs,
+            host_aliases,
+            time_servers,
+            folders,
+            registry,
+            kubeadm,
+            edits,
+            hooks,
+            runtime,
+            local_registry,
+            api_name,
+            pod_network,
         } = other;
         self.env.extend(env);
         if applications.is_some() || commands.is_some() {
@@ -184,9 +197,12 @@ impl Settings {
         }
         self.configs.extend(configs.clone());
         self.kubeadm.extend(kubeadm.clone());
-        self.edits.retain(|own| !edits.iter().any(|new| (&new.path, &new.app_name) == (&own.path, &own.app_name)));
+        self.edits.retain(|own| {
+            !edits.iter().any(|new| (&new.path, &new.app_name) == (&own.path, &own.app_name))
+        });
         self.edits.extend(edits.clone());
-        self.hooks.retain(|own| !hooks.iter().any(|new| (&new.name, new.at) == (&own.name, own.at)));
+        self.hooks
+            .retain(|own| !hooks.iter().any(|new| (&new.name, new.at) == (&own.name, own.at)));
         self.hooks.extend(hooks.clone());
         take(&mut self.host_aliases, host_aliases);
         take(&mut self.time_servers, time_servers);
@@ -285,7 +301,10 @@ impl Env {
 
     /// Takes a flag's value. It is cut at commas, as sealer cuts it, only if each piece is a pair.
     pub fn set_all(&mut self, pairs: &str) -> Result<()> {
-        match pairs.split(',').all(|it| it.split_once('=').is_some_and(|(name, _)| Self::is_name(name))) {
+        match pairs
+            .split(',')
+            .all(|it| it.split_once('=').is_some_and(|(name, _)| Self::is_name(name)))
+        {
             true => pairs.split(',').try_for_each(|pair| self.set(pair)),
             false => self.set(pairs),
         }

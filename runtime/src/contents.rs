@@ -9,7 +9,9 @@ use sealift_image::description::{
 use sealift_image::foreign::{self, Maker};
 use sealift_image::oci::{self, Descriptor};
 use sealift_image::signature::{self, PublicKey};
-use sealift_image::{Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, text};
+use sealift_image::{
+    Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, text,
+};
 
 use crate::cluster::{Env, Settings};
 use crate::hooks::Hook;
@@ -19,8 +21,17 @@ use crate::render::{self, FileEdit};
 use crate::{clusterfile, contract};
 
 /// Other tools' images may tell only by their name that they are the pod network.
-const NETWORKS: [&str; 9] =
-    ["calico", "tigera", "cilium", "flannel", "kube-ovn", "kubeovn", "hybridnet", "antrea", "weave"];
+const NETWORKS: [&str; 9] = [
+    "calico",
+    "tigera",
+    "cilium",
+    "flannel",
+    "kube-ovn",
+    "kubeovn",
+    "hybridnet",
+    "antrea",
+    "weave",
+];
 
 /// One of a cluster's images, for every platform that it has.
 #[derive(Debug)]
@@ -60,9 +71,11 @@ impl Content {
             maker: platforms[0].maker(),
         };
         let (scripts_of, edits, trees, releases) = Default::default();
-        let mut content = Self { installed, root: root.clone(), platforms, scripts_of, edits, trees, releases };
-        content.scripts_of = contract::maker_of(content.image(), &*content.whole_tree(content.image())?)
-            .with_context(|| format!("cannot use {name}"))?;
+        let mut content =
+            Self { installed, root: root.clone(), platforms, scripts_of, edits, trees, releases };
+        content.scripts_of =
+            contract::maker_of(content.image(), &*content.whole_tree(content.image())?)
+                .with_context(|| format!("cannot use {name}"))?;
         content.installed.maker = content.scripts_of.or(content.installed.maker);
         Ok(content)
     }
@@ -70,7 +83,10 @@ impl Content {
     /// The hooks of the `Plugin` documents in its folder `plugins`, and warnings about them.
     pub(crate) fn plugins(&self) -> Result<(Vec<Hook>, Vec<String>)> {
         let (tree, mut files) = (self.whole_tree(self.image())?, Vec::new());
-        let names = tree.below("plugins").map(|(path, _)| path.to_string()).filter(|it| it.matches('/').count() == 1);
+        let names = tree
+            .below("plugins")
+            .map(|(path, _)| path.to_string())
+            .filter(|it| it.matches('/').count() == 1);
         let names: Vec<String> = names.collect();
         for name in names.iter().filter(|name| name.ends_with(".yaml") || name.ends_with(".yml")) {
             let bytes = tree.reader().read(name, 4 << 20)?.unwrap_or_default();
@@ -80,8 +96,11 @@ impl Content {
         }
         let is_sealers = !files.is_empty() || self.installed.maker == Some(Maker::Sealer);
         if let Some(library) = names.iter().find(|name| is_sealers && name.ends_with(".so")) {
-            return Err(Error::input(format!("{} has the Go plugin {library}, and sealift runs none", self.installed.name))
-                .with_help("write it as a SHELL plugin, and build the image again"));
+            return Err(Error::input(format!(
+                "{} has the Go plugin {library}, and sealift runs none",
+                self.installed.name
+            ))
+            .with_help("write it as a SHELL plugin, and build the image again"));
         }
         clusterfile::plugins(&files)
     }
@@ -123,7 +142,8 @@ impl Content {
             (None, Some(_)) => ("kubeadm", contract::version_of(image, &*self.whole_tree(image)?)?),
             (None, None) => return Ok(None),
         };
-        let version = labels.get(KUBERNETES_VERSION_LABEL).or(found.as_ref()).map_or("", String::as_str);
+        let version =
+            labels.get(KUBERNETES_VERSION_LABEL).or(found.as_ref()).map_or("", String::as_str);
         let version = version.trim_start_matches('v').parse().map_err(|_| {
             Error::input(format!("{} does not say its Kubernetes version", self.installed.name))
                 .with_help(format!(
@@ -178,7 +198,9 @@ impl Content {
         left_out.retain(|path| tree.get(path).is_some());
         left_out.iter().for_each(|path| Arc::make_mut(&mut tree).remove(path));
         // Their own tools do so before any script runs.
-        for folder in ["bin", "cni", "opt", "scripts"].into_iter().filter(|_| self.scripts_of.is_some()) {
+        for folder in
+            ["bin", "cni", "opt", "scripts"].into_iter().filter(|_| self.scripts_of.is_some())
+        {
             Arc::make_mut(&mut tree).make_executable(folder);
         }
         let release = Release { digest: tree.digest(), tree };

@@ -55,11 +55,18 @@ pub(crate) fn maker_of(image: &Image, tree: &Tree) -> Result<Option<Maker>> {
         (Some("patch"), _) => refuse("a patch image of sealos's, which changes the base's files")
             .map_err(|e| e.with_help("build one image FROM the base, with those files in it")),
         (Some("rootfs"), _) => match label("apps.sealos.io/distribution") {
-            Some(other @ ("k3s" | "k0s")) => refuse(&format!("a base with {other}, which sealift does not install")),
+            Some(other @ ("k3s" | "k0s")) => {
+                refuse(&format!("a base with {other}, which sealift does not install"))
+            }
             _ => Ok(Some(Maker::Sealos)),
         },
-        (_, Some(other @ ("k3s" | "k0s"))) => refuse(&format!("a base with {other}, which sealift does not install")),
-        _ => Ok(tree.file("scripts/init-kube.sh").map(|_| Maker::Sealer).filter(|_| tree.file("scripts/init-registry.sh").is_some())),
+        (_, Some(other @ ("k3s" | "k0s"))) => {
+            refuse(&format!("a base with {other}, which sealift does not install"))
+        }
+        _ => Ok(tree
+            .file("scripts/init-kube.sh")
+            .map(|_| Maker::Sealer)
+            .filter(|_| tree.file("scripts/init-registry.sh").is_some())),
     }
 }
 
@@ -68,10 +75,17 @@ pub(crate) fn version_of(image: &Image, tree: &Tree) -> Result<Option<String>> {
     if let Some(version) = image.labels.get(SEALER_VERSION).or(image.labels.get("version")) {
         return Ok(Some(version.clone()));
     }
-    for (path, key) in [(KUBEADM_FILE, "kubernetesVersion:"), ("etc/kubeadm.yml.tmpl", "kubernetesVersion:"), ("Metadata", "\"version\":")] {
+    for (path, key) in [
+        (KUBEADM_FILE, "kubernetesVersion:"),
+        ("etc/kubeadm.yml.tmpl", "kubernetesVersion:"),
+        ("Metadata", "\"version\":"),
+    ] {
         let Some(bytes) = tree.reader().read(path, 1 << 20)? else { continue };
         if let Some((_, rest)) = text::decode(&bytes)?.split_once(key) {
-            return Ok(rest.split(['\n', ',', '}']).next().map(|it| it.trim().trim_matches(['"', '\'']).into()));
+            return Ok(rest
+                .split(['\n', ',', '}'])
+                .next()
+                .map(|it| it.trim().trim_matches(['"', '\'']).into()));
         }
     }
     Ok(None)
@@ -79,7 +93,12 @@ pub(crate) fn version_of(image: &Image, tree: &Tree) -> Result<Option<String>> {
 
 impl Contract {
     /// `had` is what the cluster has so far, whose certificate stays.
-    pub(crate) fn new(maker: Maker, base: &Content, record: &Record, had: Option<&Self>) -> Result<Self> {
+    pub(crate) fn new(
+        maker: Maker,
+        base: &Content,
+        record: &Record,
+        had: Option<&Self>,
+    ) -> Result<Self> {
         let (image, version) = (base.image(), base.kubernetes()?.map(|(_, version)| version));
         let tree = base.whole_tree(image)?;
         let ships = |word: &str| tree.below("cri").any(|(path, _)| path.to_string().contains(word));
@@ -91,28 +110,48 @@ impl Contract {
             _ => "containerd",
         };
         let socket = match runtime {
-            "docker" if maker == Maker::Sealer && version.is_some_and(|it| it.minor < 24) => "/var/run/dockershim.sock",
+            "docker" if maker == Maker::Sealer && version.is_some_and(|it| it.minor < 24) => {
+                "/var/run/dockershim.sock"
+            }
             "docker" => "/var/run/cri-dockerd.sock",
             "crio" => "/run/crio/crio.sock",
             _ => "/run/containerd/containerd.sock",
         };
         let mut hub = match maker {
-            Maker::Sealer => Hub::sealers(&record.settings.local_registry.clone().unwrap_or_default())?,
+            Maker::Sealer => {
+                Hub::sealers(&record.settings.local_registry.clone().unwrap_or_default())?
+            }
             Maker::Sealos => Hub::sealoss(&rendered(record, base, "etc/registry.yml")?)?,
         };
         match had.map(|had| &had.hub) {
-            Some(had) if (&had.domain, had.port, &had.login) == (&hub.domain, hub.port, &hub.login) => hub = had.clone(),
+            Some(had)
+                if (&had.domain, had.port, &had.login) == (&hub.domain, hub.port, &hub.login) =>
+            {
+                hub = had.clone()
+            }
             Some(_) if record.is_running() => {
-                return Err(Error::input("an installed cluster cannot change its registry's name or login"));
+                return Err(Error::input(
+                    "an installed cluster cannot change its registry's name or login",
+                ));
             }
             _ => {}
         }
         let has_etcdctl = tree.file("bin/etcdctl").is_some();
-        Ok(Self { maker, runtime: runtime.into(), socket: socket.parse()?, kubeadm: BTreeMap::new(), has_etcdctl, hub })
+        Ok(Self {
+            maker,
+            runtime: runtime.into(),
+            socket: socket.parse()?,
+            kubeadm: BTreeMap::new(),
+            has_etcdctl,
+            hub,
+        })
     }
 
     /// Call it once `record` has the contract, whose variables the file may use.
-    pub(crate) fn kubeadm_defaults(base: &Content, record: &Record) -> Result<BTreeMap<String, serde_json::Value>> {
+    pub(crate) fn kubeadm_defaults(
+        base: &Content,
+        record: &Record,
+    ) -> Result<BTreeMap<String, serde_json::Value>> {
         kubeadm_documents(&rendered(record, base, KUBEADM_FILE)?, KUBEADM_FILE)
     }
 
@@ -126,7 +165,9 @@ impl Contract {
             }
         };
         match &record.settings.registry {
-            None => ["", "Local"].iter().for_each(|it| add(it, domain, &port.to_string(), &self.hub.address())),
+            None => ["", "Local"]
+                .iter()
+                .for_each(|it| add(it, domain, &port.to_string(), &self.hub.address())),
             Some(site) => {
                 let host = site.location.split('/').next().unwrap_or_default();
                 let (domain, port) = host.rsplit_once(':').unwrap_or((host, ""));
@@ -141,19 +182,29 @@ impl Contract {
 
     /// The base's scripts, in the order in which their own tool runs them.
     pub(crate) fn hooks(&self, image: &Image, record: &Record) -> Vec<Hook> {
-        let script = |name: &str, at, words: &str| Hook::new(name, at, &format!("cd scripts && bash {words}\n"));
+        let script = |name: &str, at, words: &str| {
+            Hook::new(name, at, &format!("cd scripts && bash {words}\n"))
+        };
         let on_masters = |hook: Hook| Hook { on: vec!["master".into()], ..hook };
-        let label = |name: &str, at| script(name, at, image.labels.get(name).map_or(&format!("{name}.sh"), |text| text));
+        let label = |name: &str, at| {
+            script(name, at, image.labels.get(name).map_or(&format!("{name}.sh"), |text| text))
+        };
         let audit = "mkdir -p /etc/kubernetes\n[ ! -e statics/audit-policy.yml ] || cp statics/audit-policy.yml /etc/kubernetes\n";
         let mut hooks = vec![on_masters(Hook::new("audit policy", Moment::Prepared, audit))];
         let serves = record.settings.registry.is_none();
         match self.maker {
             Maker::Sealer => {
-                let (Hub { domain, port, .. }, rootfs, runtime) = (&self.hub, record.layout().rootfs(), &self.runtime);
-                let by_path = |name: &str, at| Hook::new(name, at, &format!("cd && bash {rootfs}/scripts/{name}.sh\n"));
+                let (Hub { domain, port, .. }, rootfs, runtime) =
+                    (&self.hub, record.layout().rootfs(), &self.runtime);
+                let by_path = |name: &str, at| {
+                    Hook::new(name, at, &format!("cd && bash {rootfs}/scripts/{name}.sh\n"))
+                };
                 hooks.push(by_path(runtime, Moment::Prepared));
                 let registry = format!("init-registry.sh {port} {rootfs}/registry {domain}");
-                hooks.extend(serves.then(|| on_masters(script("init-registry", Moment::Prepared, &registry))));
+                hooks.extend(
+                    serves
+                        .then(|| on_masters(script("init-registry", Moment::Prepared, &registry))),
+                );
                 hooks.push(script("init-kube", Moment::Prepared, "init-kube.sh"));
                 hooks.push(by_path(&format!("uninstall-{runtime}"), Moment::Left));
             }
@@ -190,7 +241,8 @@ impl Hub {
         let config = yaml_documents(config, "etc/registry.yml")?.pop().unwrap_or_default();
         let field = |key: &str| match &config[key] {
             serde_json::Value::Null => None,
-            value => Some(value.as_str().map_or(value.to_string(), Into::into)).filter(|it| !it.is_empty()),
+            value => Some(value.as_str().map_or(value.to_string(), Into::into))
+                .filter(|it| !it.is_empty()),
         };
         let domain = field("domain").unwrap_or("sealos.hub".into()).parse::<crate::Name>();
         let port = field("port").map_or(Ok(5000), |port| port.parse());
@@ -214,7 +266,10 @@ impl Hub {
             files.push((format!("certs/{}.key", self.domain).parse()?, key));
         }
         if let Some((user, password)) = &self.login {
-            files.push(("etc/registry_htpasswd".parse()?, render::template::htpasswd(user, password)? + "\n"));
+            files.push((
+                "etc/registry_htpasswd".parse()?,
+                render::template::htpasswd(user, password)? + "\n",
+            ));
         }
         Ok(files)
     }

@@ -107,7 +107,9 @@ impl Operator {
         }
         let mut session = Session::open(self, &change.named(), !options.dry_run).await?;
         let survey = match &change {
-            Change::Adopt(_) if session.record.is_none() => Some(Survey::take(&mut session, &change.named()).await?),
+            Change::Adopt(_) if session.record.is_none() => {
+                Some(Survey::take(&mut session, &change.named()).await?)
+            }
             _ => None,
         };
         let (mut wish, contents) = Wish::new(&change, &session, survey)?;
@@ -148,7 +150,8 @@ impl Prepared {
         let (plan, findings) = plan::plan(&self.wish, &self.seen, &self.options);
         self.plan = plan;
         self.findings.extend(findings);
-        let mut hooks: Vec<_> = self.plan.materials().into_iter().map(|(_, placed)| placed).collect();
+        let mut hooks: Vec<_> =
+            self.plan.materials().into_iter().map(|(_, placed)| placed).collect();
         hooks.dedup();
         let faults = hooks.into_iter().filter_map(|placed| crate::hooks::check(&placed.hook).err());
         self.findings.extend(faults.map(|error| Finding::from_error("hooks", &error)));

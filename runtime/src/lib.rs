@@ -40,8 +40,8 @@ mod wish;
 
 pub use backup::{Backup, Protection};
 pub use cluster::{
-    AppConfig, Cluster, Env, Folders, HostAlias, HostSpec, LocalRegistry, Role, Settings, SiteRegistry,
-    Ssh, Taint,
+    AppConfig, Cluster, Env, Folders, HostAlias, HostSpec, LocalRegistry, Role, Settings,
+    SiteRegistry, Ssh, Taint,
 };
 pub use clusterfile::{ClusterFile, ReadOptions};
 pub use engine::{Options, Outcome, Prepared};

@@ -146,7 +146,9 @@ pub fn parse_addresses(list: &str) -> Result<Vec<HostAddress>> {
 /// The address `at` places into `network`.
 pub(crate) fn nth_address(network: &IpNet, at: u64) -> Option<IpAddr> {
     let address = match network.network() {
-        IpAddr::V4(first) => IpAddr::from(first.to_bits().checked_add(at.try_into().ok()?)?.to_be_bytes()),
+        IpAddr::V4(first) => {
+            IpAddr::from(first.to_bits().checked_add(at.try_into().ok()?)?.to_be_bytes())
+        }
         IpAddr::V6(first) => IpAddr::from(first.to_bits().checked_add(at.into())?.to_be_bytes()),
     };
     network.contains(&address).then_some(address)
@@ -173,7 +175,10 @@ mod tests {
     fn lists_mix_addresses_ranges_and_names() {
         let list = parse_addresses("10.0.0.1, 10.0.0.255-10.0.1.0,db-1:2222,10.0.2.0/30,").unwrap();
         let list: Vec<String> = list.iter().map(ToString::to_string).collect();
-        assert_eq!(list, ["10.0.0.1", "10.0.0.255", "10.0.1.0", "db-1:2222", "10.0.2.1", "10.0.2.2"]);
+        assert_eq!(
+            list,
+            ["10.0.0.1", "10.0.0.255", "10.0.1.0", "db-1:2222", "10.0.2.1", "10.0.2.2"]
+        );
     }
 
     #[test]

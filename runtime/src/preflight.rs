@@ -89,7 +89,10 @@ pub(crate) fn check(
                 found.push(Finding::warning("packages", problem.clone(), remedy));
             }
             let warnings = host.layers.values().flat_map(|layer| &layer.warnings);
-            found.extend(warnings.map(|problem| Finding::warning("templates", problem.clone(), "set it in env")));
+            found
+                .extend(warnings.map(|problem| {
+                    Finding::warning("templates", problem.clone(), "set it in env")
+                }));
             if !record.settings.time_servers.is_empty() && time_service(&host.facts).is_none() {
                 found.push(Finding::error(
                     "clock",
@@ -98,7 +101,9 @@ pub(crate) fn check(
                     "start one, or take timeServers out and set the time service up yourself",
                 ));
             }
-            if let Some(distribution) = distribution.filter(|_| !host.facts.joined() && !record.is_being_adopted()) {
+            if let Some(distribution) =
+                distribution.filter(|_| !host.facts.joined() && !record.is_being_adopted())
+            {
                 found.extend(for_kubernetes(wish, seen, member, host, distribution)?);
             }
         }
@@ -188,12 +193,12 @@ fn for_kubernetes(
     let mut findings = machine(facts, &needs);
     // They are looked for again once the packages are installed.
     findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
-    let prepares = |placed: &Placed| {
-        placed.hook.may_install() && placed.hook.selects(record, member, None)
-    };
+    let prepares =
+        |placed: &Placed| placed.hook.may_install() && placed.hook.selects(record, member, None);
     if member.arrival.is_some() && hooks::all(record).iter().any(prepares) {
         for finding in findings.iter_mut().filter(|finding| finding.check == "programs") {
-            (finding.severity, finding.remedy) = (Severity::Warning, "a hook must install them".into());
+            (finding.severity, finding.remedy) =
+                (Severity::Warning, "a hook must install them".into());
         }
     }
     if !host.belongs_to(record) {

@@ -122,7 +122,11 @@ pub(crate) enum Adoption {
 
 impl Kubernetes {
     /// A cluster that is yet to be started.
-    pub(crate) fn new(distribution: &str, version: semver::Version, mirror_keys: MirrorKeys) -> Self {
+    pub(crate) fn new(
+        distribution: &str,
+        version: semver::Version,
+        mirror_keys: MirrorKeys,
+    ) -> Self {
         Self {
             distribution: distribution.into(),
             version,
@@ -282,20 +286,30 @@ impl Record {
             }
         }
         // An application of sealos's counts on the variables of its base.
-        let shared = |image: &&InstalledImage| image.slot == BASE_SLOT && image.maker == Some(Maker::Sealos);
+        let shared =
+            |image: &&InstalledImage| image.slot == BASE_SLOT && image.maker == Some(Maker::Sealos);
         let images = self.images.iter().filter(|image| image.slot == slot || shared(image));
-        images.map(|image| &image.env).chain([&self.settings.env, &member.env]).for_each(|it| env.extend(it));
+        images
+            .map(|image| &image.env)
+            .chain([&self.settings.env, &member.env])
+            .for_each(|it| env.extend(it));
         Ok(env)
     }
 
     /// Where sealer's and sealos's scripts expect the cluster's folder, if any may run.
     pub(crate) fn other_roots(&self) -> BTreeSet<String> {
         let mut roots = BTreeSet::new();
-        for (maker, tool, usual) in [(Maker::Sealer, "sealer", "my-cluster"), (Maker::Sealos, "sealos", "default")] {
+        for (maker, tool, usual) in
+            [(Maker::Sealer, "sealer", "my-cluster"), (Maker::Sealos, "sealos", "default")]
+        {
             let folder = format!("/var/lib/{tool}/data");
-            let hooks = self.images.iter().flat_map(|image| &image.hooks).chain(&self.settings.hooks);
-            let mut scripts = hooks.map(|hook| &hook.run).chain(self.settings.commands.iter().flatten());
-            if self.images.iter().any(|image| image.maker == Some(maker)) || scripts.any(|text| text.contains(&folder)) {
+            let hooks =
+                self.images.iter().flat_map(|image| &image.hooks).chain(&self.settings.hooks);
+            let mut scripts =
+                hooks.map(|hook| &hook.run).chain(self.settings.commands.iter().flatten());
+            if self.images.iter().any(|image| image.maker == Some(maker))
+                || scripts.any(|text| text.contains(&folder))
+            {
                 roots.extend([&*self.name, usual].map(|name| format!("{folder}/{name}")));
             }
         }

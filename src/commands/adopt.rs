@@ -25,7 +25,8 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let (operator, file) = args.reach.open(app)?;
-    let mut cluster = Cluster { data_root: args.data_root.or(file.cluster.data_root), ..Cluster::default() };
+    let mut cluster =
+        Cluster { data_root: args.data_root.or(file.cluster.data_root), ..Cluster::default() };
     cluster.hosts = file.cluster.hosts;
     args.hosts.add_to(&mut cluster.hosts)?;
     let images = reach::images(&operator, &[args.image])?;

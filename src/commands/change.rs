@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use sealift_image::report::Size;
 use sealift_image::Result;
+use sealift_image::report::Size;
 use sealift_runtime::{Change, Operator, Options, Outcome, parse_duration};
 
 use crate::app::{App, block_on};

@@ -5,10 +5,10 @@ use std::time::Duration;
 use sealift_image::{Error, Result};
 use sealift_runtime::{Executed, parse_addresses};
 
-use sealift_runtime::parse_duration;
 use super::reach::Reach;
 use crate::app::{App, block_on};
 use crate::ui::{printable, say};
+use sealift_runtime::parse_duration;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

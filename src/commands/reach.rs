@@ -6,7 +6,9 @@ use sealift_image::bundle::{self, Input};
 use sealift_image::oci::Descriptor;
 use sealift_image::signature::PublicKey;
 use sealift_image::{Error, Reference, Result};
-use sealift_runtime::{ClusterFile, HostSpec, Name, Operator, ReadOptions, Role, Ssh, parse_addresses};
+use sealift_runtime::{
+    ClusterFile, HostSpec, Name, Operator, ReadOptions, Role, Ssh, parse_addresses,
+};
 use sealift_transfer::HostAddress;
 
 use crate::app::App;
@@ -69,7 +71,12 @@ pub(crate) struct FileFlags {
 
 impl FileFlags {
     /// Reads `file` and the others, and shows their warnings.
-    pub(crate) fn read(self, file: Option<PathBuf>, syntax_only: bool, app: &App) -> Result<ClusterFile> {
+    pub(crate) fn read(
+        self,
+        file: Option<PathBuf>,
+        syntax_only: bool,
+        app: &App,
+    ) -> Result<ClusterFile> {
         crate::arguments::hide_values(&self.set, &app.reporter);
         let mut options = ReadOptions::default();
         (options.syntax_only, options.values, options.set) = (syntax_only, self.values, self.set);

@@ -39,7 +39,9 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     if !sealift_builder::looks_like_kubefile(&text::read(&args.file, MAX_FILE)?) {
         let file = args.cluster.read(Some(args.file), args.syntax_only, app)?;
         let refusals = if args.syntax_only { file.refusals } else { file.usable()?.refusals };
-        refusals.iter().for_each(|refusal| app.reporter.warn(format!("{refusal}; `apply` refuses this")));
+        refusals
+            .iter()
+            .for_each(|refusal| app.reporter.warn(format!("{refusal}; `apply` refuses this")));
         let verdict = Verdict::Clusterfile { refusals };
         return app.show(&verdict, || format!("{name} is a valid cluster file"));
     }

@@ -20,7 +20,10 @@ spec:
 ";
 
 fn converted(user: &User, bytes: impl AsRef<[u8]>) -> String {
-    user.write("config.yaml", bytes).types("sealift convert config.yaml --image k:v1").succeeds().stdout
+    user.write("config.yaml", bytes)
+        .types("sealift convert config.yaml --image k:v1")
+        .succeeds()
+        .stdout
 }
 
 #[test]
@@ -28,14 +31,17 @@ fn a_file_as_people_save_it_converts_as_a_clean_one() {
     let user = User::new();
     let clean = converted(user.write("cri-o.tar.gz", ""), KUBEKEY);
     assert!(clean.contains("\"0123\"") && clean.contains("image: k:v1"), "{clean}");
-    let utf16: Vec<u8> = format!("\u{feff}{KUBEKEY}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{KUBEKEY}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(converted(&user, utf16), clean);
     let ways = [
         format!("\u{feff}{}", KUBEKEY.replace('\n', "\r\n")),
         format!("---\n# nothing\n---\n{KUBEKEY}---\n"),
         KUBEKEY.replace("roleGroups", "RoleGroups").replace("address", "ADDRESS"),
         KUBEKEY.replace("port: 22", "port: \"22\"").replace("kind: ", "kind:\t"),
-        KUBEKEY.replace("plane: [one]", "plane: &all [one]").replace("worker: [one]", "worker: *all"),
+        KUBEKEY
+            .replace("plane: [one]", "plane: &all [one]")
+            .replace("worker: [one]", "worker: *all"),
         KUBEKEY.replace("bash:", "shell:").trim_end().into(),
     ];
     for text in ways {
@@ -53,10 +59,12 @@ fn scripts_and_materials_are_checked_before_any_host_is_asked() {
     user.write("config.yaml", KUBEKEY).write("crio.tar.gz", "");
     user.types("sealift validate --syntax-only config.yaml").succeeds();
     for command in ["validate", "apply --image k:v1 -f"] {
-        user.types(&format!("sealift {command} config.yaml")).fails(2, &["cri-o.tar.gz is missing", "did you mean crio.tar.gz?"]);
+        user.types(&format!("sealift {command} config.yaml"))
+            .fails(2, &["cri-o.tar.gz is missing", "did you mean crio.tar.gz?"]);
     }
     user.write("config.yaml", KUBEKEY.replace("[cri-o", "[crio"));
-    user.types("sealift validate config.yaml").fails(0, &["names cri-o.tar.gz, and its material is crio.tar.gz"]);
+    user.types("sealift validate config.yaml")
+        .fails(0, &["names cri-o.tar.gz, and its material is crio.tar.gz"]);
     user.write("config.yaml", KUBEKEY.replace("[cri-o", "[crio").replace("tar xf", "if tar xf"));
     user.types("sealift validate config.yaml").fails(2, &["hook runtime", "does not parse"]);
 }
@@ -87,15 +95,19 @@ spec: {path: etc/values.yaml, strategy: merge, data: 'b: site'}
 fn hooks_run_once_in_order_and_each_host_gets_its_own_files() {
     let (lab, user) = (Lab::up(3), User::new());
     user.write("Kubefile", "FROM scratch\nENV ZONE=a\nCOPY etc etc\nCOPY plugins plugins\nCMDS [\"echo launch >>/root/trail\"]\n");
-    user.write("etc/site.conf.tmpl", "{{ .HostIP }} {{ .ZONE }}\n").write("etc/values.yaml", "a: image\n");
+    user.write("etc/site.conf.tmpl", "{{ .HostIP }} {{ .ZONE }}\n")
+        .write("etc/values.yaml", "a: image\n");
     let plugin = "kind: Plugin\nmetadata: {name: own}\nspec: {type: SHELL, action: PreInit|PreJoin, data: 'echo image >>/root/trail'}";
-    user.write("plugins/own.yaml", plugin).write("disks/plan", "disks\n").write("Clusterfile", SITE);
+    user.write("plugins/own.yaml", plugin)
+        .write("disks/plan", "disks\n")
+        .write("Clusterfile", SITE);
     user.types("sealift build --dialect new -t tool:v1 .").succeeds();
     let sealift = |line: &str| lab.as_root(&user, &line.split(' ').collect::<Vec<_>>());
     let read = |host, file: &str| lab.on(host, &format!("cat {file}")).succeeds().stdout;
     let root = "/var/lib/sealift/my-cluster";
 
-    sealift("apply -f Clusterfile").fails(1, &["10.77.0.12", "run the hook gate", "5 s", "state/hooks/gate-"]);
+    sealift("apply -f Clusterfile")
+        .fails(1, &["10.77.0.12", "run the hook gate", "5 s", "state/hooks/gate-"]);
     assert!(read(2, &format!("{root}/state/hooks/gate-*.log")).contains("waiting"));
     (2..=3).for_each(|host| drop(lab.on(host, "touch /root/open").succeeds()));
     sealift("apply -f Clusterfile").succeeds();
@@ -123,5 +135,7 @@ fn hooks_run_once_in_order_and_each_host_gets_its_own_files() {
     sealift("delete --nodes 10.77.0.13 --yes --no-hooks").succeeds();
     sealift("delete -f Clusterfile --yes").succeeds();
     assert_eq!(read(2, "/root/trail"), "disks\nimage\n10.77.0.12 b\n");
-    (1..=3).for_each(|host| drop(lab.on(host, "test ! -e /var/lib/sealift -a ! -e /etc/sealift").succeeds()));
+    (1..=3).for_each(|host| {
+        drop(lab.on(host, "test ! -e /var/lib/sealift -a ! -e /etc/sealift").succeeds())
+    });
 }

@@ -1,8 +1,8 @@
 //! One HTTP set-up for registries and plain URLs: CAs, proxies, deadlines, redirects, retries.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use reqwest::blocking::{self, Response};
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode, Url};
 
+use super::stream::{self, BodyState};
 use super::{Trust, locked};
 use crate::report::{Reporter, Size};
 use crate::{BlobReader, Context, Error, ErrorKind, Result, text};
@@ -33,6 +34,7 @@ pub struct Http {
 /// Each server has its own client, since it has its own CAs and client certificate.
 struct Server {
     client: blocking::Client,
+    tls: rustls::ClientConfig,
     has_answered: AtomicBool,
     /// From `Retry-After`. It holds for all threads.
     not_before: Mutex<Instant>,
@@ -88,16 +90,11 @@ impl Http {
             .iter()
             .any(|name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:")));
         let tls = self.trust.config(&host_of(url), url.scheme() == "https" || tls_proxy)?;
-        let client = blocking::Client::builder()
-            .tls_backend_preconfigured(tls)
-            .user_agent(concat!("sealift/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_DEADLINE)
-            .timeout(SILENCE)
-            .build()
-            .context("cannot set up HTTP")?;
+        let client =
+            blocking::ClientBuilder::from(client_builder(tls.clone())).timeout(SILENCE).build();
+        let client = client.context("cannot set up HTTP")?;
         let not_before = Mutex::new(Instant::now());
-        let server = Server { client, has_answered: false.into(), not_before };
+        let server = Server { client, tls, has_answered: false.into(), not_before };
         Ok(servers.entry(origin).or_insert(server.into()).clone())
     }
 
@@ -145,13 +142,18 @@ impl Http {
         size: u64,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Response> {
-        let (server, builder) = self.prepare(request)?;
+        let (server, _) = self.prepare(request)?;
         let state = Arc::new(BodyState::default());
-        let body = blocking::Body::sized(WatchedBody(body, state.clone()), size);
+        let sending = stream::prepare(
+            client_builder(server.tls.clone()),
+            request,
+            body,
+            size,
+            state.clone(),
+        )?;
         // reqwest has only a deadline for the whole request, so another thread makes it.
-        let builder = builder.body(body).timeout(Duration::from_secs(30 * 86_400));
         let (answer, answered) = mpsc::channel();
-        thread::Builder::new().spawn(move || drop(answer.send(builder.send())))?;
+        thread::Builder::new().spawn(move || drop(answer.send(sending())))?;
         let (mut told, mut moved) = (0, Instant::now());
         loop {
             let sent = answered.recv_timeout(Duration::from_millis(100));
@@ -196,6 +198,14 @@ impl Http {
             }
         }
     }
+}
+
+fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("sealift/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_DEADLINE)
 }
 
 impl Server {
@@ -272,26 +282,6 @@ impl Backoff {
     /// Bytes moved, so the failures so far are no longer in a row.
     pub(super) fn reset(&mut self) {
         self.failures = 0;
-    }
-}
-
-#[derive(Default)]
-struct BodyState {
-    read: AtomicU64,
-    /// The body's own failure, which must not be taken for the network's.
-    failure: Mutex<Option<Error>>,
-}
-
-struct WatchedBody(BlobReader, Arc<BodyState>);
-
-impl Read for WatchedBody {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer);
-        match &read {
-            Ok(count) => drop(self.1.read.fetch_add(*count as u64, Ordering::Relaxed)),
-            Err(error) => *locked(&self.1.failure) = Some(Error::from_source(error)),
-        }
-        read
     }
 }
 

@@ -10,6 +10,7 @@ mod http;
 mod repository;
 mod signatures;
 mod site;
+mod stream;
 mod tls;
 mod upload;
 

@@ -25,8 +25,9 @@ impl Reader {
         item.only(&["name", "env", "launch", "files", "values", "valuesFiles", "namespace"])?;
         let mut values = None;
         for file in item.list("valuesFiles").iter().filter(|_| !self.syntax_only) {
-            let documents =
-                file.checked(|file| yaml_documents(&text::read(&self.beside(file)?, MAX_SIZE)?, file))?;
+            let documents = file.checked(|file| {
+                yaml_documents(&text::read(&self.beside(file)?, MAX_SIZE)?, file)
+            })?;
             documents.iter().for_each(|document| merge(values.get_or_insert_default(), document));
         }
         if let Some(inline) = item.get("values") {
@@ -35,7 +36,8 @@ impl Reader {
         }
         let config = AppConfig {
             env: fields::env(item, false)?,
-            commands: item.optional("launch", |launch| launch.only(&["cmds"])?.require("cmds")?.texts())?,
+            commands: item
+                .optional("launch", |launch| launch.only(&["cmds"])?.require("cmds")?.texts())?,
             values,
             namespace: item.optional("namespace", |name| name.checked(str::parse))?,
         };

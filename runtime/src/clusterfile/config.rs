@@ -36,7 +36,9 @@ pub(super) fn edit(item: &Yaml) -> Result<FileEdit> {
     let (strategy, data) = (strategy.unwrap_or(Strategy::Overwrite), item.require("data")?);
     if strategy == Strategy::Merge {
         for document in data.checked(|data| yaml::parse(data, "data"))? {
-            document.entries().map_err(|_| data.error("what is merged must be keys with values"))?;
+            document
+                .entries()
+                .map_err(|_| data.error("what is merged must be keys with values"))?;
         }
     }
     Ok(FileEdit {
@@ -50,10 +52,14 @@ pub(super) fn edit(item: &Yaml) -> Result<FileEdit> {
 
 /// After `value`, a step acts on each top-level value. `toSecret` makes those the data of a Secret.
 fn process(edit: &mut FileEdit, chain: &Yaml) -> Result<()> {
-    let document = |data: &str| yaml::parse(data, "data")?.pop().ok_or_else(|| Error::input("data is empty"));
+    let document =
+        |data: &str| yaml::parse(data, "data")?.pop().ok_or_else(|| Error::input("data is empty"));
     let each = |data: &str, change: &dyn Fn(&Yaml) -> Result<String>| {
         let document = document(data)?;
-        let changed = document.entries()?.iter().map(|(key, it)| Ok((key.text()?.into(), change(it)?.into())));
+        let changed = document
+            .entries()?
+            .iter()
+            .map(|(key, it)| Ok((key.text()?.into(), change(it)?.into())));
         changed.collect::<Result<Map<String, Value>>>().map(Value::from)
     };
     let to_json = |value: &Yaml| Ok(value.to_kubernetes_json()?.to_string());

@@ -18,11 +18,13 @@ pub(super) fn expand(text: &str, name: &str, options: &ReadOptions) -> Result<St
     }
     let help = "give its values with --values or --set";
     let data = json!({"Values": values(options)?});
-    let rendered = template::render(text, name, &data, Author::Operator).map_err(|e| e.with_help(help))?;
+    let rendered =
+        template::render(text, name, &data, Author::Operator).map_err(|e| e.with_help(help))?;
     match rendered.lines().find_map(|line| line.split_once(NO_VALUE)) {
         Some((before, _)) => {
             let key = before.split(':').next().unwrap_or("").trim();
-            Err(Error::input(format!("{name} is a template, and has no value for {key}")).with_help(help))
+            Err(Error::input(format!("{name} is a template, and has no value for {key}"))
+                .with_help(help))
         }
         None => Ok(rendered),
     }
@@ -37,9 +39,11 @@ fn values(options: &ReadOptions) -> Result<Value> {
         }
     }
     for pair in &options.set {
-        let (path, value) = pair.split_once('=').ok_or_else(|| Error::input("--set takes KEY=VALUE"))?;
+        let (path, value) =
+            pair.split_once('=').ok_or_else(|| Error::input("--set takes KEY=VALUE"))?;
         if path.contains('[') || path.split('.').count() > 64 {
-            return Err(Error::input(format!("--set cannot reach {path}")).with_help("write a list as KEY={a,b}, or use --values"));
+            return Err(Error::input(format!("--set cannot reach {path}"))
+                .with_help("write a list as KEY={a,b}, or use --values"));
         }
         let value = match value.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
             Some(items) => items.split(',').collect(),
@@ -64,7 +68,8 @@ fn with_env(text: &str, name: &str) -> Result<String> {
     let rendered = documents.iter().enumerate().map(|(at, document)| {
         let actions = document.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
         let mut words = actions.flat_map(|action| action.split([' ', '(', ')', '|']));
-        let names_one = words.any(|word| word.strip_prefix('.').is_some_and(|it| env.0.contains_key(it)));
+        let names_one =
+            words.any(|word| word.strip_prefix('.').is_some_and(|it| env.0.contains_key(it)));
         match at != cluster && names_one {
             true => template::render_with_env(document, name, &env),
             false => Ok((*document).into()),

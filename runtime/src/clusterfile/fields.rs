@@ -12,9 +12,22 @@ use crate::names::Label;
 
 /// Those of a Kubernetes object, which the tools write when they save a file.
 const METADATA: [&str; 16] = [
-    "name", "namespace", "labels", "annotations", "creationTimestamp", "generateName", "selfLink", "uid",
-    "resourceVersion", "generation", "deletionTimestamp", "deletionGracePeriodSeconds", "ownerReferences",
-    "finalizers", "managedFields", "clusterName",
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "creationTimestamp",
+    "generateName",
+    "selfLink",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "ownerReferences",
+    "finalizers",
+    "managedFields",
+    "clusterName",
 ];
 
 /// Checks what lies around a document's `spec`, and gives that.

@@ -24,12 +24,14 @@ fn keys_of(kind: &str) -> Result<Yaml> {
 impl Reader {
     /// Lays `document` over what the file has said of `kind` so far.
     pub(super) fn kubeadm(&mut self, kind: &str, document: &Yaml) -> Result<()> {
-        let is_heading = |key: &str| ["apiversion", "kind", "metadata"].contains(&&*key.to_lowercase());
+        let is_heading =
+            |key: &str| ["apiversion", "kind", "metadata"].contains(&&*key.to_lowercase());
         let mut json = self.shaped(&document.filtered(|key| !is_heading(key))?, &keys_of(kind)?)?;
         for pointer in ARGUMENT_LISTS {
             let Some(arguments) = json.pointer_mut(pointer) else { continue };
             if let Value::Object(map) = arguments {
-                *arguments = map.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+                *arguments =
+                    map.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
             }
             let items = arguments.as_array_mut().into_iter().flatten();
             for value in items.filter_map(|item| item.get_mut("value")) {
@@ -40,7 +42,10 @@ impl Reader {
         }
         let settings = &mut self.file.cluster.settings;
         // sealer's and sealos's name for the API servers, which is no load balancer of the user's.
-        if json["controlPlaneEndpoint"].as_str().is_some_and(|it| it.split(':').next() == Some(API_NAME)) {
+        if json["controlPlaneEndpoint"]
+            .as_str()
+            .is_some_and(|it| it.split(':').next() == Some(API_NAME))
+        {
             settings.api_name = Some(API_NAME.into());
             json.as_object_mut().map(|keys| keys.remove("controlPlaneEndpoint"));
         }
@@ -64,9 +69,13 @@ impl Reader {
         let tables = KINDS.map(keys_of).into_iter().collect::<Result<Vec<_>>>()?;
         let mut names = Vec::new();
         for (kind, table) in KINDS.iter().zip(&tables) {
-            let own = table.entries()?.iter().map(|(name, _)| name.text()).collect::<Result<Vec<_>>>()?;
-            let has = |names: &[&str], key: &str| names.iter().any(|it| it.eq_ignore_ascii_case(key));
-            let part = spec.filtered(|key| has(&own, key) && (!has(&names, key) || key == "nodeRegistration"))?;
+            let own =
+                table.entries()?.iter().map(|(name, _)| name.text()).collect::<Result<Vec<_>>>()?;
+            let has =
+                |names: &[&str], key: &str| names.iter().any(|it| it.eq_ignore_ascii_case(key));
+            let part = spec.filtered(|key| {
+                has(&own, key) && (!has(&names, key) || key == "nodeRegistration")
+            })?;
             if !part.is_blank() {
                 self.kubeadm(kind, &part)?;
             }

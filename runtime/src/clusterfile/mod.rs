@@ -96,7 +96,9 @@ impl ClusterFile {
     pub fn usable(self) -> Result<Self> {
         match self.refusals.is_empty() {
             true => Ok(self),
-            false => Err(Error::several("The file asks for what sealift cannot do.", self.refusals)),
+            false => {
+                Err(Error::several("The file asks for what sealift cannot do.", self.refusals))
+            }
         }
     }
 }
@@ -111,7 +113,9 @@ fn kind_of(document: &Yaml) -> Result<&'static str> {
         return Ok("KubeSphere");
     }
     if version == "kubekey.kubesphere.io/v1" {
-        return Err(written.error("this is a file of KubeKey 4, and sealift reads those of KubeKey 1 to 3"));
+        return Err(
+            written.error("this is a file of KubeKey 4, and sealift reads those of KubeKey 1 to 3")
+        );
     }
     let known = [&KINDS[..], &kubeadm::KINDS].concat();
     let found = known.iter().find(|kind| kind.eq_ignore_ascii_case(name));
@@ -130,7 +134,12 @@ struct Reader {
 
 impl Reader {
     fn new(syntax_only: bool) -> Self {
-        Self { file: ClusterFile::default(), path: PathBuf::new(), syntax_only, named_hooks: Vec::new() }
+        Self {
+            file: ClusterFile::default(),
+            path: PathBuf::new(),
+            syntax_only,
+            named_hooks: Vec::new(),
+        }
     }
 
     fn document(&mut self, kind: &str, document: &Yaml) -> Result<()> {
@@ -144,7 +153,11 @@ impl Reader {
             "Application" => self.application(document),
             "KubeadmConfig" => self.flat_kubeadm(document),
             "KubeSphere" => {
-                self.refuse(document, "sealift does not install KubeSphere", "bundle it as an application with APP, and take this document out");
+                self.refuse(
+                    document,
+                    "sealift does not install KubeSphere",
+                    "bundle it as an application with APP, and take this document out",
+                );
                 Ok(())
             }
             _ => self.kubeadm(kind, document),
@@ -175,7 +188,8 @@ impl Reader {
 
     /// Warns of each of `keys` that `parent` sets.
     fn unused_keys(&mut self, parent: &Yaml, keys: &[&str], why: &str) {
-        let set = keys.iter().filter_map(|key| Some((*key, parent.at(key).filter(|it| !it.is_unset())?)));
+        let set =
+            keys.iter().filter_map(|key| Some((*key, parent.at(key).filter(|it| !it.is_unset())?)));
         let (names, values): (Vec<&str>, Vec<&Yaml>) = set.unzip();
         if let Some(first) = values.first() {
             let each = if names.len() > 1 { "each of " } else { "" };
@@ -193,7 +207,8 @@ pub(crate) fn plugins(files: &[(String, String)]) -> Result<(Vec<Hook>, Vec<Stri
     let mut reader = Reader::new(true);
     for (name, text) in files {
         let documents = yaml::parse(text, name)?;
-        for document in documents.iter().filter(|it| kind_of(it).is_ok_and(|kind| kind == "Plugin")) {
+        for document in documents.iter().filter(|it| kind_of(it).is_ok_and(|kind| kind == "Plugin"))
+        {
             reader.plugin(document)?;
         }
     }

@@ -5,15 +5,18 @@ use sealift_image::{Error, Result};
 use super::yaml::Yaml;
 use super::{Reader, fields};
 use crate::cluster::HostSpec;
+use crate::hooks::Hook;
 use crate::hooks::Moment::{self, *};
 use crate::hooks::Occasion::{self, *};
-use crate::hooks::Hook;
 use crate::names::{Label, parse_addresses, parse_duration};
 
 const TYPES: [&str; 6] = ["SHELL", "HOSTNAME", "LABEL", "TAINT", "CLUSTERCHECK", "ETCD"];
 
-/// Each with whether it runs once, and not on every host. New sealer's are in lower case.
-const PHASES: [(&str, Moment, Option<Occasion>, bool); 22] = [
+/// A name, when it comes, and whether it runs once and not on every host.
+type Phase = (&'static str, Moment, Option<Occasion>, bool);
+
+/// New sealer's are in lower case.
+const PHASES: [Phase; 22] = [
     ("Originally", First, None, false),
     ("PreInit", Prepared, Some(Install), false),
     ("PreJoin", Prepared, Some(Join), false),
@@ -42,7 +45,8 @@ impl Reader {
     /// One item of `spec.hooks`.
     pub(super) fn hook(&mut self, item: &Yaml) -> Result<()> {
         item.only(&["name", "at", "during", "on", "once", "run", "materials", "link", "timeout"])?;
-        let materials = item.list("materials").iter().map(|it| it.checked(|path| self.beside(path)));
+        let materials =
+            item.list("materials").iter().map(|it| it.checked(|path| self.beside(path)));
         let hook = Hook {
             during: item.optional("during", Yaml::word)?,
             on: selectors(item.get("on"))?,
@@ -50,10 +54,15 @@ impl Reader {
             materials: materials.collect::<Result<_>>()?,
             link: item.optional("link", |link| link.checked(str::parse))?,
             timeout: item.optional("timeout", |it| Ok(it.checked(parse_duration)?.as_secs()))?,
-            ..Hook::new(item.require("name")?.text()?, item.require("at")?.word()?, item.require("run")?.text()?)
+            ..Hook::new(
+                item.require("name")?.text()?,
+                item.require("at")?.word()?,
+                item.require("run")?.text()?,
+            )
         };
         if hook.once && !hook.on.is_empty() {
-            return Err(item.error("a hook that runs once does so on a control-plane host, and takes no on"));
+            return Err(item
+                .error("a hook that runs once does so on a control-plane host, and takes no on"));
         }
         self.file.cluster.settings.hooks.push(hook);
         Ok(())
@@ -64,7 +73,8 @@ impl Reader {
         spec.only(&["type", "action", "data", "on", "scope"])?;
         let name = document.text_at("metadata.name")?;
         // Files for sealer 0.5 have the type as their name.
-        let written = spec.get("type").map_or_else(|| document.require("metadata")?.require("name"), Ok)?;
+        let written =
+            spec.get("type").map_or_else(|| document.require("metadata")?.require("name"), Ok)?;
         match written.text()?.to_uppercase().as_str() {
             "SHELL" => self.shell(if name.is_empty() { "SHELL" } else { name }, spec)?,
             "HOSTNAME" => self.each_line(spec, |host, name| {
@@ -72,7 +82,9 @@ impl Reader {
                 Ok(Some(fields::plain_name(name)?))
             })?,
             "LABEL" => self.each_line(spec, |host, pairs| {
-                for (key, value) in pairs.split(',').map(|it| it.trim().split_once('=').unwrap_or((it, ""))) {
+                for (key, value) in
+                    pairs.split(',').map(|it| it.trim().split_once('=').unwrap_or((it, "")))
+                {
                     Label::check(key, value)?;
                     host.labels.insert(key.into(), value.into());
                 }
@@ -83,7 +95,11 @@ impl Reader {
                 host.taints.extend(taints.map(str::parse).collect::<Result<Vec<_>>>()?);
                 Ok(None)
             })?,
-            "CLUSTERCHECK" => self.unused(written, "CLUSTERCHECK", "sealift always waits until the cluster is ready"),
+            "CLUSTERCHECK" => self.unused(
+                written,
+                "CLUSTERCHECK",
+                "sealift always waits until the cluster is ready",
+            ),
             "ETCD" => {
                 let target = spec.require("on")?.checked(str::parse::<crate::HostPath>)?;
                 let run = format!("set -- {target}\n{}", include_str!("etcd-snapshot.sh"));
@@ -96,7 +112,9 @@ impl Reader {
                 return Err(written.unknown("type", other, &TYPES));
             }
             other => {
-                let what = format!("the plugin {name} has the type {other}, which takes a Go .so file, and sealift runs none");
+                let what = format!(
+                    "the plugin {name} has the type {other}, which takes a Go .so file, and sealift runs none"
+                );
                 self.refuse(written, &what, "write it as a SHELL plugin");
             }
         }
@@ -112,16 +130,25 @@ impl Reader {
             let is_new = phase.starts_with(char::is_lowercase);
             match selector {
                 None if is_new && !once => {
-                    self.unused(spec, &format!("the plugin {name} at {phase}"), "it has no scope, which picks no host; write scope: master|node");
+                    self.unused(
+                        spec,
+                        &format!("the plugin {name} at {phase}"),
+                        "it has no scope, which picks no host; write scope: master|node",
+                    );
                     continue;
                 }
                 Some(selector) if once && selector.text().is_ok_and(|it| it != "master") => {
-                    self.unused(selector, &format!("scope at {phase}"), "that phase runs once, on a control-plane host");
+                    self.unused(
+                        selector,
+                        &format!("scope at {phase}"),
+                        "that phase runs once, on a control-plane host",
+                    );
                 }
                 _ => {}
             }
             let on = selectors(selector.filter(|_| !once))?;
-            let hooks = if is_new { &mut self.named_hooks } else { &mut self.file.cluster.settings.hooks };
+            let hooks =
+                if is_new { &mut self.named_hooks } else { &mut self.file.cluster.settings.hooks };
             hooks.push(Hook { during, once, on, ..Hook::new(name, at, run) });
         }
         Ok(())
@@ -134,14 +161,22 @@ impl Reader {
         give: impl Fn(&mut HostSpec, &str) -> Result<Option<String>>,
     ) -> Result<()> {
         let data = spec.require("data")?;
-        for line in data.text()?.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#')) {
-            let (hosts, rest) = line
-                .split_once(char::is_whitespace)
-                .ok_or_else(|| data.error(format!("{line:?} is not an address and what it gets")))?;
+        for line in
+            data.text()?.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))
+        {
+            let (hosts, rest) = line.split_once(char::is_whitespace).ok_or_else(|| {
+                data.error(format!("{line:?} is not an address and what it gets"))
+            })?;
             for address in data.checked(|_| parse_addresses(hosts))? {
                 let cluster = &mut self.file.cluster;
-                let Some(host) = cluster.hosts.iter_mut().find(|it| it.address.host() == address.host()) else {
-                    self.unused(data, &format!("the line for {address}"), "the file has no such host");
+                let Some(host) =
+                    cluster.hosts.iter_mut().find(|it| it.address.host() == address.host())
+                else {
+                    self.unused(
+                        data,
+                        &format!("the line for {address}"),
+                        "the file has no such host",
+                    );
                     continue;
                 };
                 let renamed = give(host, rest.trim()).map_err(|error| error.at(data.location()))?;
@@ -154,11 +189,16 @@ impl Reader {
 
 /// `name` is checked already.
 pub(super) fn rename(host: &HostSpec, name: &str) -> Hook {
-    let run = format!("hostnamectl set-hostname {name} || {{ hostname {name} && echo {name} >/etc/hostname; }}\n");
-    Hook { on: vec![name.to_lowercase()], ..Hook::new(&format!("name {}", host.address), First, &run) }
+    let run = format!(
+        "hostnamectl set-hostname {name} || {{ hostname {name} && echo {name} >/etc/hostname; }}\n"
+    );
+    Hook {
+        on: vec![name.to_lowercase()],
+        ..Hook::new(&format!("name {}", host.address), First, &run)
+    }
 }
 
-fn phases(spec: &Yaml) -> Result<Vec<(&'static str, Moment, Option<Occasion>, bool)>> {
+fn phases(spec: &Yaml) -> Result<Vec<Phase>> {
     let action = spec.require("action")?;
     let phase = |typed: &str| {
         let found = PHASES.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(typed.trim()));
@@ -175,8 +215,10 @@ fn selectors(written: Option<&Yaml>) -> Result<Vec<String>> {
                 Some(("role", role @ ("master" | "node"))) => selectors.push(role.into()),
                 Some(_) => selectors.push(word.into()),
                 None => {
-                    let hosts = parse_addresses(word)
-                        .map_err(|_| Error::input(format!("{word:?} is no role, host or label")).at(item.location()))?;
+                    let hosts = parse_addresses(word).map_err(|_| {
+                        Error::input(format!("{word:?} is no role, host or label"))
+                            .at(item.location())
+                    })?;
                     selectors.extend(hosts.iter().map(|host| host.host().to_owned()));
                 }
             }

@@ -14,9 +14,29 @@ use crate::cluster::{Folders, HostAlias, HostSpec, LocalRegistry, Role, SiteRegi
 use crate::names::{Label, Name, parse_addresses};
 
 const KEYS: [&str; 23] = [
-    "image", "hosts", "ssh", "env", "cmd", "command", "cmd_args", "appNames", "dataRoot", "folders", "hostAliases",
-    "timeServers", "containerRuntime", "registry", "hooks", "apiName", "podNetwork", "provider", "network",
-    "certSANS", "masters", "nodes", "cmdArgs",
+    "image",
+    "hosts",
+    "ssh",
+    "env",
+    "cmd",
+    "command",
+    "cmd_args",
+    "appNames",
+    "dataRoot",
+    "folders",
+    "hostAliases",
+    "timeServers",
+    "containerRuntime",
+    "registry",
+    "hooks",
+    "apiName",
+    "podNetwork",
+    "provider",
+    "network",
+    "certSANS",
+    "masters",
+    "nodes",
+    "cmdArgs",
 ];
 const MACHINE: [&str; 6] = ["count", "cpu", "memory", "systemDisk", "dataDisks", "dataDisk"];
 const NO_CLOUD: &str = "sealift makes no machines; list the hosts, or give --masters and --nodes";
@@ -48,21 +68,32 @@ impl Reader {
         settings.env.extend(&fields::env(spec, old)?);
         settings.commands = spec.get("cmd").or(spec.get("command")).map(Yaml::texts).transpose()?;
         settings.applications = spec.optional("appNames", Yaml::texts)?;
-        settings.api_name = spec.optional("apiName", |name| name.checked(str::parse::<Name>))?.map(|it| it.to_string());
+        settings.api_name = spec
+            .optional("apiName", |name| name.checked(str::parse::<Name>))?
+            .map(|it| it.to_string());
         settings.pod_network = spec.optional("podNetwork", string)?;
-        settings.time_servers = spec.list("timeServers").iter().map(host_name).collect::<Result<_>>()?;
+        settings.time_servers =
+            spec.list("timeServers").iter().map(host_name).collect::<Result<_>>()?;
         for alias in spec.list("hostAliases") {
             alias.only(&["ip", "hostnames"])?;
             settings.host_aliases.push(HostAlias {
                 ip: alias.require("ip")?.parse("an IP address")?,
-                hostnames: alias.require("hostnames")?.items().iter().map(host_name).collect::<Result<_>>()?,
+                hostnames: alias
+                    .require("hostnames")?
+                    .items()
+                    .iter()
+                    .map(host_name)
+                    .collect::<Result<_>>()?,
             });
         }
         if let Some(folders) = spec.get("folders") {
             folders.only(&["containerd", "kubelet", "etcd"])?;
             let folder = |key| folders.optional(key, |folder| folder.checked(str::parse));
-            settings.folders =
-                Folders { containerd: folder("containerd")?, kubelet: folder("kubelet")?, etcd: folder("etcd")? };
+            settings.folders = Folders {
+                containerd: folder("containerd")?,
+                kubelet: folder("kubelet")?,
+                etcd: folder("etcd")?,
+            };
         }
         Ok(())
     }
@@ -83,12 +114,25 @@ impl Reader {
             }
         }
         if let Some(network) = spec.get("network") {
-            network.only(&["podCIDR", "svcCIDR", "cniName", "interface", "withoutCNI", "ipip", "mtu"])?;
+            network.only(&[
+                "podCIDR",
+                "svcCIDR",
+                "cniName",
+                "interface",
+                "withoutCNI",
+                "ipip",
+                "mtu",
+            ])?;
             let unused = ["cniName", "interface", "withoutCNI", "ipip", "mtu"];
             self.unused_keys(network, &unused, "the pod network is the image's");
             for (key, subnet) in [("podCIDR", "podSubnet"), ("svcCIDR", "serviceSubnet")] {
-                if let Some(range) = network.optional(key, |it| it.parse::<ipnet::IpNet>("a network"))? {
-                    self.set_kubeadm("ClusterConfiguration", &json!({"networking": {subnet: range}}));
+                if let Some(range) =
+                    network.optional(key, |it| it.parse::<ipnet::IpNet>("a network"))?
+                {
+                    self.set_kubeadm(
+                        "ClusterConfiguration",
+                        &json!({"networking": {subnet: range}}),
+                    );
                 }
             }
         }
@@ -114,18 +158,24 @@ impl Reader {
                 "master" | "control-plane" => role = Role::Master,
                 // sealos writes the architecture here. Each host is asked for its own.
                 "node" | "amd64" | "arm64" => {}
-                "registry" => self.unused(item, "the role registry", "every control-plane host serves the images"),
+                "registry" => self.unused(
+                    item,
+                    "the role registry",
+                    "every control-plane host serves the images",
+                ),
                 other if text::nearest(other, ["master", "control-plane"]).is_some() => {
                     return Err(item.unknown("role", other, &["master", "control-plane"]));
                 }
-                _ => extra_roles.push(item.checked(|role| Label::check(role, "").map(|()| role.into()))?),
+                _ => extra_roles
+                    .push(item.checked(|role| Label::check(role, "").map(|()| role.into()))?),
             }
         }
         let name: Option<Name> = group.optional("name", |name| name.checked(str::parse))?;
         let node_ip = group.optional("nodeIP", |ip| ip.parse("an IP address"))?;
         let taints = group.list("taints").iter().map(|taint| taint.checked(str::parse));
         let taints: Vec<_> = taints.collect::<Result<_>>()?;
-        let (ssh, env, labels) = (self.ssh(group)?, fields::env(group, old)?, fields::labels(group)?);
+        let (ssh, env, labels) =
+            (self.ssh(group)?, fields::env(group, old)?, fields::labels(group)?);
 
         let first = self.file.cluster.hosts.len();
         for item in group.list("ips") {
@@ -151,7 +201,8 @@ impl Reader {
 
     /// A runtime other than the image's own is one that the hosts have, or that a hook installs.
     pub(super) fn runtime(&mut self, kind: Option<&Yaml>, endpoint: Option<&Yaml>) -> Result<()> {
-        let socket = endpoint.map(|it| it.checked(|text| text.trim_start_matches("unix://").parse()));
+        let socket =
+            endpoint.map(|it| it.checked(|text| text.trim_start_matches("unix://").parse()));
         let usual = match kind.map(|kind| Ok::<_, Error>((kind, kind.text()?))).transpose()? {
             None | Some((_, "containerd")) => None,
             Some((_, "crio" | "cri-o")) => Some("/run/crio/crio.sock".parse()),
@@ -162,7 +213,11 @@ impl Reader {
                 None
             }
             Some((kind, other)) => {
-                return Err(kind.unknown("runtime", other, &["containerd", "crio", "isula", "docker"]));
+                return Err(kind.unknown(
+                    "runtime",
+                    other,
+                    &["containerd", "crio", "isula", "docker"],
+                ));
             }
         };
         self.file.cluster.settings.runtime = socket.or(usual).transpose()?;
@@ -180,7 +235,8 @@ impl Reader {
         }
         local.optional("cert", |it| it.only(&["subjectAltName"]).map(drop))?;
         local.optional("cert.subjectAltName", |it| it.only(&["dnsNames", "ips"]).map(drop))?;
-        let names = ["dnsNames", "ips"].map(|key| local.list(&format!("cert.subjectAltName.{key}")));
+        let names =
+            ["dnsNames", "ips"].map(|key| local.list(&format!("cert.subjectAltName.{key}")));
         self.file.cluster.settings.local_registry = Some(LocalRegistry {
             domain: local.optional("domain", host_name)?,
             port: local.optional("port", port)?,
@@ -192,11 +248,20 @@ impl Reader {
     }
 
     fn site_registry(&self, site: &Yaml) -> Result<SiteRegistry> {
-        site.only(&["domain", "port", "prefix", "username", "password", "caFile", "ca", "plainHTTP"])?;
+        site.only(&[
+            "domain",
+            "port",
+            "prefix",
+            "username",
+            "password",
+            "caFile",
+            "ca",
+            "plainHTTP",
+        ])?;
         let port = site.optional("port", port)?.map(|port| format!(":{port}")).unwrap_or_default();
-        let location = site
-            .require("domain")?
-            .checked(|domain| format!("{domain}{port}/{}", site.text_at("prefix")?).parse::<Site>())?;
+        let location = site.require("domain")?.checked(|domain| {
+            format!("{domain}{port}/{}", site.text_at("prefix")?).parse::<Site>()
+        })?;
         let file = site.get("caFile").filter(|_| !self.syntax_only);
         let read = file.map(|it| it.checked(|file| text::read(&self.beside(file)?, 1 << 20)));
         let ca = read.transpose()?.or(site.optional("ca", string)?);
@@ -212,7 +277,8 @@ impl Reader {
         ssh.only(&["user", "passwd", "pk", "pkPasswd", "port", "encrypted", "pkData", "pkName"])?;
         self.unused_keys(ssh, &["pkName"], "the key is pk or pkData");
         let encrypted = ssh.optional("encrypted", Yaml::flag)? == Some(true);
-        let password = ssh.optional("passwd", |it| if encrypted { decrypt(it) } else { string(it) })?;
+        let password =
+            ssh.optional("passwd", |it| if encrypted { decrypt(it) } else { string(it) })?;
         Ok(Ssh {
             user: ssh.optional("user", string)?,
             port: ssh.optional("port", port)?,
@@ -226,7 +292,9 @@ impl Reader {
 
 fn login(registry: &Yaml) -> Result<Option<(String, String)>> {
     match (registry.optional("username", string)?, registry.optional("password", string)?) {
-        (Some(_), None) | (None, Some(_)) => Err(registry.error("username and password go together")),
+        (Some(_), None) | (None, Some(_)) => {
+            Err(registry.error("username and password go together"))
+        }
         (user, password) => Ok(user.zip(password)),
     }
 }
@@ -240,6 +308,8 @@ fn decrypt(password: &Yaml) -> Result<String> {
         String::from_utf8(cipher.decrypt_padded::<Pkcs7>(&mut bytes).ok()?.to_vec()).ok()
     };
     decrypt().ok_or_else(|| {
-        password.error("this is no password that sealer encrypted").with_help("take encrypted: true out")
+        password
+            .error("this is no password that sealer encrypted")
+            .with_help("take encrypted: true out")
     })
 }

@@ -30,18 +30,24 @@ impl Reader {
             let typed = key.text()?;
             let Some(at) = names.iter().position(|name| name.eq_ignore_ascii_case(typed)) else {
                 let near = text::nearest(typed, &names);
-                if !names.contains(&"...") || near.is_some_and(|it| it.len().abs_diff(typed.len()) <= 2) {
+                if !names.contains(&"...")
+                    || near.is_some_and(|it| it.len().abs_diff(typed.len()) <= 2)
+                {
                     return Err(key.unknown("key", typed, &names));
                 }
                 let sealift_image::Location { file, line, .. } = key.location();
-                self.file.warnings.push(format!("{file}:{line}: sealift does not know {typed}, and passes it on"));
+                self.file.warnings.push(format!(
+                    "{file}:{line}: sealift does not know {typed}, and passes it on"
+                ));
                 shaped.insert(typed.into(), value.to_json()?);
                 continue;
             };
             let (name, inner) = (names[at], &known[at].1);
             match inner.text().unwrap_or("").split_at_checked(1) {
                 Some(_) if value.is_unset() => {}
-                Some(("!", help)) => self.refuse(key, &format!("sealift cannot honour {name}"), help),
+                Some(("!", help)) => {
+                    self.refuse(key, &format!("sealift cannot honour {name}"), help)
+                }
                 Some((_, why)) => self.unused(key, name, why),
                 None if value.text().is_ok_and(str::is_empty) => {}
                 None => {

@@ -93,20 +93,26 @@ fn plugins_old_and_new_become_hooks_and_a_bare_on_counts() {
     let hooks = parse(SEALER).unwrap().cluster.settings.hooks;
     let shapes: Vec<_> = hooks[1..].iter().map(|it| (it.at, it.during, it.on.join(" "))).collect();
     let chosen = "10.0.0.2 10.0.0.3 master0".to_owned();
-    assert_eq!(shapes, [
-        (Moment::Prepared, Some(Occasion::Install), chosen.clone()),
-        (Moment::Launched, Some(Occasion::Join), chosen),
-        (Moment::Delivered, None, "master node".into()),
-    ]);
+    assert_eq!(
+        shapes,
+        [
+            (Moment::Prepared, Some(Occasion::Install), chosen.clone()),
+            (Moment::Launched, Some(Occasion::Join), chosen),
+            (Moment::Delivered, None, "master node".into()),
+        ]
+    );
     assert!(hooks[1].run.contains("{{ .Id }}"));
 }
 
 #[test]
 fn what_would_never_run_or_cannot_is_said() {
-    let plugin = |spec| format!("kind: Plugin\nmetadata: {{name: a.so}}\nspec: {{data: x, {spec}}}");
+    let plugin =
+        |spec| format!("kind: Plugin\nmetadata: {{name: a.so}}\nspec: {{data: x, {spec}}}");
     assert_eq!(help(&plugin("type: SHELL, action: PostInstal")), "did you mean PostInstall?");
     let unscoped = parse(&plugin("type: SHELL, action: pre-init-host")).unwrap();
-    assert!(unscoped.warnings[0].contains("no scope") && unscoped.cluster.settings.hooks.is_empty());
+    assert!(
+        unscoped.warnings[0].contains("no scope") && unscoped.cluster.settings.hooks.is_empty()
+    );
     let library = parse(&plugin("type: MINE, action: PreInit")).unwrap().usable().unwrap_err();
     assert!(library.to_string().contains("a.so has the type MINE"), "{library}");
 }
@@ -138,7 +144,9 @@ fn older_kubeadm_documents_take_the_shape_of_v1beta4() {
     let file = parse(text).unwrap();
     let wanted = json!({"apiServer": {"extraArgs": [{"name": "v", "value": "2"}]}});
     assert_eq!(file.cluster.settings.kubeadm["ClusterConfiguration"], wanted);
-    assert!(matches!(&file.warnings[..], [only] if only.contains(":2: timeoutForControlPlane has no effect")));
+    assert!(
+        matches!(&file.warnings[..], [only] if only.contains(":2: timeoutForControlPlane has no effect"))
+    );
 }
 
 #[test]
@@ -174,21 +182,38 @@ fn a_config_is_processed_into_a_secret() {
 
 #[test]
 fn a_file_of_kubekeys_becomes_the_same_model() {
-    let ClusterFile { cluster: Cluster { hosts, settings, .. }, warnings, refusals, .. } = parse(KUBEKEY).unwrap();
-    let shapes: Vec<String> =
-        hosts.iter().map(|it| format!("{} {} {} {}", it.address, it.name.as_ref().unwrap(), it.role, it.taints.len())).collect();
-    assert_eq!(shapes, ["gate.example:2201 node1 master 1", "10.0.0.2 node2 node 0", "10.0.0.3 node3 node 0"]);
+    let ClusterFile { cluster: Cluster { hosts, settings, .. }, warnings, refusals, .. } =
+        parse(KUBEKEY).unwrap();
+    let shapes: Vec<String> = hosts
+        .iter()
+        .map(|it| {
+            format!("{} {} {} {}", it.address, it.name.as_ref().unwrap(), it.role, it.taints.len())
+        })
+        .collect();
+    assert_eq!(
+        shapes,
+        ["gate.example:2201 node1 master 1", "10.0.0.2 node2 node 0", "10.0.0.3 node3 node 0"]
+    );
     assert_eq!(hosts[0].ssh.password.as_ref().unwrap().expose_secret(), "0123");
-    assert_eq!((settings.api_name.as_deref(), settings.runtime.as_deref()), (Some("lb.example"), Some("/run/crio/crio.sock")));
+    assert_eq!(
+        (settings.api_name.as_deref(), settings.runtime.as_deref()),
+        (Some("lb.example"), Some("/run/crio/crio.sock"))
+    );
     assert_eq!(settings.kubeadm["KubeletConfiguration"], json!({"maxPods": 200}));
-    assert_eq!(settings.kubeadm["ClusterConfiguration"], json!({
-        "kubernetesVersion": "v1.34.3",
-        "apiServer": {"extraArgs": [{"name": "v", "value": "2"}]},
-        "etcd": {"local": {"extraArgs": [{"name": "heartbeat-interval", "value": "250"}]}},
-        "networking": {"podSubnet": "10.233.64.0/18", "serviceSubnet": "10.233.0.0/18"},
-    }));
+    assert_eq!(
+        settings.kubeadm["ClusterConfiguration"],
+        json!({
+            "kubernetesVersion": "v1.34.3",
+            "apiServer": {"extraArgs": [{"name": "v", "value": "2"}]},
+            "etcd": {"local": {"extraArgs": [{"name": "heartbeat-interval", "value": "250"}]}},
+            "networking": {"podSubnet": "10.233.64.0/18", "serviceSubnet": "10.233.0.0/18"},
+        })
+    );
     let script = settings.hooks.last().unwrap();
-    assert_eq!((script.link.as_deref(), &script.on[..]), (Some("/tmp/kubekeyPreInstall-0-script"), &["worker".to_owned()][..]));
+    assert_eq!(
+        (script.link.as_deref(), &script.on[..]),
+        (Some("/tmp/kubekeyPreInstall-0-script"), &["worker".to_owned()][..])
+    );
     assert!(refusals.is_empty() && warnings.len() == 2, "{warnings:?}");
 }
 
@@ -210,7 +235,9 @@ fn what_would_give_another_cluster_is_refused() {
 /// Fails at the first key of `value` that `schema` does not allow.
 fn conforms(value: &Value, schema: &Value, root: &Value) {
     let schema = schema["$ref"].as_str().map_or(schema, |at| root.pointer(&at[1..]).unwrap());
-    for (key, inner) in value.as_object().into_iter().flatten().filter(|_| schema["properties"].is_object()) {
+    for (key, inner) in
+        value.as_object().into_iter().flatten().filter(|_| schema["properties"].is_object())
+    {
         conforms(inner, schema["properties"].get(key).unwrap_or_else(|| panic!("{key}")), root);
     }
     value.as_array().into_iter().flatten().for_each(|item| conforms(item, &schema["items"], root));
@@ -224,10 +251,17 @@ fn a_converted_file_reads_back_the_same_and_fits_the_schema() {
         let file = parse(text).unwrap();
         let clean = file.to_yaml().unwrap();
         let again = parse(&clean).unwrap();
-        assert_eq!((&again.cluster.hosts, &again.cluster.settings), (&file.cluster.hosts, &file.cluster.settings));
+        assert_eq!(
+            (&again.cluster.hosts, &again.cluster.settings),
+            (&file.cluster.hosts, &file.cluster.settings)
+        );
         assert_eq!((again.to_yaml().unwrap(), again.warnings), (clean.clone(), Vec::new()));
         for document in yaml_documents(&clean, "clean").unwrap() {
-            conforms(&document["spec"], &schema["definitions"][document["kind"].as_str().unwrap()], &schema);
+            conforms(
+                &document["spec"],
+                &schema["definitions"][document["kind"].as_str().unwrap()],
+                &schema,
+            );
         }
     }
 }

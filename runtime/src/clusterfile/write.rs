@@ -25,11 +25,21 @@ impl ClusterFile {
             item
         });
         if !settings.configs.is_empty() {
-            documents.push((API_VERSION, "Application", json!({"spec": {"configs": configs.collect::<Value>()}})));
+            documents.push((
+                API_VERSION,
+                "Application",
+                json!({"spec": {"configs": configs.collect::<Value>()}}),
+            ));
         }
-        documents.extend(settings.edits.iter().map(|edit| (API_VERSION, "Config", json!({"spec": edit}))));
+        documents.extend(
+            settings.edits.iter().map(|edit| (API_VERSION, "Config", json!({"spec": edit}))),
+        );
         for (kind, document) in &settings.kubeadm {
-            documents.push((crate::distribution::kubeadm::api_version(kind, true), kind, document.clone()));
+            documents.push((
+                crate::distribution::kubeadm::api_version(kind, true),
+                kind,
+                document.clone(),
+            ));
         }
         let text = |(version, kind, body): &(&str, &str, Value)| {
             let body = if *body == json!({}) { String::new() } else { to_yaml(body)? };
@@ -79,7 +89,8 @@ fn host(host: &HostSpec) -> Value {
 }
 
 fn ssh(ssh: &Ssh) -> Value {
-    let shown = |secret: &Option<SecretString>| json!(secret.as_ref().map(ExposeSecret::expose_secret));
+    let shown =
+        |secret: &Option<SecretString>| json!(secret.as_ref().map(ExposeSecret::expose_secret));
     json!({
         "user": ssh.user, "port": ssh.port, "pk": ssh.key_file,
         "passwd": shown(&ssh.password), "pkData": shown(&ssh.key_text), "pkPasswd": shown(&ssh.key_passphrase),

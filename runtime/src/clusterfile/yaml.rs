@@ -189,7 +189,9 @@ impl Yaml {
     /// Whether it is what a Go program writes for a setting that was never made.
     pub(super) fn is_unset(&self) -> bool {
         match &self.content {
-            Content::Scalar { text, .. } => self.is_blank() || ["false", "0", "0s"].contains(&&**text),
+            Content::Scalar { text, .. } => {
+                self.is_blank() || ["false", "0", "0s"].contains(&&**text)
+            }
             Content::List(items) => items.is_empty(),
             Content::Map(entries) => entries.iter().all(|(_, value)| value.is_unset()),
         }
@@ -316,7 +318,11 @@ impl Yaml {
         self.convert(&|text| match text {
             "true" | "True" | "TRUE" => Some(true.into()),
             "false" | "False" | "FALSE" => Some(false.into()),
-            _ => text.parse::<serde_json::Number>().ok().filter(|n| n.to_string() == text).map(Into::into),
+            _ => text
+                .parse::<serde_json::Number>()
+                .ok()
+                .filter(|n| n.to_string() == text)
+                .map(Into::into),
         })
     }
 
@@ -341,7 +347,9 @@ impl Yaml {
             Content::Scalar { text, plain } => {
                 typed(text).filter(|_| *plain).unwrap_or_else(|| text.to_string().into())
             }
-            Content::List(items) => items.iter().map(|it| it.convert(typed)).collect::<Result<_>>()?,
+            Content::List(items) => {
+                items.iter().map(|it| it.convert(typed)).collect::<Result<_>>()?
+            }
             Content::Map(entries) => {
                 let entry =
                     |(key, value): &(Self, Self)| Ok((key.text()?.into(), value.convert(typed)?));

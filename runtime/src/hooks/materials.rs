@@ -96,7 +96,9 @@ fn walk(
                 return Err(Error::input("it is neither a file, a folder nor a link"));
             }
             visit(&source, &place, &kind)?;
-            for entry in kind.is_dir().then(|| fs::read_dir(&source)).transpose()?.into_iter().flatten() {
+            for entry in
+                kind.is_dir().then(|| fs::read_dir(&source)).transpose()?.into_iter().flatten()
+            {
                 let entry = entry?;
                 let below = place.join(entry.file_name().as_bytes())?;
                 waiting.push((entry.path(), below, entry.metadata()));

@@ -103,7 +103,8 @@ impl Hook {
 
     /// Whether it runs before kubeadm, and does more than set the host's name or time zone.
     pub(crate) fn may_install(&self) -> bool {
-        let sets = |line: &str| line.starts_with("hostnamectl ") || line.starts_with("timedatectl ");
+        let sets =
+            |line: &str| line.starts_with("hostnamectl ") || line.starts_with("timedatectl ");
         self.at <= Moment::Prepared && !self.run.lines().all(sets)
     }
 

@@ -184,10 +184,15 @@ pub(crate) async fn observe(
 fn note_arrivals(wish: &mut Wish, seen: &Seen) {
     let record = wish.record.clone();
     let has_hooks = hooks::all(&record).iter().any(|placed| placed.hook.at <= Moment::Launched);
-    let is_running = if record.kubernetes.is_some() { record.is_running() } else { !record.launched.is_empty() };
-    let occasion = if is_running && wish.restore.is_none() { Occasion::Join } else { Occasion::Install };
-    for member in wish.record.members.iter_mut().filter(|it| wish.scope.contains(&it.spec.address)) {
-        if seen.host(&member.address).is_some_and(|host| !host.belongs_to(&record)) && !record.is_being_adopted() {
+    let is_running =
+        if record.kubernetes.is_some() { record.is_running() } else { !record.launched.is_empty() };
+    let occasion =
+        if is_running && wish.restore.is_none() { Occasion::Join } else { Occasion::Install };
+    for member in wish.record.members.iter_mut().filter(|it| wish.scope.contains(&it.spec.address))
+    {
+        if seen.host(&member.address).is_some_and(|host| !host.belongs_to(&record))
+            && !record.is_being_adopted()
+        {
             member.arrival = has_hooks.then(|| Arrival { occasion, done: Default::default() });
             member.adopted = None;
         }
@@ -360,7 +365,8 @@ async fn look_at_launches(
         }
     }
     // Where no launch says that it is the network, any may be.
-    let is_unnamed = record.contract().is_some() && !launches.iter().any(|launch| launch.is_network);
+    let is_unnamed =
+        record.contract().is_some() && !launches.iter().any(|launch| launch.is_network);
     if let Some(last) = launches.last_mut().filter(|_| is_unnamed) {
         last.is_network = record.kubernetes.as_ref().is_some_and(|it| !it.own_network);
     }

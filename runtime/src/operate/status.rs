@@ -157,7 +157,12 @@ fn host(prepared: &Prepared, member: &Member) -> HostStatus {
                     .map(|slot| format!("it does not have the wanted release of the {slot} image")),
             );
             problems.extend(changed_files.iter().take(5).map(|file| format!("{file} was changed")));
-            problems.extend(found.layers.keys().map(|slot| format!("the rendered files of the {slot} image differ")));
+            problems.extend(
+                found
+                    .layers
+                    .keys()
+                    .map(|slot| format!("the rendered files of the {slot} image differ")),
+            );
             problems.extend(member.arrival.as_ref().map(|_| "it has hooks yet to run".into()));
             problems.extend(found.differences.clone());
             problems.extend(

@@ -27,7 +27,9 @@ impl Planner<'_> {
         for placed in self.hooks_at(at) {
             let owes = |member: &&Member| {
                 let arrival = member.arrival.as_ref();
-                arrival.is_some_and(|it| placed.hook.is_for(at, it.occasion) && !it.done.contains(&placed.id))
+                arrival.is_some_and(|it| {
+                    placed.hook.is_for(at, it.occasion) && !it.done.contains(&placed.id)
+                })
             };
             self.run_hook(&placed, hosts.iter().map(|(member, _)| *member).filter(owes));
         }
@@ -52,7 +54,9 @@ impl Planner<'_> {
         for placed in self.hooks_at(at) {
             let earlier = record.previous.iter().flat_map(|previous| &previous.record.images);
             let now = record.images.iter().find(|image| image.slot == placed.slot);
-            let changed = earlier.into_iter().any(|old| old.slot == placed.slot && Some(old.digest) != now.map(|it| it.digest));
+            let changed = earlier
+                .into_iter()
+                .any(|old| old.slot == placed.slot && Some(old.digest) != now.map(|it| it.digest));
             if at == Moment::RolledBack || changed {
                 self.run_hook(&placed, hosts.iter().map(|(member, _)| *member));
             }
@@ -74,14 +78,16 @@ impl Planner<'_> {
         let host = member.and_then(|member| self.seen.host(&member.address));
         // A host that is half wiped has run them, and one with no release never got that far.
         let can = host.is_some_and(|host| {
-            let past = host.facts.has("wiping") || (at == Moment::Leaving && host.facts.has("stopped"));
+            let past =
+                host.facts.has("wiping") || (at == Moment::Leaving && host.facts.has("stopped"));
             host.belongs_to(record) && host.facts.has("rootfs") && !past
         });
         let Some(member) = member.filter(|_| can && self.options.hooks) else { return Vec::new() };
         let occasion = if self.wish.destroy { Occasion::Destroy } else { Occasion::Remove };
         let first = record.masters().find(|master| self.seen.host(&master.address).is_some());
         let due = self.hooks_at(at).into_iter().filter(|placed| {
-            let runs_here = if placed.hook.once { first == Some(member) } else { self.selects(placed, member) };
+            let runs_here =
+                if placed.hook.once { first == Some(member) } else { self.selects(placed, member) };
             runs_here && placed.hook.is_for(at, occasion)
         });
         due.map(Step::Hook).collect()
@@ -91,13 +97,19 @@ impl Planner<'_> {
     pub(super) fn bring_materials(&mut self) {
         let needs = self.plan.materials();
         let hosts: BTreeSet<_> = needs.iter().map(|(host, _)| Some((*host).clone())).collect();
-        let has_any = |step: &Step| matches!(step, Step::Hook(placed) if !placed.hook.materials.is_empty());
+        let has_any =
+            |step: &Step| matches!(step, Step::Hook(placed) if !placed.hook.materials.is_empty());
         let mut stages = self.plan.stages.iter();
-        let Some(first) = stages.position(|stage| stage.iter().flat_map(|job| &job.steps).any(has_any)) else {
+        let Some(first) =
+            stages.position(|stage| stage.iter().flat_map(|job| &job.steps).any(has_any))
+        else {
             return;
         };
         let rest = self.plan.stages.split_off(first);
-        for step in [Step::Deliver { slot: MATERIALS_SLOT.into() }, Step::Activate { slot: MATERIALS_SLOT.into() }] {
+        for step in [
+            Step::Deliver { slot: MATERIALS_SLOT.into() },
+            Step::Activate { slot: MATERIALS_SLOT.into() },
+        ] {
             self.plan.stage(hosts.iter().map(|host| (host.clone(), vec![step.clone()])));
         }
         self.plan.stages.extend(rest);

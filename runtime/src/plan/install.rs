@@ -145,11 +145,17 @@ impl<'a> Planner<'a> {
         let record = &self.wish.record;
         if hosts.len() < record.members.len() {
             let problem = "the cluster's adoption has not finished, and takes all its hosts".into();
-            return self.findings.push(Finding::error("cluster", problem, "run `sealift adopt` again"));
+            return self.findings.push(Finding::error(
+                "cluster",
+                problem,
+                "run `sealift adopt` again",
+            ));
         }
         self.plan.via = record.masters().next().map(|master| master.address.clone());
         self.prepare(hosts, None);
-        self.plan.stage(hosts.iter().map(|(member, _)| (Some(member.address.clone()), vec![Step::Gate])));
+        self.plan.stage(
+            hosts.iter().map(|(member, _)| (Some(member.address.clone()), vec![Step::Gate])),
+        );
         self.place_parts(hosts);
         self.plan.stage([(None, vec![Step::Adopt])]);
     }
@@ -180,10 +186,7 @@ impl<'a> Planner<'a> {
                 || !host.changed_files.is_empty();
             !host.differences.is_empty()
                 || (has_kubernetes
-                    && (renewed
-                        || is_ill(member)
-                        || restoring
-                        || !host.facts.joined()))
+                    && (renewed || is_ill(member) || restoring || !host.facts.joined()))
         };
 
         self.plan.stage(each(&|_, host| when(!host.belongs_to(record), Step::Claim)));

@@ -70,7 +70,9 @@ impl Plan {
         for Job { host, steps } in self.stages.iter().flatten() {
             for step in steps {
                 match (step, host.as_ref().or(self.via.as_ref())) {
-                    (Step::Hook(placed), Some(host)) if !placed.hook.materials.is_empty() => needs.push((host, placed)),
+                    (Step::Hook(placed), Some(host)) if !placed.hook.materials.is_empty() => {
+                        needs.push((host, placed))
+                    }
                     _ => {}
                 }
             }

@@ -144,7 +144,10 @@ impl Planner<'_> {
                 &mut workers
             };
             group.push((Some(address.clone()), self.wipe(address)));
-            farewells.push((Some(address.clone()), self.farewell(record.member(address), Moment::Leaving)));
+            farewells.push((
+                Some(address.clone()),
+                self.farewell(record.member(address), Moment::Leaving),
+            ));
         }
         self.plan.stage(farewells);
         self.plan.stage(workers);

@@ -167,7 +167,8 @@ impl Serialize for Step {
 impl HostSeen {
     /// What makes a delivered release the one in use.
     pub(super) fn switch_steps(&self, slot: &str) -> Vec<Step> {
-        let activate = self.stale_slots.contains_key(slot).then(|| Step::Activate { slot: slot.into() });
+        let activate =
+            self.stale_slots.contains_key(slot).then(|| Step::Activate { slot: slot.into() });
         let render = self.layers.contains_key(slot).then(|| Step::Render { slot: slot.into() });
         activate.into_iter().chain(render).collect()
     }

@@ -34,7 +34,8 @@ pub(crate) enum Strategy {
 impl FileEdit {
     pub(super) fn apply(&self, original: Option<String>) -> Result<String> {
         let (path, data) = (&self.path, &self.data);
-        let ended = |text: &str| if text.ends_with('\n') { text.into() } else { format!("{text}\n") };
+        let ended =
+            |text: &str| if text.ends_with('\n') { text.into() } else { format!("{text}\n") };
         match (self.strategy, original) {
             (Strategy::Overwrite, _) => Ok(data.clone()),
             (_, None) => Err(Error::input(format!("the image has no {path} to add to"))),
@@ -82,7 +83,8 @@ mod tests {
     fn a_merge_keeps_what_kubernetes_reads_in_the_other_values() {
         let file = "a: \"yes\"\nb: \"0644\"\nc: 0644\nd: 1.50\ne: yes\n";
         let values = yaml_documents(&merged(file, "x: 1"), "f").unwrap();
-        let wanted = serde_json::json!({"a": "yes", "b": "0644", "c": 420, "d": 1.5, "e": true, "x": 1});
+        let wanted =
+            serde_json::json!({"a": "yes", "b": "0644", "c": 420, "d": 1.5, "e": true, "x": 1});
         assert_eq!(values, [wanted]);
     }
 }

@@ -48,7 +48,8 @@ pub(crate) fn templates(image: &Image, tree: &Tree) -> Vec<(TreePath, TreePath)>
         let Some(made) = path.as_bytes().strip_suffix(b".tmpl") else { continue };
         // What lies deeper in a chart is helm's to render, or a file that the chart ships.
         let above = std::iter::successors(path.parent(), TreePath::parent).skip(1);
-        let is_charts = above.filter_map(|it| it.join("Chart.yaml").ok()).any(|it| tree.file(it).is_some());
+        let is_charts =
+            above.filter_map(|it| it.join("Chart.yaml").ok()).any(|it| tree.file(it).is_some());
         if let (Ok(made), Some(_), false) = (TreePath::new(made), tree.file(path), is_charts) {
             found.insert(path.clone(), made);
         }
@@ -62,7 +63,8 @@ pub(crate) fn share_out(edits: &[FileEdit], contents: &mut [Content]) -> Result<
     for edit in edits {
         let mut takers = Vec::new();
         for (at, content) in contents.iter().enumerate() {
-            let is_named = |name: &String| name.parse().ok().as_ref() == Some(&content.installed.name);
+            let is_named =
+                |name: &String| name.parse().ok().as_ref() == Some(&content.installed.name);
             let path = match edit.app_name.as_ref().map(|name| content.application(name)) {
                 _ if !edit.image.iter().all(is_named) => continue,
                 Some(Err(_)) => continue,
@@ -73,14 +75,18 @@ pub(crate) fn share_out(edits: &[FileEdit], contents: &mut [Content]) -> Result<
             if content.image().description.host_parts.iter().any(|part| part.file == path)
                 || tree.is_folder(&path)
             {
-                return Err(Error::input(format!("a Config cannot change {path}"))
-                    .with_help("it is a folder, a static pod or a service; change it in the image"));
+                return Err(Error::input(format!("a Config cannot change {path}")).with_help(
+                    "it is a folder, a static pod or a service; change it in the image",
+                ));
             }
             let has = |suffix: &[u8]| tree.get([path.as_bytes(), suffix].concat()).is_some();
             takers.push((has(b"") || has(b".tmpl"), at, path));
         }
         if takers.is_empty() {
-            warnings.push(format!("the change to {} has no effect: it is for no image of the cluster", edit.path));
+            warnings.push(format!(
+                "the change to {} has no effect: it is for no image of the cluster",
+                edit.path
+            ));
         }
         let any_has = takers.iter().any(|(has, ..)| *has);
         for (_, at, path) in takers.into_iter().filter(|(has, ..)| *has == any_has) {
@@ -105,7 +111,9 @@ pub(crate) fn file(
         let start = if replaced { Some(String::new()) } else { original()? };
         edits.iter().try_fold(start, |text, edit| edit.apply(text).map(Some))
     };
-    let read = |path: &TreePath| tree.reader().read(path, MAX_FILE)?.map(|it| text::decode(&it)).transpose();
+    let read = |path: &TreePath| {
+        tree.reader().read(path, MAX_FILE)?.map(|it| text::decode(&it)).transpose()
+    };
     edited(path, &|| {
         let templates = content.templates(image)?;
         let Some((source, _)) = templates.iter().find(|(_, made)| made == path) else {
@@ -116,7 +124,10 @@ pub(crate) fn file(
         for application in applications.filter(|app| path.starts_with(&app.folder)) {
             env.0.extend(application.env.clone());
             let config = record.settings.configs.get(&application.name).map(|config| &config.env);
-            [&record.settings.env, &member.env].into_iter().chain(config).for_each(|it| env.extend(it));
+            [&record.settings.env, &member.env]
+                .into_iter()
+                .chain(config)
+                .for_each(|it| env.extend(it));
         }
         let text = edited(source, &|| read(source))?.unwrap_or_default();
         template::render_with_env(&text, &source.to_string(), &env).map(Some)
@@ -144,20 +155,30 @@ impl HostLayer {
         if found.is_some_and(|found| found.inputs == Some(inputs)) {
             return Ok(None);
         }
-        let (tree, mut files, mut warnings) = (content.whole_tree(image)?, BTreeMap::new(), Vec::new());
+        let (tree, mut files, mut warnings) =
+            (content.whole_tree(image)?, BTreeMap::new(), Vec::new());
         for path in made {
             if path.to_string().contains(['\n', '\\', '\u{fffd}']) {
                 return Err(Error::input(format!("{path:?} is no name for a rendered file")));
             }
             let text = file(record, content, image, member, &path)?.unwrap_or_default();
             if text.contains(template::NO_VALUE) {
-                warnings.push(format!("{path} gets {}: its template names a variable that env lacks", template::NO_VALUE));
+                warnings.push(format!(
+                    "{path} gets {}: its template names a variable that env lacks",
+                    template::NO_VALUE
+                ));
             }
-            let sources = [&b""[..], b".tmpl"].map(|end| tree.file([path.as_bytes(), end].concat()));
+            let sources =
+                [&b""[..], b".tmpl"].map(|end| tree.file([path.as_bytes(), end].concat()));
             let runs = sources.iter().flatten().any(|file| file.mode & 0o100 != 0);
-            files.insert(path.clone(), (if runs || path.starts_with("scripts") { 0o700 } else { 0o600 }, text));
+            files.insert(
+                path.clone(),
+                (if runs || path.starts_with("scripts") { 0o700 } else { 0o600 }, text),
+            );
         }
-        for (path, text) in contract.map(|contract| contract.hub.files()).transpose()?.into_iter().flatten() {
+        for (path, text) in
+            contract.map(|contract| contract.hub.files()).transpose()?.into_iter().flatten()
+        {
             files.entry(path).or_insert((0o600, text));
         }
         let had = found.iter().flat_map(|found| &found.paths);
@@ -168,7 +189,8 @@ impl HostLayer {
     pub(crate) fn command(&self, record: &Record, slot: &str) -> Command {
         let stale = self.stale.iter().map(|path| format!("gone - {path}\n"));
         let files = self.files.iter();
-        let files = files.map(|(path, (mode, text))| format!("{mode:o} -{} {path}\n", STANDARD.encode(text)));
+        let files = files
+            .map(|(path, (mode, text))| format!("{mode:o} -{} {path}\n", STANDARD.encode(text)));
         let layout = record.layout();
         Command::script(include_str!("write.sh"))
             .args([layout.release(slot), layout.rendered(slot), self.inputs.hex()])

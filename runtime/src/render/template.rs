@@ -24,7 +24,8 @@ pub(crate) enum Author {
 }
 
 pub(crate) fn render(text: &str, name: &str, data: &Json, author: Author) -> Result<String> {
-    let mut template = Template::with_limits(Limits::DEFAULT.with_deadline(Duration::from_secs(10)));
+    let mut template =
+        Template::with_limits(Limits::DEFAULT.with_deadline(Duration::from_secs(10)));
     template.name = name.into();
     template.add_funcs(FUNCTIONS);
     if author == Author::Operator {
@@ -67,7 +68,9 @@ const FUNCTIONS: &[(&str, Func)] = &[
         let [text] = texts(args)?;
         Ok(String::from_utf8_lossy(&STANDARD.decode(text).map_err(fault)?).into())
     }),
-    ("default", |args| Ok(first_set(args.iter().rev()).or(args.first()).cloned().unwrap_or(Value::Nil))),
+    ("default", |args| {
+        Ok(first_set(args.iter().rev()).or(args.first()).cloned().unwrap_or(Value::Nil))
+    }),
     ("coalesce", |args| Ok(first_set(args.iter()).cloned().unwrap_or(Value::Nil))),
     ("empty", |args| Ok(first_set(args.iter()).is_none().into())),
     ("required", |args| {
@@ -86,8 +89,12 @@ const FUNCTIONS: &[(&str, Func)] = &[
     ("lower", |args| map(args, str::to_lowercase)),
     ("trim", |args| map(args, |text| text.trim().into())),
     ("sha256sum", |args| map(args, |text| Digest::of(text.as_bytes()).hex())),
-    ("trimPrefix", |args| texts(args).map(|[a, text]| text.strip_prefix(&a).unwrap_or(&text).into())),
-    ("trimSuffix", |args| texts(args).map(|[a, text]| text.strip_suffix(&a).unwrap_or(&text).into())),
+    ("trimPrefix", |args| {
+        texts(args).map(|[a, text]| text.strip_prefix(&a).unwrap_or(&text).into())
+    }),
+    ("trimSuffix", |args| {
+        texts(args).map(|[a, text]| text.strip_suffix(&a).unwrap_or(&text).into())
+    }),
     ("trimAll", |args| texts(args).map(|[a, text]| text.trim_matches(|c| a.contains(c)).into())),
     ("contains", |args| texts(args).map(|[part, text]| text.contains(&part).into())),
     ("hasPrefix", |args| texts(args).map(|[part, text]| text.starts_with(&part).into())),
@@ -248,7 +255,9 @@ mod tests {
 
     fn rendered(text: &str) -> Result<String> {
         let mut env = Env::default();
-        ["A=$x \"y\" 'z' <&>", "L=a;b", "NET=10.96.0.0/22"].iter().for_each(|it| env.set(it).unwrap());
+        ["A=$x \"y\" 'z' <&>", "L=a;b", "NET=10.96.0.0/22"]
+            .iter()
+            .for_each(|it| env.set(it).unwrap());
         render_with_env(text, "t", &env)
     }
 
@@ -281,6 +290,9 @@ mod tests {
     fn deep_nesting_and_endless_templates_are_errors() {
         let deep = format!("{{{{ {}1{} }}}}", "(".repeat(100_000), ")".repeat(100_000));
         assert!(rendered(&deep).is_err());
-        assert!(rendered("{{ define \"a\" }}{{ template \"a\" }}{{ end }}{{ template \"a\" }}").is_err());
+        assert!(
+            rendered("{{ define \"a\" }}{{ template \"a\" }}{{ end }}{{ template \"a\" }}")
+                .is_err()
+        );
     }
 }

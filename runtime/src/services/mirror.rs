@@ -146,8 +146,12 @@ impl Mirror {
         };
         let blob = |digest: Digest| {
             let hex = digest.hex();
-            let places = [format!("{CONTAINER_IMAGES}/blobs/sha256/{hex}"), format!("{REGISTRY}/blobs/sha256/{}/{hex}/data", &hex[..2])];
-            let mut paths = releases.iter().flat_map(|release| places.iter().map(|it| release.join(it)));
+            let places = [
+                format!("{CONTAINER_IMAGES}/blobs/sha256/{hex}"),
+                format!("{REGISTRY}/blobs/sha256/{}/{hex}/data", &hex[..2]),
+            ];
+            let mut paths =
+                releases.iter().flat_map(|release| places.iter().map(|it| release.join(it)));
             Some((digest, paths.find(|path| path.exists())?))
         };
         let Some((digest, file)) = digest.and_then(blob) else { return Ok(None) };
@@ -190,14 +194,22 @@ impl Mirror {
 }
 
 /// containerd names the `registry` apart. CRI-O has it as the first folder of the `repository`.
-fn resolve(releases: &[PathBuf], registry: Option<&str>, repository: &str, tag: &str) -> Result<Option<Digest>> {
+fn resolve(
+    releases: &[PathBuf],
+    registry: Option<&str>,
+    repository: &str,
+    tag: &str,
+) -> Result<Option<Digest>> {
     let split = registry.map(|registry| (registry, repository)).or(repository.split_once('/'));
     let Some((registry, repository)) = split else { return Ok(None) };
-    let Ok(asked) = format!("{}/{repository}:{tag}", HUBS[0]).parse::<Reference>() else { return Ok(None) };
+    let Ok(asked) = format!("{}/{repository}:{tag}", HUBS[0]).parse::<Reference>() else {
+        return Ok(None);
+    };
     // sealer's and sealos's registries hold every image under its repository's name alone.
     let is_asked = |has: Reference| {
         (has.repository(), has.tag()) == (asked.repository(), asked.tag())
-            && (HUBS.contains(&registry) || has.registry().replace(':', "-") == registry.replace(':', "-"))
+            && (HUBS.contains(&registry)
+                || has.registry().replace(':', "-") == registry.replace(':', "-"))
     };
     for release in releases {
         let index = release.join(CONTAINER_IMAGES).join("index.json");
@@ -205,11 +217,16 @@ fn resolve(releases: &[PathBuf], registry: Option<&str>, repository: &str, tag: 
             true => oci::parse::<oci::Index>(&std::fs::read(index)?, "index.json")?.manifests,
             false => Vec::new(),
         };
-        let named = |entry: &&oci::Descriptor| entry.annotations.get(oci::REF_NAME).is_some_and(|has| has.parse().is_ok_and(is_asked));
+        let named = |entry: &&oci::Descriptor| {
+            entry.annotations.get(oci::REF_NAME).is_some_and(|has| has.parse().is_ok_and(is_asked))
+        };
         if let Some(entry) = entries.iter().find(named) {
             return Ok(Some(entry.digest));
         }
-        let link = release.join(format!("{REGISTRY}/repositories/{}/_manifests/tags/{tag}/current/link", asked.repository()));
+        let link = release.join(format!(
+            "{REGISTRY}/repositories/{}/_manifests/tags/{tag}/current/link",
+            asked.repository()
+        ));
         if link.exists() {
             return std::fs::read_to_string(link)?.trim().parse().map(Some);
         }
@@ -263,14 +280,17 @@ mod tests {
 
         let (mirror, headers) =
             (Mirror { root: root.path().into(), reporter: Reporter::default() }, HeaderMap::new());
-        let found = mirror.find("a/b/manifests/v1", Some("quay.io"), &headers).await.unwrap().unwrap();
+        let found =
+            mirror.find("a/b/manifests/v1", Some("quay.io"), &headers).await.unwrap().unwrap();
         assert_eq!(found.headers()[header::CONTENT_TYPE], oci::MANIFEST);
         for (path, registry) in
             [("a/b/manifests/v1", "docker.io"), ("a/b/blobs/../index.json", "quay.io")]
         {
             assert!(mirror.find(path, Some(registry), &headers).await.unwrap().is_none(), "{path}");
         }
-        for (path, registry) in [("quay.io/a/b/manifests/v1", None), ("a/b/manifests/v1", Some(HUBS[0]))] {
+        for (path, registry) in
+            [("quay.io/a/b/manifests/v1", None), ("a/b/manifests/v1", Some(HUBS[0]))]
+        {
             assert!(mirror.find(path, registry, &headers).await.unwrap().is_some(), "{path}");
         }
     }

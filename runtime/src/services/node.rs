@@ -35,7 +35,9 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
     let masters = Masters(Path::new(&config.root).join("state/masters"));
     let (order, ordered) = watch::channel(masters.read()?);
     notify_ready()?;
-    let proxies = sockets.into_iter().map(|(socket, port)| proxy::serve(socket, port, ordered.clone(), reporter));
+    let proxies = sockets
+        .into_iter()
+        .map(|(socket, port)| proxy::serve(socket, port, ordered.clone(), reporter));
     tokio::select! {
         _ = join_all(proxies) => Ok(()),
         () = follow_nodes(config, &masters, reporter) => Ok(()),

@@ -32,7 +32,10 @@ impl Run<'_> {
 
     pub(super) async fn adopt(&self, via: &HostAddress) -> Result<()> {
         self.host(via)?.run(self.distribution()?.adopt(self.node_host(via)?)?).await?;
-        self.update(|record| record.kubernetes.iter_mut().for_each(|it| it.adoption = Some(Adoption::Done))).await
+        self.update(|record| {
+            record.kubernetes.iter_mut().for_each(|it| it.adoption = Some(Adoption::Done))
+        })
+        .await
     }
 
     pub(super) async fn join(&self, address: &HostAddress) -> Result<()> {

@@ -14,9 +14,15 @@ impl Run<'_> {
     pub(super) async fn hook(&self, address: &HostAddress, placed: &Placed) -> Result<()> {
         let (record, host) = (&self.prepared.wish.record, self.host(address)?);
         let admin = self.distribution.iter().flat_map(|it| it.admin_env()).collect();
-        let command = placed.command(record, self.member(address)?, admin, self.prepared.options.timeout)?;
-        let log = format!("its whole output is in {}.log on the host", record.layout().hook(&placed.id));
-        let skip = if self.prepared.wish.leaving.contains(address) { "; --no-hooks goes on without it" } else { "" };
+        let command =
+            placed.command(record, self.member(address)?, admin, self.prepared.options.timeout)?;
+        let log =
+            format!("its whole output is in {}.log on the host", record.layout().hook(&placed.id));
+        let skip = if self.prepared.wish.leaving.contains(address) {
+            "; --no-hooks goes on without it"
+        } else {
+            ""
+        };
         host.run(command).await.map(drop).map_err(|error| error.with_help(log + skip))
     }
 
@@ -25,14 +31,30 @@ impl Run<'_> {
         let (failed, stopped) = (self.progress().failed.clone(), self.progress().stopped);
         let ran_for = |address: &HostAddress| {
             !failed.contains(address)
-                && jobs.iter().any(|job| job.host.as_ref().map_or(!stopped && self.prepared.wish.scope.contains(address), |host| host == address))
+                && jobs.iter().any(|job| {
+                    job.host
+                        .as_ref()
+                        .map_or(!stopped && self.prepared.wish.scope.contains(address), |host| {
+                            host == address
+                        })
+                })
         };
-        if !self.prepared.wish.record.members.iter().any(|it| it.arrival.is_some() && ran_for(&it.address)) {
+        if !self
+            .prepared
+            .wish
+            .record
+            .members
+            .iter()
+            .any(|it| it.arrival.is_some() && ran_for(&it.address))
+        {
             return Ok(());
         }
         self.update(|record| {
             for member in record.members.iter_mut().filter(|member| ran_for(&member.spec.address)) {
-                member.arrival.iter_mut().for_each(|arrival| arrival.done.extend([placed.id.clone()]));
+                member
+                    .arrival
+                    .iter_mut()
+                    .for_each(|arrival| arrival.done.extend([placed.id.clone()]));
             }
         })
         .await
@@ -41,10 +63,16 @@ impl Run<'_> {
     pub(super) async fn arrived(&self) -> Result<()> {
         let (failed, prepared) = (self.progress().failed.clone(), self.prepared);
         let is_done = |address: &HostAddress| {
-            prepared.wish.scope.contains(address) && prepared.seen.host(address).is_some() && !failed.contains(address)
+            prepared.wish.scope.contains(address)
+                && prepared.seen.host(address).is_some()
+                && !failed.contains(address)
         };
         self.update(|record| {
-            record.members.iter_mut().filter(|it| is_done(&it.spec.address)).for_each(|it| it.arrival = None)
+            record
+                .members
+                .iter_mut()
+                .filter(|it| is_done(&it.spec.address))
+                .for_each(|it| it.arrival = None)
         })
         .await
     }
@@ -59,8 +87,12 @@ impl Run<'_> {
             hooks::pack(&self.prepared.session.operator.store, hooks.into_iter())
         });
         let mut tree: Tree = all.as_ref().map_err(Error::clone)?.clone();
-        let is_own = |id: &str| needs.iter().any(|(host, placed)| *host == address && placed.id == id);
-        needs.iter().filter(|(_, placed)| !is_own(&placed.id)).for_each(|(_, placed)| tree.remove(&placed.id));
+        let is_own =
+            |id: &str| needs.iter().any(|(host, placed)| *host == address && placed.id == id);
+        needs
+            .iter()
+            .filter(|(_, placed)| !is_own(&placed.id))
+            .for_each(|(_, placed)| tree.remove(&placed.id));
         Ok(Release { digest: tree.digest(), tree: Arc::new(tree) })
     }
 }

@@ -27,7 +27,9 @@ impl Run<'_> {
             include_str!("../scripts/claim.sh")
         ));
         let claim = claim.arg(record.layout().root).args(needs.used_folders).env("PARTS", parts);
-        self.host(address)?.run(claim.stdin(record::to_json(&record.receipt(member.role))?)).await?;
+        self.host(address)?
+            .run(claim.stdin(record::to_json(&record.receipt(member.role))?))
+            .await?;
         self.progress().claimed.insert(address.clone());
         Ok(())
     }
@@ -83,21 +85,27 @@ impl Run<'_> {
         self.progress().switched.push((address.clone(), slot.into()));
         let others = self.prepared.wish.record.other_roots();
         if !(slot == MATERIALS_SLOT || others.is_empty() && self.facts(address)?.has("rootfs")) {
-            let link = concat!(include_str!("../scripts/owning.sh"), include_str!("../scripts/link-rootfs.sh"));
+            let link = concat!(
+                include_str!("../scripts/owning.sh"),
+                include_str!("../scripts/link-rootfs.sh")
+            );
             host.run(Command::script(link).arg(&layout.root).args(others)).await?;
         }
         Ok(())
     }
 
     pub(super) async fn render(&self, address: &HostAddress, slot: &str) -> Result<()> {
-        let Some(layer) = self.prepared.seen.host(address).and_then(|seen| seen.layers.get(slot)) else {
+        let Some(layer) = self.prepared.seen.host(address).and_then(|seen| seen.layers.get(slot))
+        else {
             return Ok(());
         };
         self.host(address)?.run(layer.command(&self.prepared.wish.record, slot)).await.map(drop)
     }
 
     pub(super) async fn stock(&self, address: &HostAddress) -> Result<()> {
-        let Some((_, command)) = self.distribution()?.stock(self.member(address)?) else { return Ok(()) };
+        let Some((_, command)) = self.distribution()?.stock(self.member(address)?) else {
+            return Ok(());
+        };
         self.host(address)?.run(command).await.map(drop)
     }
 
@@ -114,7 +122,9 @@ impl Run<'_> {
     }
 
     pub(super) async fn validate(&self, address: &HostAddress) -> Result<()> {
-        let Some(command) = self.distribution()?.validate(self.node_host(address)?)? else { return Ok(()) };
+        let Some(command) = self.distribution()?.validate(self.node_host(address)?)? else {
+            return Ok(());
+        };
         let result = self.host(address)?.run(command).await;
         result
             .map(drop)

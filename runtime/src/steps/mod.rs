@@ -288,8 +288,10 @@ impl Run<'_> {
         let is_first = host == plan.via.as_ref() && !record.is_running();
         // What replaces something that runs is not tried on a second host.
         let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
-        let replaces =
-            rolls || wish.restore.is_some() || record.is_being_adopted() || matches!(step, Step::Part { .. } | Step::Renew);
+        let replaces = rolls
+            || wish.restore.is_some()
+            || record.is_being_adopted()
+            || matches!(step, Step::Part { .. } | Step::Renew);
         progress.stopped |= replaces || host.is_none() || unsettles || is_first || wish.destroy;
     }
 

@@ -41,22 +41,36 @@ impl Survey {
             Error::input("no control-plane host is named").with_help("name one with --masters")
         })?;
         let asked = reach(session, &first.address)?.run(script("cluster")).await;
-        let objects = kube::objects_in(&asked.with_context(|| format!("cannot adopt {}", first.address))?.stdout)?;
-        let (nodes, maps): (Vec<_>, Vec<_>) = objects.into_iter().partition(|it| it["kind"] == "Node");
+        let objects = kube::objects_in(
+            &asked.with_context(|| format!("cannot adopt {}", first.address))?.stdout,
+        )?;
+        let (nodes, maps): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|it| it["kind"] == "Node");
         let nodes = nodes.into_iter().map(serde_json::from_value).collect::<Result<Vec<Node>, _>>();
         let nodes = nodes.context("a Node is malformed")?;
-        let texts = maps.iter().flat_map(|map| ["ClusterConfiguration", "kubelet", "config.conf"].map(|key| map["data"][key].as_str()));
-        let kubeadm = kubeadm_documents(&texts.flatten().collect::<Vec<_>>().join("\n---\n"), "kubeadm-config")?;
+        let texts = maps.iter().flat_map(|map| {
+            ["ClusterConfiguration", "kubelet", "config.conf"].map(|key| map["data"][key].as_str())
+        });
+        let kubeadm = kubeadm_documents(
+            &texts.flatten().collect::<Vec<_>>().join("\n---\n"),
+            "kubeadm-config",
+        )?;
         if !kubeadm.contains_key("ClusterConfiguration") {
-            return Err(Error::failed("the cluster has no ConfigMap kubeadm-config, so kubeadm did not make it"));
+            return Err(Error::failed(
+                "the cluster has no ConfigMap kubeadm-config, so kubeadm did not make it",
+            ));
         }
         let ports = maps.iter().filter_map(|it| it["apiPort"].as_u64()?.try_into().ok());
         let api_port = ports.into_iter().next().unwrap_or(6443);
 
         let mut hosts = look(session, named.to_vec()).await?;
-        let is_of = |host: &HostSurvey, node: &Node| node.ips().any(|ip| host.addresses.lines().any(|it| it.parse() == Ok(ip)));
+        let is_of = |host: &HostSurvey, node: &Node| {
+            node.ips().any(|ip| host.addresses.lines().any(|it| it.parse() == Ok(ip)))
+        };
         let others = nodes.iter().filter(|node| !hosts.iter().any(|(_, host)| is_of(host, node)));
-        let others = others.filter_map(|node| node.ips().next()).map(|ip| Ok(HostSpec::new(ip.to_string().parse()?, Role::Node)));
+        let others = others
+            .filter_map(|node| node.ips().next())
+            .map(|ip| Ok(HostSpec::new(ip.to_string().parse()?, Role::Node)));
         let others = others.collect::<Result<_>>()?;
         hosts.extend(look(session, others).await?);
 
@@ -66,9 +80,11 @@ impl Survey {
         let mut members = Vec::new();
         for (spec, host) in hosts {
             let node = nodes.iter().find(|node| is_of(&host, node));
-            let (node, ip) = node.and_then(|node| Some((node, node.ips().next()?))).ok_or_else(|| {
-                Error::input(format!("{} is no Node of that cluster", spec.address)).with_help("`sealift join` adds it afterwards")
-            })?;
+            let (node, ip) =
+                node.and_then(|node| Some((node, node.ips().next()?))).ok_or_else(|| {
+                    Error::input(format!("{} is no Node of that cluster", spec.address))
+                        .with_help("`sealift join` adds it afterwards")
+                })?;
             let role = if node.is_control_plane() { Role::Master } else { Role::Node };
             members.push(Member {
                 node: Some(NodeIdentity { name: node.metadata.name.parse()?, ip }),
@@ -84,12 +100,19 @@ impl Survey {
         let fault = |node: &Node| {
             let (name, info) = (&node.metadata.name, &node.status.node_info);
             let error = if !node.runs(version) {
-                Error::failed(format!("Node {name} runs {}, and the image has v{version}", info.kubelet_version))
-                    .with_help("adopt with an image of the cluster's version, and upgrade afterwards")
+                Error::failed(format!(
+                    "Node {name} runs {}, and the image has v{version}",
+                    info.kubelet_version
+                ))
+                .with_help("adopt with an image of the cluster's version, and upgrade afterwards")
             } else if !info.container_runtime_version.starts_with("containerd:") {
-                Error::failed(format!("Node {name} runs on {}, not containerd", info.container_runtime_version))
+                Error::failed(format!(
+                    "Node {name} runs on {}, not containerd",
+                    info.container_runtime_version
+                ))
             } else if !node.is_ready() {
-                Error::failed(format!("Node {name} is not Ready")).with_help("mend it, or delete the Node")
+                Error::failed(format!("Node {name} is not Ready"))
+                    .with_help("mend it, or delete the Node")
             } else {
                 return None;
             };
@@ -119,24 +142,34 @@ async fn look(session: &mut Session, hosts: Vec<HostSpec>) -> Result<Vec<(HostSp
     };
     let results = futures::future::join_all(hosts.into_iter().map(one)).await;
     let errors: Vec<Error> = results.iter().filter_map(|it| it.as_ref().err()).cloned().collect();
-    if errors.is_empty() { results.into_iter().collect() } else { Err(Error::several("Nothing was changed.", errors)) }
+    if errors.is_empty() {
+        results.into_iter().collect()
+    } else {
+        Err(Error::several("Nothing was changed.", errors))
+    }
 }
 
 impl HostSurvey {
     fn parse(text: &str) -> Result<Self> {
         let decode = |line: &str| {
-            let bytes = STANDARD.decode(oci::parse::<String>(line.as_bytes(), "the host's answer")?);
-            Ok(String::from_utf8_lossy(&bytes.context("the host's answer is garbled")?).into_owned())
+            let bytes =
+                STANDARD.decode(oci::parse::<String>(line.as_bytes(), "the host's answer")?);
+            Ok(String::from_utf8_lossy(&bytes.context("the host's answer is garbled")?)
+                .into_owned())
         };
         let parts = text.lines().map(decode).collect::<Result<Vec<String>>>()?;
         let [command, addresses, config, network] = <[String; 4]>::try_from(parts)
             .map_err(|_| Error::failed("the host's answer is cut short"))?;
-        let mut kubelet_flags: Vec<String> = command.split_terminator('\0').skip(1).map(Into::into).collect();
+        let mut kubelet_flags: Vec<String> =
+            command.split_terminator('\0').skip(1).map(Into::into).collect();
         // It does nothing, and newer kubelets refuse it.
         kubelet_flags.retain(|flag| !flag.starts_with("--pod-infra-container-image="));
-        let configured = config.lines().filter_map(|line| line.strip_prefix("containerRuntimeEndpoint:"));
-        let mut sockets = flag(&kubelet_flags, "container-runtime-endpoint").into_iter().chain(configured);
-        let socket = sockets.find_map(|it| it.trim().trim_matches('"').trim_start_matches("unix://").parse().ok());
+        let configured =
+            config.lines().filter_map(|line| line.strip_prefix("containerRuntimeEndpoint:"));
+        let mut sockets =
+            flag(&kubelet_flags, "container-runtime-endpoint").into_iter().chain(configured);
+        let socket = sockets
+            .find_map(|it| it.trim().trim_matches('"').trim_start_matches("unix://").parse().ok());
         let socket = socket.map_or("/run/containerd/containerd.sock".parse(), Ok)?;
         let network: Value = serde_json::from_str(&network).unwrap_or_default();
         let first = network.pointer("/plugins/0").unwrap_or(&network);
@@ -146,36 +179,61 @@ impl HostSurvey {
 }
 
 fn flag<'a>(flags: &'a [String], name: &str) -> Option<&'a str> {
-    let found = flags.iter().enumerate().rev().find_map(|(at, flag)| Some((at, flag.strip_prefix("--")?.strip_prefix(name)?)));
-    found.and_then(|(at, rest)| rest.strip_prefix('=').or(flags.get(at + 1).filter(|_| rest.is_empty()).map(String::as_str)))
+    let found = flags
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(at, flag)| Some((at, flag.strip_prefix("--")?.strip_prefix(name)?)));
+    found.and_then(|(at, rest)| {
+        rest.strip_prefix('=').or(flags.get(at + 1).filter(|_| rest.is_empty()).map(String::as_str))
+    })
 }
 
 impl Wish {
-    pub(super) fn adopt(&mut self, install: &Install, survey: Survey, store: &Store) -> Result<Vec<Content>> {
+    pub(super) fn adopt(
+        &mut self,
+        install: &Install,
+        survey: Survey,
+        store: &Store,
+    ) -> Result<Vec<Content>> {
         let mut kubeadm = survey.kubeadm.clone();
         let cluster = kubeadm.entry("ClusterConfiguration".into()).or_default();
         // Upgrades run the images that are bundled.
         let own = json!({"imageRepository": null, "imageTag": null});
         merge(cluster, &json!({"kubernetesVersion": null, "imageRepository": null, "dns": own}));
         cluster.pointer_mut("/etcd/local").into_iter().for_each(|local| merge(local, &own));
-        let etcd_folder = cluster["etcd"]["local"]["dataDir"].as_str().map(str::parse).transpose()?;
-        let first = survey.members.iter().filter(|member| member.is_master()).find_map(|it| it.node.as_ref());
+        let etcd_folder =
+            cluster["etcd"]["local"]["dataDir"].as_str().map(str::parse).transpose()?;
+        let first = survey
+            .members
+            .iter()
+            .filter(|member| member.is_master())
+            .find_map(|it| it.node.as_ref());
         let first = first.ok_or_else(|| Error::failed("no Node is a control plane"))?.ip;
         if cluster["controlPlaneEndpoint"].is_null() {
-            cluster["controlPlaneEndpoint"] = std::net::SocketAddr::new(first, survey.api_port).to_string().into();
+            cluster["controlPlaneEndpoint"] =
+                std::net::SocketAddr::new(first, survey.api_port).to_string().into();
         }
-        kubeadm.insert("InitConfiguration".into(), json!({"localAPIEndpoint": {"bindPort": survey.api_port}}));
+        kubeadm.insert(
+            "InitConfiguration".into(),
+            json!({"localAPIEndpoint": {"bindPort": survey.api_port}}),
+        );
 
         let settings = &mut self.record.settings;
         *settings = install.cluster.settings.clone();
         (settings.kubeadm, settings.applications) = (kubeadm, Some(Vec::new()));
-        (settings.folders.etcd, settings.folders.kubelet) = (etcd_folder, survey.kubelet_folder.clone());
+        (settings.folders.etcd, settings.folders.kubelet) =
+            (etcd_folder, survey.kubelet_folder.clone());
         self.record.members.clone_from(&survey.members);
         (self.scope, self.launch) = (self.all_hosts(), true);
         let contents = self.take_images(&install.images, store)?;
-        let kubernetes = self.record.kubernetes.as_mut().filter(|it| it.contract.is_none()).ok_or_else(|| {
-            Error::input("adopting takes a Kubernetes base image of sealift's").with_help("see examples/kubernetes")
-        })?;
+        let kubernetes =
+            self.record.kubernetes.as_mut().filter(|it| it.contract.is_none()).ok_or_else(
+                || {
+                    Error::input("adopting takes a Kubernetes base image of sealift's")
+                        .with_help("see examples/kubernetes")
+                },
+            )?;
         survey.check(&kubernetes.version)?;
         kubernetes.published.clone_from(&kubernetes.parts.shared);
         (kubernetes.established, kubernetes.own_network) = (true, survey.is_routed);

@@ -54,7 +54,8 @@ impl Wish {
             );
         }
         if ordered.first().is_none_or(|base| base.installed.slot != BASE_SLOT) {
-            return Err(Error::input("no image is named").with_help("give one as spec.image, or with --image"));
+            return Err(Error::input("no image is named")
+                .with_help("give one as spec.image, or with --image"));
         }
         self.warnings.extend(crate::render::share_out(&self.record.settings.edits, &mut ordered)?);
         for (content, installed) in ordered.iter().zip(&mut self.record.images) {
@@ -74,13 +75,15 @@ impl Wish {
             networks.extend(list.iter().filter_map(|item| content.network(item)));
             launches += list.len();
         }
-        let is_named = |wanted: &str| networks.iter().any(|name| name.replace('-', "").contains(wanted));
+        let is_named =
+            |wanted: &str| networks.iter().any(|name| name.replace('-', "").contains(wanted));
         if let Some(wanted) = settings.pod_network.as_ref().filter(|wanted| !is_named(wanted)) {
             return Err(Error::input(format!("the file asks for the pod network {wanted}, and no image launches it"))
                 .with_help(format!("add it to the image with `CNI {wanted} …`; or take the line out, to get the image's network or else sealift's own")));
         }
         let base = &contents[0];
-        let has_plugins = base.scripts_of.is_none() || base.whole_tree(base.image())?.file("cni/bridge").is_some();
+        let has_plugins = base.scripts_of.is_none()
+            || base.whole_tree(base.image())?.file("cni/bridge").is_some();
         if !has_plugins && launches == 0 {
             return Err(Error::input(format!("{} brings no pod network", base.installed.name))
                 .with_help("name the network's image after it"));
@@ -91,7 +94,9 @@ impl Wish {
     fn take_base(&mut self, contents: &[Content]) -> Result<()> {
         let base = &contents[0];
         let Some((distribution, version)) = base.kubernetes()? else {
-            return contents.iter().try_for_each(|content| content.launch_list(&self.record.settings).map(drop));
+            return contents
+                .iter()
+                .try_for_each(|content| content.launch_list(&self.record.settings).map(drop));
         };
         let own_network = self.has_own_network(contents)?;
         let refuse = |why: &str| {
@@ -110,16 +115,20 @@ impl Wish {
             Some(had) if had.contract.as_ref().map(|it| it.maker) != base.scripts_of => {
                 return refuse("its base was another tool's");
             }
-            Some(had) if had.established && had.adoption.is_none() && had.own_network != own_network => {
+            Some(had)
+                if had.established && had.adoption.is_none() && had.own_network != own_network =>
+            {
                 return refuse("its pod network cannot be exchanged while it runs");
             }
             Some(had) => had,
         };
         let bundled = |contents: &[Content]| {
-            let all = contents.iter().flat_map(|content| &content.image().description.container_images);
+            let all =
+                contents.iter().flat_map(|content| &content.image().description.container_images);
             all.map(|image| (image.name.clone(), image.manifest.digest)).collect()
         };
-        (kubernetes.bundled, kubernetes.container_images) = (bundled(&contents[..1]), bundled(contents));
+        (kubernetes.bundled, kubernetes.container_images) =
+            (bundled(&contents[..1]), bundled(contents));
         kubernetes.version = version;
         if kubernetes.adoption.is_none() {
             kubernetes.own_network = own_network;
@@ -139,7 +148,8 @@ impl Wish {
         let record = &mut self.record;
         let Some(maker) = base.scripts_of else {
             if record.settings.local_registry.is_some() {
-                self.warnings.push("localRegistry has no effect: it is for a base that sealer built".into());
+                self.warnings
+                    .push("localRegistry has no effect: it is for a base that sealer built".into());
             }
             return Ok(());
         };

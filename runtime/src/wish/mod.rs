@@ -69,7 +69,9 @@ impl Change {
     /// The hosts that the user named.
     pub(crate) fn named(&self) -> Vec<HostSpec> {
         match self {
-            Self::Install(install) | Self::Upgrade(install) | Self::Adopt(install) => install.cluster.hosts.clone(),
+            Self::Install(install) | Self::Upgrade(install) | Self::Adopt(install) => {
+                install.cluster.hosts.clone()
+            }
             Self::Rollback | Self::Renew(_) | Self::Uninstall(_) => Vec::new(),
             Self::Join(hosts) | Self::Restore(_, hosts) => hosts.clone(),
             Self::Remove(addresses) | Self::Destroy(addresses) => {
@@ -108,7 +110,11 @@ pub(crate) struct Wish {
 impl Wish {
     /// Gives the wish, and the images that carrying it out takes.
     /// `survey` is that of a cluster which is to be adopted.
-    pub(crate) fn new(change: &Change, session: &Session, survey: Option<Survey>) -> Result<(Self, Vec<Content>)> {
+    pub(crate) fn new(
+        change: &Change,
+        session: &Session,
+        survey: Option<Survey>,
+    ) -> Result<(Self, Vec<Content>)> {
         let store = &session.operator.store;
         let named = change.named().into_iter();
         let named: Vec<HostSpec> = named
@@ -118,7 +124,9 @@ impl Wish {
         let record = match (change, &session.record) {
             (Change::Restore(snapshot, _), _) => upkeep::record_to_restore(snapshot, session)?,
             (_, Some(record)) => record.clone(),
-            (Change::Install(install) | Change::Adopt(install), None) => first_record(install, session)?,
+            (Change::Install(install) | Change::Adopt(install), None) => {
+                first_record(install, session)?
+            }
             (Change::Destroy(_), None) => remains(session)?,
             (_, None) => return Err(session.no_record()),
         };
@@ -133,7 +141,12 @@ impl Wish {
                 None if wish.record.kubernetes.as_ref().is_some_and(|it| it.adoption.is_some()) => {
                     wish.whole_cluster(store)?
                 }
-                None => return Err(Error::input(format!("cluster {} is sealift's already", wish.record.name))),
+                None => {
+                    return Err(Error::input(format!(
+                        "cluster {} is sealift's already",
+                        wish.record.name
+                    )));
+                }
             },
             Change::Rollback => wish.roll_back().and_then(|()| wish.whole_cluster(store))?,
             Change::Restore(snapshot, _) => {
@@ -245,7 +258,12 @@ impl Wish {
         self.take_settings(install)?;
         // The version that a file once asked for does not hold back an upgrade that has no file.
         if !install.cluster.settings.kubeadm.contains_key("ClusterConfiguration") {
-            let document = self.record.settings.kubeadm.get_mut("ClusterConfiguration").filter(|_| self.upgrading);
+            let document = self
+                .record
+                .settings
+                .kubeadm
+                .get_mut("ClusterConfiguration")
+                .filter(|_| self.upgrading);
             document.and_then(|it| it.as_object_mut()?.remove("kubernetesVersion"));
         }
         let contents = self.take_images(&install.images, store)?;
@@ -303,7 +321,11 @@ impl Wish {
         let established = record.is_running();
         if record.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.adoption.is_some()) {
             // What was found on the cluster stands, though a file does not repeat it.
-            let found = crate::Settings { folders: had.folders.clone(), applications: had.applications.clone(), ..Default::default() };
+            let found = crate::Settings {
+                folders: had.folders.clone(),
+                applications: had.applications.clone(),
+                ..Default::default()
+            };
             let asked = std::mem::replace(&mut record.settings, found);
             record.settings.add(&asked);
         }
@@ -314,7 +336,10 @@ impl Wish {
         let shared = |settings: &crate::Settings| {
             ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"].map(|kind| {
                 let mut document = settings.kubeadm.get(kind).cloned().unwrap_or_default();
-                crate::clusterfile::merge(&mut document, &serde_json::json!({"kubernetesVersion": null}));
+                crate::clusterfile::merge(
+                    &mut document,
+                    &serde_json::json!({"kubernetesVersion": null}),
+                );
                 document
             })
         };

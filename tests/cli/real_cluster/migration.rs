@@ -70,7 +70,10 @@ fn slow_a_clusterfile_of_sealers_installs_with_its_config_and_plugins() {
     site.shop_answers_a_pod_on(1);
     assert_eq!(site.kubectl("get services,deployments -l site=here -o name"), "service/shop\n");
     assert!(site.kubectl("get node -l ssd=true -o jsonpath={..podCIDR}").starts_with("100.64."));
-    assert_eq!(site.lab.on(2, "cat /etc/kubernetes/policy /root/after").succeeds().stdout, "kept\nok");
+    assert_eq!(
+        site.lab.on(2, "cat /etc/kubernetes/policy /root/after").succeeds().stdout,
+        "kept\nok"
+    );
     site.lab.on(1, "test -s /var/backups/etcd.db -a ! -e /root/after").succeeds();
     assert_eq!(site.sealift("apply -f Clusterfile --json").json()["changed"], false);
 }
@@ -113,15 +116,24 @@ fn slow_a_file_of_kubekeys_installs_on_the_runtime_that_its_script_brings() {
     let key = serde_json::json!(std::fs::read_to_string(site.lab.key()).unwrap());
     site.user.write("config.yaml", KUBEKEY.replace("KEY", &key.to_string()));
     let payload = shop::payload("1.34.3");
-    let materials = format!("cp -r {HERE}/scripted_base scripts; mkdir bin; cp {payload}/bin/{{containerd*,ctr,runc}} bin");
+    let materials = format!(
+        "cp -r {HERE}/scripted_base scripts; mkdir bin; cp {payload}/bin/{{containerd*,ctr,runc}} bin"
+    );
     site.user.shell(&materials).succeeds();
     let sealift = |line: &str| {
-        site.lab.sealift(&site.user, &super::words(&format!("{line} -f config.yaml --known-hosts {}", site.lab.known_hosts())))
+        site.lab.sealift(
+            &site.user,
+            &super::words(&format!(
+                "{line} -f config.yaml --known-hosts {}",
+                site.lab.known_hosts()
+            )),
+        )
     };
 
     sealift("apply --image shop:v1").succeeds();
     let columns = ":.metadata.name,:.status.capacity.pods,:.spec.podCIDR,:.spec.taints";
-    let nodes = site.kubectl(&format!("get nodes --no-headers -o custom-columns={columns} | xargs"));
+    let nodes =
+        site.kubectl(&format!("get nodes --no-headers -o custom-columns={columns} | xargs"));
     assert_eq!(nodes, "host1 77 10.233.64.0/25 <none> shelf2 77 10.233.64.128/25 <none>\n");
     assert_eq!(site.lab.on(1, "cat /root/nodes").succeeds().stdout, "node/host1\nnode/shelf2\n");
     let worker = "hostname; curl -fsS --cacert /etc/kubernetes/pki/ca.crt https://lb.kubesphere.local:6443/livez; ls /tmp | grep -c kubekey || true";
@@ -130,7 +142,9 @@ fn slow_a_file_of_kubekeys_installs_on_the_runtime_that_its_script_brings() {
     sealift("status").succeeds();
 
     sealift("delete --all --yes").succeeds();
-    site.lab.on(2, "systemctl is-active containerd; ! pgrep 'kube|pause|shim'; test ! -e /etc/sealift").succeeds();
+    site.lab
+        .on(2, "systemctl is-active containerd; ! pgrep 'kube|pause|shim'; test ! -e /etc/sealift")
+        .succeeds();
 }
 
 #[test]
@@ -138,13 +152,20 @@ fn slow_a_file_of_kubekeys_installs_on_the_runtime_that_its_script_brings() {
 fn slow_a_cluster_made_by_hand_is_adopted_joined_and_upgraded() {
     let (site, payload) = (Site::up(3), shop::payload("1.34.0"));
     upgrades::build(&site.user, "old", "1.34.0", &payload, "");
-    let mut by_hand = site.lab.program(&site.user, concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/benches/plain-install"));
+    let mut by_hand = site
+        .lab
+        .program(&site.user, concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/benches/plain-install"));
     Ran::of(by_hand.args([&payload, "2"]).env("LAB_DIR", site.lab.path(""))).succeeds();
-    let containers = || (1..=2).map(|host| site.lab.on(host, "ctr -n k8s.io tasks ls | sort").succeeds().stdout).collect::<String>();
+    let containers = || {
+        (1..=2)
+            .map(|host| site.lab.on(host, "ctr -n k8s.io tasks ls | sort").succeeds().stdout)
+            .collect::<String>()
+    };
     let before = containers();
 
     site.sealift("run shop:v1 --masters 10.77.0.11").fails(1, &["sealift adopt"]);
-    site.sealift("adopt shop:v1 --masters 10.77.0.11").fails(1, &["runs v1.34.0", "Nothing was changed"]);
+    site.sealift("adopt shop:v1 --masters 10.77.0.11")
+        .fails(1, &["runs v1.34.0", "Nothing was changed"]);
     site.sealift("adopt old --masters 10.77.0.11").succeeds();
     assert!(before.matches("RUNNING").count() > 10 && containers() == before, "{before}");
     assert_eq!(site.sealift("adopt old --masters 10.77.0.11 --json").json()["changed"], false);
@@ -153,7 +174,10 @@ fn slow_a_cluster_made_by_hand_is_adopted_joined_and_upgraded() {
     site.sealift("status").succeeds();
 
     site.sealift("upgrade shop:v1").succeeds();
-    assert_eq!(site.kubectl("get nodes --no-headers | awk '{ print $2, $5 }'"), "Ready v1.34.3\n".repeat(3));
+    assert_eq!(
+        site.kubectl("get nodes --no-headers | awk '{ print $2, $5 }'"),
+        "Ready v1.34.3\n".repeat(3)
+    );
     site.sealift("run shop:v1 --apps shop").succeeds();
     (1..=3).for_each(|host| site.shop_answers_a_pod_on(host));
     site.sealift("delete --nodes 10.77.0.12 --yes").succeeds();
@@ -178,7 +202,9 @@ fn fill_registry(user: &User, folder: &str, pattern: &str) {
 fn scripted_base(user: &User) {
     fill_registry(user, "base/registry", "registry.k8s.io");
     let payload = shop::payload("1.34.3");
-    let copy = format!("cp -r {payload}/{{bin,cni}} base; cp -r {HERE}/scripted_base base/scripts; cp $(which docker-registry) base/bin; rm base/bin/etcd*");
+    let copy = format!(
+        "cp -r {payload}/{{bin,cni}} base; cp -r {HERE}/scripted_base base/scripts; cp $(which docker-registry) base/bin; rm base/bin/etcd*"
+    );
     user.shell(&copy).succeeds();
     let kubeadm = "kind: ClusterConfiguration\nkubernetesVersion: v1.34.3\netcd: {local: {imageTag: 3.5.16-0}}\n\
                    dns: {imageTag: v1.8.4}\nnetworking: {podSubnet: '{{ default \"100.64.0.0/16\" .PodCIDR }}'}\n";
@@ -206,14 +232,28 @@ fn slow_a_base_of_sealers_runs_by_its_scripts_and_can_be_built_on() {
     scripted_base(user);
     let runtime = "LABEL cluster.alpha.sealer.io/container-runtime-type=containerd";
     if let Ok(sealer) = std::env::var("SEALER") {
-        user.write("Kubefile", format!("FROM scratch\nCOPY base .\n{runtime}\nCMDS [\"touch /root/launched\"]\n"));
-        let script = format!("{sealer} build -f Kubefile -t base:v1 .; {sealer} save base:v1 -o made.tar; sealift load -i made.tar -t base:v1");
+        user.write(
+            "Kubefile",
+            format!("FROM scratch\nCOPY base .\n{runtime}\nCMDS [\"touch /root/launched\"]\n"),
+        );
+        let script = format!(
+            "{sealer} build -f Kubefile -t base:v1 .; {sealer} save base:v1 -o made.tar; sealift load -i made.tar -t base:v1"
+        );
         user.shell(&script).succeeds();
     } else {
         let extension = r#"{"type":"kube-installer","launch":{"cmds":["touch /root/launched"]}}"#;
-        build_with_buildah(user, "base", runtime, &format!("--annotation 'sealer.image.extension={extension}'"));
+        build_with_buildah(
+            user,
+            "base",
+            runtime,
+            &format!("--annotation 'sealer.image.extension={extension}'"),
+        );
     }
-    site.write_clusterfile(&[1], &[2], "registry: {localRegistry: {username: hub, password: 'p w'}}");
+    site.write_clusterfile(
+        &[1],
+        &[2],
+        "registry: {localRegistry: {username: hub, password: 'p w'}}",
+    );
     site.sealift("apply -f Clusterfile base:v1").succeeds();
     site.has_nodes(&[1, 2]);
     site.lab.on(1, "test -e /root/launched; ! systemctl cat sealift-mirror").succeeds();
@@ -222,9 +262,15 @@ fn slow_a_base_of_sealers_runs_by_its_scripts_and_can_be_built_on() {
     site.sealift("status").succeeds();
 
     let payload = shop::payload("1.34.3");
-    user.shell(&format!("mkdir shop; cp {SHOP} shop; skopeo copy -q oci:{payload}/oci:busybox oci:shop/image:1")).succeeds();
+    user.shell(&format!(
+        "mkdir shop; cp {SHOP} shop; skopeo copy -q oci:{payload}/oci:busybox oci:shop/image:1"
+    ))
+    .succeeds();
     let web = "IMAGE --from=oci:image:1 busybox:1.35.0\nAPP shop local://shop.yaml\nLAUNCH shop";
-    user.write("shop/shop.yaml", std::fs::read_to_string(SHOP).unwrap().replace("image: docker.io/", "image: sea.hub:5000/"));
+    user.write(
+        "shop/shop.yaml",
+        std::fs::read_to_string(SHOP).unwrap().replace("image: docker.io/", "image: sea.hub:5000/"),
+    );
     user.write("shop/Kubefile", format!("FROM base:v1\n{web}\n"));
     user.types("sealift build -f shop/Kubefile -t shop:v1 --offline --ignore-image sea.hub:5000/library/busybox:1.35.0 shop").succeeds();
     site.sealift("apply -f Clusterfile").succeeds();
@@ -240,7 +286,10 @@ fn slow_a_base_and_an_application_of_sealoss_run_by_their_labels() {
     let site = Site::without_image(2);
     let user = &site.user;
     scripted_base(user);
-    user.write("base/etc/registry.yml.tmpl", "domain: {{ .registryDomain }}\nport: \"{{ .registryPort }}\"\n");
+    user.write(
+        "base/etc/registry.yml.tmpl",
+        "domain: {{ .registryDomain }}\nport: \"{{ .registryPort }}\"\n",
+    );
     user.write("base/scripts/check.sh", "! command -v dockerd\n");
     let labels = r#"LABEL sealos.io.type=rootfs sealos.io.version=v1beta1 version=v1.34.3 clean=uninstall-containerd.sh \
         clean-registry="-c true" init-registry="init-registry.sh \$registryPort /var/lib/sealos/data/default/rootfs/registry \$registryDomain"
@@ -248,10 +297,18 @@ fn slow_a_base_and_an_application_of_sealoss_run_by_their_labels() {
     build_with_buildah(user, "base", labels, "");
     fill_registry(user, "shop/registry", "busybox");
     user.write("shop/manifests/shop.yaml.tmpl", std::fs::read(SHOP).unwrap());
-    build_with_buildah(user, "shop", r#"ENV WHAT=manifests/shop.yaml
-        CMD ["kubectl apply -f $(WHAT)"]"#, "");
+    build_with_buildah(
+        user,
+        "shop",
+        r#"ENV WHAT=manifests/shop.yaml
+        CMD ["kubectl apply -f $(WHAT)"]"#,
+        "",
+    );
 
-    let hosts = format!("[{{ips: ['{}:22'], roles: [master, amd64]}}, {{ips: {{{{ toJson .Values.nodes }}}}, roles: [node]}}]", Lab::address(1));
+    let hosts = format!(
+        "[{{ips: ['{}:22'], roles: [master, amd64]}}, {{ips: {{{{ toJson .Values.nodes }}}}, roles: [node]}}]",
+        Lab::address(1)
+    );
     user.write("Clusterfile", format!("apiVersion: apps.sealos.io/v1beta1\nkind: Cluster\nmetadata: {{name: default}}\nspec:\n  image: [base:v1, shop:v1]\n  hosts: {hosts}\n"));
     user.write("values.yaml", "nodes: [10.77.0.12]");
     site.sealift("apply -f Clusterfile --values values.yaml").succeeds();

@@ -10,7 +10,7 @@ pub(crate) struct Registry {
     /// `127.0.0.1:PORT`.
     pub(crate) address: String,
     process: Child,
-    _owner: User,
+    owner: User,
 }
 
 impl Registry {
@@ -34,7 +34,7 @@ impl Registry {
         command.envs(settings.iter().map(|(name, value)| (format!("REGISTRY_{name}"), value)));
         let process = command.spawn().expect("docker-registry is installed");
         let (log, start) = (owner.path("log"), Instant::now());
-        let mut registry = Self { address: String::new(), process, _owner: owner };
+        let mut registry = Self { address: String::new(), process, owner };
         loop {
             let said = fs::read_to_string(&log).unwrap();
             let rest = said.split_once("listening on ").map(|(_, rest)| rest);
@@ -46,6 +46,10 @@ impl Registry {
             assert!(running && start.elapsed() < Duration::from_secs(60), "no registry:\n{said}");
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+
+    pub(crate) fn storage(&self) -> std::path::PathBuf {
+        self.owner.path("data")
     }
 
     /// The whole name of `repository:tag` in this registry.

@@ -40,7 +40,9 @@ impl KeyRing {
             return Ok(key.clone());
         }
         let (file, passphrase) = (path.to_owned(), passphrase.cloned());
-        let key = crate::blocking(move || read_key(&text::read(&file, 1 << 20)?, passphrase.as_ref())).await;
+        let key =
+            crate::blocking(move || read_key(&text::read(&file, 1 << 20)?, passphrase.as_ref()))
+                .await;
         let key = Arc::new(key.map_err(|error| {
             error
                 .context(format!("cannot use the key {}", path.display()))

@@ -22,7 +22,8 @@ impl Reader {
             hosts.push((name.text()?, host));
         }
         let names: Vec<&str> = hosts.iter().map(|(name, _)| *name).collect();
-        let (groups, mut roles) = (spec.require("roleGroups")?, BTreeMap::<String, Vec<String>>::new());
+        let (groups, mut roles) =
+            (spec.require("roleGroups")?, BTreeMap::<String, Vec<String>>::new());
         for (group, members) in groups.entries()? {
             let known = ["master", "control-plane", "worker", "etcd", "registry"];
             let role = group.text()?.to_lowercase();
@@ -54,15 +55,30 @@ impl Reader {
         let mut take = |role: &str| roles.extract_if(.., |has| has == role).count() > 0;
         let (master, etcd, registry) = (take("master"), take("etcd"), take("registry"));
         if registry {
-            self.unused(host, "the role registry", "the control-plane hosts serve the bundled images");
+            self.unused(
+                host,
+                "the role registry",
+                "the control-plane hosts serve the bundled images",
+            );
         }
         if stacked && etcd && !master {
-            let help = "make it a control-plane host, or run etcd yourself and set etcd.type: external";
-            self.refuse(host, &format!("{name} is an etcd host, and sealift runs etcd on the control-plane hosts"), help);
+            let help =
+                "make it a control-plane host, or run etcd yourself and set etcd.type: external";
+            self.refuse(
+                host,
+                &format!(
+                    "{name} is an etcd host, and sealift runs etcd on the control-plane hosts"
+                ),
+                help,
+            );
         }
         let worker = roles.iter().any(|role| role == "worker");
         if !master && !worker {
-            self.unused(host, &format!("the host {name}"), "it is neither a control-plane host nor a worker");
+            self.unused(
+                host,
+                &format!("the host {name}"),
+                "it is neither a control-plane host nor a worker",
+            );
             return Ok(());
         }
         let ips = host.text_at("internalAddress")?.split(',').filter(|ip| !ip.trim().is_empty());
@@ -74,18 +90,20 @@ impl Reader {
         let written = host.get("address").map_or_else(|| host.require("internalAddress"), Ok)?;
         let place = written.text()?.split(',').next().unwrap_or("");
         // Hosts behind one address differ by their ports.
-        let address = match host.get("port").filter(|port| !port.is_unset()).map(fields::port).transpose()? {
-            Some(port) if port != 22 && place.contains(':') => format!("[{place}]:{port}"),
-            Some(port) if port != 22 => format!("{place}:{port}"),
-            _ => place.into(),
-        };
+        let address =
+            match host.get("port").filter(|port| !port.is_unset()).map(fields::port).transpose()? {
+                Some(port) if port != 22 && place.contains(':') => format!("[{place}]:{port}"),
+                Some(port) if port != 22 => format!("{place}:{port}"),
+                _ => place.into(),
+            };
         let role = if master { Role::Master } else { Role::Node };
         let mut spec = HostSpec::new(written.checked(|_| address.parse())?, role);
         spec.name = Some(host.require("name")?.checked(|name| name.to_lowercase().parse())?);
         spec.node_ip = ips.first().copied();
         spec.labels = fields::labels(host)?;
         spec.extra_roles = roles;
-        spec.taints.extend((master && worker).then(|| format!("{CONTROL_PLANE}-").parse()).transpose()?);
+        spec.taints
+            .extend((master && worker).then(|| format!("{CONTROL_PLANE}-").parse()).transpose()?);
         spec.ssh = Ssh {
             user: host.optional("user", fields::string)?,
             key_file: host.optional("privateKeyPath", |key| key.checked(|key| self.beside(key)))?,
@@ -96,7 +114,8 @@ impl Reader {
         let settings = &mut self.file.cluster.settings;
         if let Some(ip) = spec.node_ip.or(spec.address.ip()) {
             if let Some(other) = settings.host_aliases.iter().find(|alias| alias.ip == ip) {
-                return Err(host.error(format!("{name} has the address {ip}, as {} has", other.hostnames[0])));
+                return Err(host
+                    .error(format!("{name} has the address {ip}, as {} has", other.hostnames[0])));
             }
             settings.host_aliases.push(HostAlias { ip, hostnames: vec![name.clone()] });
         }
@@ -114,6 +133,8 @@ fn expand(item: &Yaml) -> Result<Vec<String>> {
         Some((Ok(first), Ok(last))) if first <= last && last - first < MAX_HOSTS => {
             Ok((first..=last).map(|number| format!("{start}{number}")).collect())
         }
-        _ => Err(item.error(format!("{name:?} is not a range of hosts")).with_help("write node[1:10], rising")),
+        _ => Err(item
+            .error(format!("{name:?} is not a range of hosts"))
+            .with_help("write node[1:10], rising")),
     }
 }

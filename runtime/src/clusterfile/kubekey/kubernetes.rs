@@ -58,7 +58,10 @@ fn arguments(spec: &Yaml, path: &str) -> Result<Vec<Value>> {
 impl Reader {
     pub(super) fn kubekey_kubernetes(&mut self, spec: &Yaml) -> Result<()> {
         self.distribution(spec)?;
-        self.runtime(spec.at("kubernetes.containerManager"), spec.at("kubernetes.containerRuntimeEndpoint"))?;
+        self.runtime(
+            spec.at("kubernetes.containerManager"),
+            spec.at("kubernetes.containerRuntimeEndpoint"),
+        )?;
         self.components(spec)?;
         self.network(spec)?;
         self.etcd(spec)?;
@@ -73,17 +76,26 @@ impl Reader {
     }
 
     fn distribution(&mut self, spec: &Yaml) -> Result<()> {
-        let (version, kind) = (spec.text_at("kubernetes.version")?, spec.text_at("kubernetes.type")?);
-        let other = ["k3s", "k8e"].into_iter().find(|name| kind == *name || version.ends_with(name));
+        let (version, kind) =
+            (spec.text_at("kubernetes.version")?, spec.text_at("kubernetes.type")?);
+        let other =
+            ["k3s", "k8e"].into_iter().find(|name| kind == *name || version.ends_with(name));
         if let Some(other) = other {
             let help = "take the type and the version out, to get the image's Kubernetes";
-            self.refuse(spec.require("kubernetes")?, &format!("sealift does not install {other}"), help);
+            self.refuse(
+                spec.require("kubernetes")?,
+                &format!("sealift does not install {other}"),
+                help,
+            );
         } else if let Some(written) = spec.at("kubernetes.version") {
             let version = version.trim_start_matches('v').parse::<semver::Version>();
-            let version = version.map_err(|_| written.error("this is not a version such as v1.34.3"))?;
+            let version =
+                version.map_err(|_| written.error("this is not a version such as v1.34.3"))?;
             self.put(CLUSTER, json!({"kubernetesVersion": format!("v{version}")}));
         }
-        if let Some(written) = spec.at("kubernetes.type").filter(|_| other.is_none() && kind != "kubernetes") {
+        if let Some(written) =
+            spec.at("kubernetes.type").filter(|_| other.is_none() && kind != "kubernetes")
+        {
             return Err(written.unknown("type", kind, &["kubernetes", "k3s", "k8e"]));
         }
         if let Some(renew) = spec.at("kubernetes.autoRenewCerts").filter(|it| it.is_unset()) {
@@ -108,9 +120,11 @@ impl Reader {
         let masks = [("nodeCidrMaskSize", "ipv4", true), ("nodeCidrMaskSizeIPv6", "ipv6", has_v6)];
         for (key, family, _) in masks.into_iter().filter(|(.., used)| *used) {
             let size = number(spec, &format!("kubernetes.{key}"))?;
-            manager.extend(size.map(|size| argument(&format!("node-cidr-mask-size-{family}"), size)));
+            manager
+                .extend(size.map(|size| argument(&format!("node-cidr-mask-size-{family}"), size)));
         }
-        let names = spec.list("kubernetes.apiserverCertExtraSans").iter().map(|it| Ok(json!(it.text()?)));
+        let names =
+            spec.list("kubernetes.apiserverCertExtraSans").iter().map(|it| Ok(json!(it.text()?)));
         self.put(CLUSTER, json!({
             "clusterName": spec.optional("kubernetes.clusterName", fields::string)?,
             "apiServer": {"extraArgs": flags("apiserverArgs")?, "certSANs": names.collect::<Result<Value>>()?},
@@ -121,11 +135,14 @@ impl Reader {
         let kubelet = json!({"nodeRegistration": {"kubeletExtraArgs": arguments(spec, "kubernetes.kubeletArgs")?}});
         self.put("InitConfiguration", kubelet.clone());
         self.put("JoinConfiguration", kubelet);
-        self.put(KUBELET, json!({
-            "maxPods": number(spec, "kubernetes.maxPods")?,
-            "podPidsLimit": number(spec, "kubernetes.podPidsLimit")?,
-            "featureGates": gates,
-        }));
+        self.put(
+            KUBELET,
+            json!({
+                "maxPods": number(spec, "kubernetes.maxPods")?,
+                "podPidsLimit": number(spec, "kubernetes.podPidsLimit")?,
+                "featureGates": gates,
+            }),
+        );
         self.put(PROXY, json!({
             "mode": spec.optional("kubernetes.proxyMode", fields::string)?,
             "iptables": {"masqueradeAll": is_on(spec, "kubernetes.masqueradeAll")?.then_some(true)},
@@ -136,7 +153,9 @@ impl Reader {
 
     fn network(&mut self, spec: &Yaml) -> Result<()> {
         let subnet = |keys: [&str; 2], default: &str| {
-            let Some(written) = keys.iter().find_map(|key| spec.at(key)) else { return Ok(default.to_owned()) };
+            let Some(written) = keys.iter().find_map(|key| spec.at(key)) else {
+                return Ok(default.to_owned());
+            };
             match written.text()?.split(',').all(|it| it.trim().parse::<ipnet::IpNet>().is_ok()) {
                 true => fields::string(written),
                 false => Err(written.error(format!("this is not a network such as {default}"))),
@@ -148,11 +167,17 @@ impl Reader {
             "dnsDomain": spec.optional("kubernetes.dnsDomain", fields::host_name)?,
         }}));
         match (spec.at("network.plugin"), spec.text_at("network.plugin")?) {
-            (_, name) if NETWORKS.contains(&name) => self.file.cluster.settings.pod_network = Some(name.into()),
+            (_, name) if NETWORKS.contains(&name) => {
+                self.file.cluster.settings.pod_network = Some(name.into())
+            }
             (Some(written), name) if sealift_image::text::nearest(name, NETWORKS).is_some() => {
                 return Err(written.unknown("plugin", name, &NETWORKS));
             }
-            (Some(written), _) => self.unused(written, "plugin", "the pod network is the image's, or else sealift's own"),
+            (Some(written), _) => self.unused(
+                written,
+                "plugin",
+                "the pod network is the image's, or else sealift's own",
+            ),
             (None, _) => {}
         }
         Ok(())
@@ -160,18 +185,27 @@ impl Reader {
 
     fn etcd(&mut self, spec: &Yaml) -> Result<()> {
         match (spec.at("etcd.type"), spec.text_at("etcd.type")?) {
-            (Some(written), "kubekey") => self.unused(written, "type: kubekey", "etcd is a static pod on each control-plane host"),
+            (Some(written), "kubekey") => self.unused(
+                written,
+                "type: kubekey",
+                "etcd is a static pod on each control-plane host",
+            ),
             (Some(written), "external") => {
-                let external = spec.at("etcd.external").ok_or_else(|| written.error("etcd.external is missing"))?;
+                let external = spec
+                    .at("etcd.external")
+                    .ok_or_else(|| written.error("etcd.external is missing"))?;
                 let file = |key| external.optional(key, fields::string);
                 let files = [file("caFile")?, file("certFile")?, file("keyFile")?];
                 if files.iter().any(Option::is_some) {
                     self.file.warnings.push("etcd.external's files must be at those paths on the first control-plane host".into());
                 }
-                self.put(CLUSTER, json!({"etcd": {"external": {
-                    "endpoints": external.require("endpoints")?.texts()?,
-                    "caFile": files[0], "certFile": files[1], "keyFile": files[2],
-                }}}));
+                self.put(
+                    CLUSTER,
+                    json!({"etcd": {"external": {
+                        "endpoints": external.require("endpoints")?.texts()?,
+                        "caFile": files[0], "certFile": files[1], "keyFile": files[2],
+                    }}}),
+                );
                 return Ok(());
             }
             (Some(written), other) if other != "kubeadm" => {
@@ -180,16 +214,28 @@ impl Reader {
             _ => {}
         }
         for (key, usual) in [("etcd.port", 2379), ("etcd.peerPort", 2380)] {
-            if let Some(port) = set(spec, key).filter(|port| port.text().is_ok_and(|it| it != usual.to_string())) {
-                self.refuse(port, &format!("sealift cannot honour {key}"), &format!("etcd listens on {usual}"));
+            if let Some(port) =
+                set(spec, key).filter(|port| port.text().is_ok_and(|it| it != usual.to_string()))
+            {
+                self.refuse(
+                    port,
+                    &format!("sealift cannot honour {key}"),
+                    &format!("etcd listens on {usual}"),
+                );
             }
         }
         let mut flags = arguments(spec, "etcd.extraArgs")?;
         for (key, flag) in ETCD_FLAGS {
-            flags.extend(set(spec, &format!("etcd.{key}")).map(Yaml::text).transpose()?.map(|it| argument(flag, it)));
+            flags.extend(
+                set(spec, &format!("etcd.{key}"))
+                    .map(Yaml::text)
+                    .transpose()?
+                    .map(|it| argument(flag, it)),
+            );
         }
         self.put(CLUSTER, json!({"etcd": {"local": {"extraArgs": flags}}}));
-        self.file.cluster.settings.folders.etcd = spec.optional("etcd.dataDir", |it| it.checked(str::parse))?;
+        self.file.cluster.settings.folders.etcd =
+            spec.optional("etcd.dataDir", |it| it.checked(str::parse))?;
         Ok(())
     }
 
@@ -199,15 +245,26 @@ impl Reader {
         let domain = at("domain").map_or(Ok("lb.kubesphere.local".into()), fields::host_name)?;
         let port = at("port").map_or(Ok(6443), fields::port)?;
         let address = at("address").map(|it| it.parse::<IpAddr>("an IP address")).transpose()?;
-        let is_master = |ip| self.file.cluster.hosts.iter().any(|it| it.is_master() && it.node_ip.or(it.address.ip()) == Some(ip));
-        let balancer = address.filter(|ip| !ip.is_loopback() && !(is_master(*ip) && port == 6443));
-        match at("internalLoadbalancer").map(|it| Ok::<_, sealift_image::Error>((it, it.text()?))).transpose()? {
+        let is_master = |ip| {
+            self.file
+                .cluster
+                .hosts
+                .iter()
+                .any(|it| it.is_master() && it.node_ip.or(it.address.ip()) == Some(ip))
+        };
+        let balancer = address.filter(|ip| !(ip.is_loopback() || is_master(*ip) && port == 6443));
+        match at("internalLoadbalancer")
+            .map(|it| Ok::<_, sealift_image::Error>((it, it.text()?)))
+            .transpose()?
+        {
             Some((written, "kube-vip")) => {
                 let help = "write haproxy and take address out, as each host has a proxy; or bundle kube-vip with STATICPOD";
                 self.refuse(written, "sealift does not install kube-vip", help);
             }
             Some((written, "haproxy")) if balancer.is_some() => {
-                return Err(written.error("haproxy and an address both say how to reach the API servers; keep one"));
+                return Err(written.error(
+                    "haproxy and an address both say how to reach the API servers; keep one",
+                ));
             }
             Some((written, other)) if other != "haproxy" => {
                 return Err(written.unknown("balancer", other, &["haproxy", "kube-vip"]));
@@ -220,7 +277,10 @@ impl Reader {
             self.file.cluster.settings.host_aliases.extend(alias);
         } else {
             self.file.cluster.settings.api_name = Some(domain);
-            self.put("InitConfiguration", json!({"localAPIEndpoint": {"bindPort": (port != 6443).then_some(port)}}));
+            self.put(
+                "InitConfiguration",
+                json!({"localAPIEndpoint": {"bindPort": (port != 6443).then_some(port)}}),
+            );
         }
         Ok(())
     }

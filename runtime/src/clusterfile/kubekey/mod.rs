@@ -15,7 +15,8 @@ use crate::hooks::{Hook, Moment, Occasion};
 impl Reader {
     pub(super) fn kubekey(&mut self, document: &Yaml) -> Result<()> {
         let spec = fields::spec(document)?.ok_or_else(|| document.error("spec is missing here"))?;
-        self.file.name = document.optional("metadata.name", |it| it.checked(|it| it.to_lowercase().parse()))?;
+        self.file.name =
+            document.optional("metadata.name", |it| it.checked(|it| it.to_lowercase().parse()))?;
         self.shaped(spec, &shape::table(include_str!("keys.yaml"), "keys.yaml")?)?;
         self.kubekey_hosts(spec)?;
         self.kubekey_kubernetes(spec)?;
@@ -37,8 +38,10 @@ impl Reader {
     fn system(&mut self, spec: &Yaml) -> Result<()> {
         let settings = &mut self.file.cluster.settings;
         // One that names a host of the cluster finds it by its alias.
-        settings.time_servers = spec.list("system.ntpServers").iter().map(fields::host_name).collect::<Result<_>>()?;
-        settings.folders.containerd = spec.optional("registry.containerdDataDir", |it| it.checked(str::parse))?;
+        settings.time_servers =
+            spec.list("system.ntpServers").iter().map(fields::host_name).collect::<Result<_>>()?;
+        settings.folders.containerd =
+            spec.optional("registry.containerdDataDir", |it| it.checked(str::parse))?;
         if let Some(zone) = spec.at("system.timezone") {
             let name = zone.text()?;
             if !name.chars().all(|c| c.is_ascii_alphanumeric() || "/_+-".contains(c)) {
@@ -62,23 +65,29 @@ impl Reader {
     /// `place` is how KubeKey tells the script's folder from the others.
     fn script(&mut self, script: &Yaml, place: &str, at: Moment) -> Result<Hook> {
         let run = match (script.get("bash"), script.get("shell")) {
-            (Some(_), Some(shell)) => return Err(shell.error("bash and shell are one setting; keep one")),
+            (Some(_), Some(shell)) => {
+                return Err(shell.error("bash and shell are one setting; keep one"));
+            }
             (Some(run), None) | (None, Some(run)) => run.text()?,
             (None, None) => return Err(script.error("this script has no bash")),
         };
         let on = match script.text_at("role")? {
             "" | "k8s" => None,
             "master" | "control-plane" | "etcd" => Some("master".to_owned()),
-            role if self.file.cluster.hosts.iter().any(|host| host.has_role(role)) => Some(role.into()),
+            role if self.file.cluster.hosts.iter().any(|host| host.has_role(role)) => {
+                Some(role.into())
+            }
             role => {
                 let groups = self.file.cluster.hosts.iter().flat_map(|host| &host.extra_roles);
-                let mut known: Vec<&str> = groups.map(String::as_str).chain(["control-plane", "k8s"]).collect();
+                let mut known: Vec<&str> =
+                    groups.map(String::as_str).chain(["control-plane", "k8s"]).collect();
                 known.sort_unstable();
                 known.dedup();
                 return Err(script.require("role")?.unknown("role", role, &known));
             }
         };
-        let materials = script.list("materials").iter().map(|it| it.checked(|path| self.material(path)));
+        let materials =
+            script.list("materials").iter().map(|it| it.checked(|path| self.material(path)));
         let name = Some(script.text_at("name")?).filter(|name| !name.is_empty()).unwrap_or(place);
         Ok(Hook {
             on: on.into_iter().collect(),

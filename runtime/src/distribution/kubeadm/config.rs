@@ -38,7 +38,8 @@ pub(crate) fn api_version(kind: &str, modern: bool) -> &'static str {
 
 /// As `merge`; but an argument of `under` stays unless `over` has one of its name.
 pub(super) fn lay_over(under: &mut Value, over: &Value) {
-    let arguments = |document: &Value| ARGUMENT_LISTS.map(|at| document.pointer(at)?.as_array().cloned());
+    let arguments =
+        |document: &Value| ARGUMENT_LISTS.map(|at| document.pointer(at)?.as_array().cloned());
     let earlier = arguments(under);
     merge(under, over);
     for (at, earlier) in ARGUMENT_LISTS.iter().zip(earlier) {
@@ -84,7 +85,10 @@ impl FromStr for Invitation {
 impl Kubeadm {
     /// What the user's document of `kind` has at a JSON pointer.
     pub(super) fn given(&self, kind: &str, pointer: &str) -> &Value {
-        self.documents.get(kind).and_then(|document| document.pointer(pointer)).unwrap_or(&Value::Null)
+        self.documents
+            .get(kind)
+            .and_then(|document| document.pointer(pointer))
+            .unwrap_or(&Value::Null)
     }
 
     pub(super) fn api_port(&self) -> u16 {
@@ -157,17 +161,26 @@ impl Kubeadm {
                     .trim_start_matches('v')
                     .replace("/var/run", "/run")
             };
-            let given = self.record.settings.kubeadm.get(kind).and_then(|it| it.pointer(pointer)?.as_str());
+            let given =
+                self.record.settings.kubeadm.get(kind).and_then(|it| it.pointer(pointer)?.as_str());
             if let Some(given) = given.filter(|given| plain(given) != plain(value)) {
                 let key = pointer[1..].replace('/', ".");
                 return Err(Error::input(format!(
                     "{kind} has {key} {given}, and this image needs {value}"
                 ))
-                .with_help(format!("take {key} out of the cluster file, or use an image that has it")));
+                .with_help(format!(
+                    "take {key} out of the cluster file, or use an image that has it"
+                )));
             }
         }
         for kind in ["InitConfiguration", "JoinConfiguration"] {
-            if self.record.settings.kubeadm.get(kind).is_some_and(|it| it.pointer("/nodeRegistration/name").is_some()) {
+            if self
+                .record
+                .settings
+                .kubeadm
+                .get(kind)
+                .is_some_and(|it| it.pointer("/nodeRegistration/name").is_some())
+            {
                 return Err(Error::input(format!(
                     "{kind} has nodeRegistration.name, which is for one host"
                 ))
@@ -217,7 +230,11 @@ impl Kubeadm {
         self.render([
             init,
             self.cluster_document()?,
-            self.document("KubeletConfiguration", kubelet, json!({"cgroupDriver": self.cgroup_driver()})),
+            self.document(
+                "KubeletConfiguration",
+                kubelet,
+                json!({"cgroupDriver": self.cgroup_driver()}),
+            ),
             self.document("KubeProxyConfiguration", proxy, json!({})),
         ])
     }
@@ -328,13 +345,18 @@ impl Kubeadm {
             // sealos's shim leads kubeadm's own names to its registry; sealer's bases have none.
             if contract.maker == Maker::Sealer {
                 let site = self.record.settings.registry.as_ref().map(|site| site.location.clone());
-                let given = self.given("ClusterConfiguration", "/imageRepository").as_str().map(Into::into);
+                let given =
+                    self.given("ClusterConfiguration", "/imageRepository").as_str().map(Into::into);
                 let repository: String = given.or(site).unwrap_or(contract.hub.address());
-                merge(&mut defaults, &json!({"imageRepository": repository, "dns": {"imageRepository": format!("{repository}/coredns")}}));
+                merge(
+                    &mut defaults,
+                    &json!({"imageRepository": repository, "dns": {"imageRepository": format!("{repository}/coredns")}}),
+                );
             }
         } else {
             let images = self.images()?;
-            let source = |image| json!({"imageRepository": folder_of(image), "imageTag": image.tag()});
+            let source =
+                |image| json!({"imageRepository": folder_of(image), "imageTag": image.tag()});
             own["imageRepository"] = images.repository.into();
             images.coredns.iter().for_each(|coredns| own["dns"] = source(coredns));
             images.etcd.iter().for_each(|etcd| own["etcd"]["local"] = source(etcd));
@@ -361,7 +383,8 @@ impl Kubeadm {
         let modern = self.kubernetes.version.minor >= 31;
         let mut text = String::new();
         for mut document in documents {
-            document["apiVersion"] = api_version(document["kind"].as_str().unwrap_or(""), modern).into();
+            document["apiVersion"] =
+                api_version(document["kind"].as_str().unwrap_or(""), modern).into();
             for pointer in ARGUMENT_LISTS.iter().filter(|_| !modern) {
                 if let Some(list) = document.pointer_mut(pointer) {
                     let pair = |item: &Value| {

@@ -27,7 +27,8 @@ impl Kubeadm {
     pub(super) fn images(&self) -> Result<SystemImages> {
         // A file for sealer or sealos names its registry here, where sealift serves the images' own names.
         let is_own = |text: &&str| !crate::contract::HUBS.iter().any(|hub| text.starts_with(hub));
-        let given = |pointer: &str| self.given("ClusterConfiguration", pointer).as_str().filter(is_own);
+        let given =
+            |pointer: &str| self.given("ClusterConfiguration", pointer).as_str().filter(is_own);
         let version = format!("v{}", self.kubernetes.version).replace('+', "_");
         let repository =
             folder_of(self.bundled("kube-apiserver", given("/imageRepository"), Some(&version))?);

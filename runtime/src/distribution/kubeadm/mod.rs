@@ -44,11 +44,17 @@ pub(crate) struct Kubeadm {
 
 impl Kubeadm {
     pub(crate) fn new(record: &Record, kubernetes: &Kubernetes) -> Self {
-        let mut documents = kubernetes.contract.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
+        let mut documents =
+            kubernetes.contract.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
         for (kind, document) in &record.settings.kubeadm {
             config::lay_over(documents.entry(kind.clone()).or_default(), document);
         }
-        Self { record: record.clone(), kubernetes: kubernetes.clone(), layout: record.layout(), documents }
+        Self {
+            record: record.clone(),
+            kubernetes: kubernetes.clone(),
+            layout: record.layout(),
+            documents,
+        }
     }
 
     fn folders(&self) -> [&str; 3] {
@@ -60,7 +66,11 @@ impl Kubeadm {
     }
 
     fn api_name(&self) -> Option<&str> {
-        self.record.settings.api_name.as_deref().or(self.kubernetes.contract.as_ref().map(|_| API_NAME))
+        self.record.settings.api_name.as_deref().or(self
+            .kubernetes
+            .contract
+            .as_ref()
+            .map(|_| API_NAME))
     }
 
     fn has_etcdctl(&self) -> bool {
@@ -84,8 +94,11 @@ impl Kubeadm {
             None => format!("port {} of a control-plane host", services::MIRROR_PORT),
         };
 
-        let pause =
-            if self.ctr_can_pull(host.spec) { self.images()?.pause.qualified() } else { String::new() };
+        let pause = if self.ctr_can_pull(host.spec) {
+            self.images()?.pause.qualified()
+        } else {
+            String::new()
+        };
         Ok(command
             .env("PAUSE", pause)
             .env("SOURCE", source)
@@ -96,8 +109,10 @@ impl Kubeadm {
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
         let Networks { pods, services } = self.networks()?;
         // A control-plane host listens on these ports itself.
-        let hub = self.kubernetes.contract.as_ref().filter(|_| self.record.settings.registry.is_none());
-        let forwards = self.api_name().map(|_| self.api_port()).into_iter().chain(hub.map(|it| it.hub.port));
+        let hub =
+            self.kubernetes.contract.as_ref().filter(|_| self.record.settings.registry.is_none());
+        let forwards =
+            self.api_name().map(|_| self.api_port()).into_iter().chain(hub.map(|it| it.hub.port));
         Ok(ServiceConfig {
             forwards: forwards.filter(|_| !host.spec.is_master()).collect(),
             keeps_network_file: host.spec.adopted.is_some(),
@@ -127,12 +142,14 @@ pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
         Reset::Node => "node",
         Reset::All => "all",
     };
-    Command::script([include_str!("../../scripts/owning.sh"), WATCHING, include_str!("reset.sh")].concat())
-        .env("PATH", receipt.layout().path())
-        .arg(depth)
-        .args(folders(&receipt.folders))
-        .args([receipt.layout().root, receipt.role.to_string()])
-        .timeout(Duration::from_secs(600))
+    Command::script(
+        [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("reset.sh")].concat(),
+    )
+    .env("PATH", receipt.layout().path())
+    .arg(depth)
+    .args(folders(&receipt.folders))
+    .args([receipt.layout().root, receipt.role.to_string()])
+    .timeout(Duration::from_secs(600))
 }
 
 /// One argument of a unit's command line.
@@ -175,7 +192,9 @@ impl Distribution for Kubeadm {
             needs.units.push("containerd");
             needs.rivals.extend(["docker", "crio"]);
             needs.folders.push(containerd.into());
-            needs.leftovers.extend(["/etc/cni/net.d/*.conf*", "/run/containerd/containerd.sock"].map(Into::into));
+            needs.leftovers.extend(
+                ["/etc/cni/net.d/*.conf*", "/run/containerd/containerd.sock"].map(Into::into),
+            );
             needs.leftovers.push(format!("{containerd}/io.containerd.metadata.v1.bolt"));
         }
         if let Runtime::Scripts(contract) = runtime {
@@ -201,7 +220,9 @@ impl Distribution for Kubeadm {
         needs.used_folders.extend(small.split(' ').chain([kubelet]).map(Into::into));
         // What an adopted host has in those is the cluster's, and goes with it.
         needs.used_folders.retain(|_| host.adopted.is_none());
-        needs.used_folders.extend(["/etc/cni/net.d", "/run/containerd", containerd].map(Into::into));
+        needs
+            .used_folders
+            .extend(["/etc/cni/net.d", "/run/containerd", containerd].map(Into::into));
         needs
     }
 
@@ -209,16 +230,24 @@ impl Distribution for Kubeadm {
         let runtime = self.usual_runtime();
         let by_scripts = matches!(runtime, Runtime::Scripts(_));
         if self.kubernetes.version.minor < 22 {
-            return Err(Error::input(format!("the image has Kubernetes {}, and sealift installs 1.22 and later", self.kubernetes.version)));
+            return Err(Error::input(format!(
+                "the image has Kubernetes {}, and sealift installs 1.22 and later",
+                self.kubernetes.version
+            )));
         }
         let programs = PROGRAMS.iter().chain(RUNTIME_PROGRAMS.iter().filter(|_| runtime.is_own()));
         let programs = programs.chain((self.has_own_etcd() && !by_scripts).then_some(&"etcdctl"));
         let plugins = NETWORK_PLUGINS.iter().filter(|_| self.kubernetes.own_network);
         let missing: Vec<String> = programs
             .map(|name| format!("bin/{name}"))
-            .chain(plugins.chain((!by_scripts).then_some(&"loopback")).map(|name| format!("cni/{name}")))
+            .chain(
+                plugins
+                    .chain((!by_scripts).then_some(&"loopback"))
+                    .map(|name| format!("cni/{name}")),
+            )
             .filter(|path| {
-                base.get(path).is_none() || base.file(path).is_some_and(|f| f.mode & 0o100 == 0 && !by_scripts)
+                base.get(path).is_none()
+                    || base.file(path).is_some_and(|f| f.mode & 0o100 == 0 && !by_scripts)
             })
             .collect();
         if !missing.is_empty() {
@@ -245,9 +274,15 @@ impl Distribution for Kubeadm {
             ));
         }
         if let Runtime::Hosts(socket) = self.runtime(host.spec)
-            && !host.facts.sockets.iter().any(|found| found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/"))
+            && !host.facts.sockets.iter().any(|found| {
+                found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/")
+            })
         {
-            let finding = if self.record.settings.hooks.is_empty() { Finding::error } else { Finding::warning };
+            let finding = if self.record.settings.hooks.is_empty() {
+                Finding::error
+            } else {
+                Finding::warning
+            };
             let problem = format!("no container runtime listens on {socket}");
             findings.push(finding("runtime", problem, "start it, or have a hook install it"));
         }
@@ -296,7 +331,11 @@ impl Distribution for Kubeadm {
             (Runtime::Scripts(_), _) => setup.other_units.push("kubelet"),
             (_, Some(_)) => {
                 let drop_in = fill(include_str!("adopted-kubelet.conf"), &values);
-                setup.file("/etc/systemd/system/kubelet.service.d/99-sealift.conf", drop_in, Some("kubelet"));
+                setup.file(
+                    "/etc/systemd/system/kubelet.service.d/99-sealift.conf",
+                    drop_in,
+                    Some("kubelet"),
+                );
                 setup.node_units.push("kubelet");
             }
             (_, None) => {
@@ -323,7 +362,8 @@ impl Distribution for Kubeadm {
                 "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
             setup.file("/etc/NetworkManager/conf.d/sealift.conf", config.into(), None);
         }
-        let serves_images = self.record.serves_images(host.spec.role) && self.kubernetes.contract.is_none();
+        let serves_images =
+            self.record.serves_images(host.spec.role) && self.kubernetes.contract.is_none();
         services::set_up(
             &self.service_config(host)?,
             serves_images,
@@ -344,11 +384,14 @@ impl Distribution for Kubeadm {
             .args([self.layout.root.as_str(), sealift, &host.spec.role.to_string()])
             .env("MODULES", MODULES.join(" "))
             .env("MASTERS", masters.join("\n"))
-            .env("WHOSE", match self.runtime(host.spec) {
-                Runtime::Own => "ours",
-                Runtime::Hosts(_) => "hosts",
-                Runtime::Scripts(_) => "scripts",
-            })
+            .env(
+                "WHOSE",
+                match self.runtime(host.spec) {
+                    Runtime::Own => "ours",
+                    Runtime::Hosts(_) => "hosts",
+                    Runtime::Scripts(_) => "scripts",
+                },
+            )
     }
 
     fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
@@ -363,7 +406,9 @@ impl Distribution for Kubeadm {
     }
 
     fn adopt(&self, via: NodeHost) -> Result<Command> {
-        Ok(self.roll_script(via, "adopt", self.current_config(via, &[])?).env("OBJECTS", include_str!("access.yaml")))
+        Ok(self
+            .roll_script(via, "adopt", self.current_config(via, &[])?)
+            .env("OBJECTS", include_str!("access.yaml")))
     }
 
     fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command> {

@@ -64,7 +64,9 @@ impl Kubeadm {
     }
 
     pub(super) fn runtime<'a>(&'a self, host: &'a Member) -> Runtime<'a> {
-        host.adopted.as_ref().map_or(self.usual_runtime(), |adopted| Runtime::Hosts(&adopted.socket))
+        host.adopted
+            .as_ref()
+            .map_or(self.usual_runtime(), |adopted| Runtime::Hosts(&adopted.socket))
     }
 
     /// ctr takes a password only as an argument, where it would be seen.
@@ -76,7 +78,12 @@ impl Kubeadm {
     }
 
     /// `values` fill the templates of sealift's own containerd.
-    pub(super) fn set_up_runtime(&self, host: NodeHost, values: &[(&str, &str)], setup: &mut Setup) -> Result<()> {
+    pub(super) fn set_up_runtime(
+        &self,
+        host: NodeHost,
+        values: &[(&str, &str)],
+        setup: &mut Setup,
+    ) -> Result<()> {
         let runtime = self.runtime(host.spec);
         if let Some(ca) = self.record.settings.registry.as_ref().and_then(|site| site.ca.clone()) {
             setup.file(SITE_CA, ca, None);
@@ -98,7 +105,9 @@ impl Kubeadm {
                 for (origin, hosts) in self.hosts_files()? {
                     // The user's own way to a registry stays.
                     let theirs = format!("{CERTS}/{origin}/hosts.toml");
-                    if !host.facts.hosts_files.contains(&theirs) || host.facts.files.contains_key(&theirs) {
+                    if !host.facts.hosts_files.contains(&theirs)
+                        || host.facts.files.contains_key(&theirs)
+                    {
                         setup.file(&theirs, hosts.clone(), None);
                     }
                     setup.file(&format!("{OWN_CERTS}/{origin}/hosts.toml"), hosts, None);
@@ -112,23 +121,33 @@ impl Kubeadm {
 
     fn site_login(&self) -> String {
         let site = self.record.settings.registry.as_ref();
-        let Some((site, (user, password))) = site.and_then(|site| Some((site, site.login.as_ref()?))) else {
+        let Some((site, (user, password))) =
+            site.and_then(|site| Some((site, site.login.as_ref()?)))
+        else {
             return String::new();
         };
         // A JSON string is a TOML string.
         let host = site.location.split('/').next().unwrap_or_default();
         let [host, user, password] = [host, user, password].map(|text| json!(text).to_string());
-        fill(include_str!("site-login.toml"), &[("host", &host), ("user", &user), ("password", &password)])
+        fill(
+            include_str!("site-login.toml"),
+            &[("host", &host), ("user", &user), ("password", &password)],
+        )
     }
 
     /// Each registry that containerd is to ask elsewhere first, with its `hosts.toml`.
     fn hosts_files(&self) -> Result<Vec<(&str, String)>> {
         let origins = self.kubernetes.registries().into_iter();
         let Some(registry) = &self.record.settings.registry else {
-            let hosts = fill(include_str!("hosts.toml"), &[("mirror", &MIRROR_PROXY_PORT.to_string())]);
+            let hosts =
+                fill(include_str!("hosts.toml"), &[("mirror", &MIRROR_PROXY_PORT.to_string())]);
             // _default serves sealer's and sealos's images, which do not say where theirs came
             // from. It is not enough, as a folder of the user's for one registry hides it.
-            return Ok(origins.chain(HUBS).chain(["_default"]).map(|it| (it, hosts.clone())).collect());
+            return Ok(origins
+                .chain(HUBS)
+                .chain(["_default"])
+                .map(|it| (it, hosts.clone()))
+                .collect());
         };
         let site: Site = registry.location.parse()?;
         let host = registry.location.split('/').next().unwrap_or_default();
@@ -147,21 +166,32 @@ impl Kubeadm {
         let own = format!("127.0.0.1:{MIRROR_PROXY_PORT}");
         let mirror = site.and_then(|site| site.location.split('/').next()).unwrap_or(&own);
         let insecure = site.is_some_and(|site| site.plain_http).to_string();
-        let mut config = String::from("# Written by sealift. These registries' images are first asked of a mirror.\n");
+        let mut config = String::from(
+            "# Written by sealift. These registries' images are first asked of a mirror.\n",
+        );
         for origin in self.kubernetes.registries() {
             let folder = match site {
                 Some(site) => site.location.parse::<Site>()?.namespace(origin),
                 None => origin.replace(':', "-"),
             };
-            let values = [("origin", origin), ("mirror", &format!("{mirror}/{folder}")), ("insecure", &insecure)];
+            let values = [
+                ("origin", origin),
+                ("mirror", &format!("{mirror}/{folder}")),
+                ("insecure", &insecure),
+            ];
             config += &fill(include_str!("registries.conf"), &values);
         }
         setup.file("/etc/containers/registries.conf.d/50-sealift.conf", config, Some("crio"));
-        let pause = format!("[crio.image]\npause_image = \"{}\"\n", self.images()?.pause.qualified());
+        let pause =
+            format!("[crio.image]\npause_image = \"{}\"\n", self.images()?.pause.qualified());
         setup.file("/etc/crio/crio.conf.d/50-sealift.conf", pause, Some("crio"));
         let trust = match site {
             Some(site) => Vec::from_iter(site.ca.as_ref().map(|ca| ("ca.crt", ca))),
-            None => vec![("ca.crt", &keys.ca), ("client.cert", &keys.client), ("client.key", &keys.client_key)],
+            None => vec![
+                ("ca.crt", &keys.ca),
+                ("client.cert", &keys.client),
+                ("client.key", &keys.client_key),
+            ],
         };
         for (name, pem) in trust {
             setup.secret(&format!("/etc/containers/certs.d/{mirror}/{name}"), pem.clone(), None);
@@ -179,14 +209,18 @@ impl Kubeadm {
         if *maker == Maker::Sealos {
             return;
         }
-        let (address, folder) = (hub.address(), format!("/etc/{runtime}/certs.d/{}", hub.address()));
+        let (address, folder) =
+            (hub.address(), format!("/etc/{runtime}/certs.d/{}", hub.address()));
         let ca = hub.keys.as_ref().map(|(certificate, _)| {
             let path = format!("{folder}/{}.crt", hub.domain);
             setup.file(&path, certificate.clone(), None);
             path
         });
         let url = format!("{}://{address}/v2", if ca.is_some() { "https" } else { "http" });
-        let hosts = fill(include_str!("site-hosts.toml"), &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())]);
+        let hosts = fill(
+            include_str!("site-hosts.toml"),
+            &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())],
+        );
         for origin in [&*address, "_default"].into_iter().filter(|_| runtime == "containerd") {
             setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
         }
@@ -215,7 +249,8 @@ impl Kubeadm {
 
 fn give_kubelet_login(registry: &str, login: Option<&(String, String)>, setup: &mut Setup) {
     if let Some((user, password)) = login {
-        let auths = json!({"auths": {registry: {"auth": STANDARD.encode(format!("{user}:{password}"))}}});
+        let auths =
+            json!({"auths": {registry: {"auth": STANDARD.encode(format!("{user}:{password}"))}}});
         setup.secret("/var/lib/kubelet/config.json", auths.to_string(), None);
     }
 }

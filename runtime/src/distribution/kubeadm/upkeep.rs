@@ -125,8 +125,9 @@ impl Upkeep for Kubeadm {
             Roll::Replace(part @ Part::Etcd) => ("etcd", self.images_of(part)?),
             Roll::Undo => ("undo", Vec::new()),
         };
-        let images =
-            images.iter().filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
+        let images = images
+            .iter()
+            .filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
         let images: Vec<String> =
             images.map(|(name, digest)| format!("{}@{digest}", name.qualified())).collect();
         let start = if let Roll::Begin { start } = step { start } else { "" };
