@@ -36,7 +36,9 @@ enum Verdict {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let name = args.file.display().to_string();
-    if !sealift_builder::looks_like_kubefile(&text::read(&args.file, MAX_FILE)?) {
+    let text = text::read(&args.file, MAX_FILE)?;
+    let has = |key: &str| text.lines().any(|line| line.starts_with(key));
+    if !sealift_builder::looks_like_kubefile(&text) || (has("kind: Cluster") && !has("FROM ")) {
         let file = args.cluster.read(Some(args.file), args.syntax_only, app)?;
         let refusals = if args.syntax_only { file.refusals } else { file.usable()?.refusals };
         refusals

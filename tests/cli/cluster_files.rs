@@ -107,7 +107,7 @@ fn hooks_run_once_in_order_and_each_host_gets_its_own_files() {
     let root = "/var/lib/sealift/my-cluster";
 
     sealift("apply -f Clusterfile")
-        .fails(1, &["10.77.0.12", "run the hook gate", "5 s", "state/hooks/gate-"]);
+        .fails(1, &["10.77.0.12", "run the hook gate", "within 5s", "state/hooks/gate-"]);
     assert!(read(2, &format!("{root}/state/hooks/gate-*.log")).contains("waiting"));
     (2..=3).for_each(|host| drop(lab.on(host, "touch /root/open").succeeds()));
     sealift("apply -f Clusterfile").succeeds();

@@ -15,7 +15,7 @@ if [ -n "$4" ] && [ "$(readlink "$4")" != "$1.work" ] && ! ln -sT "$1.work" "$4"
   echo "the hook needs the path $4; remove what is there" >&2
   exit 1
 fi
-cd "$1.work" 2>/dev/null || cd "$2" 2>/dev/null || cd
+cd "$1.work" 2>/dev/null || cd "$2" 2>/dev/null || cd / || exit
 
 # Not through a pipe, which a daemon that the hook starts would hold open.
 set -- "$@" "$(($(wc -c <"$1.log") + 1))" 0

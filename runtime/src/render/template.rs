@@ -24,6 +24,15 @@ pub(crate) enum Author {
 }
 
 pub(crate) fn render(text: &str, name: &str, data: &Json, author: Author) -> Result<String> {
+    // The engine limits how deep a template nests, but not to what a usual stack holds.
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(64 << 20);
+        let rendering = thread.spawn_scoped(scope, || render_here(text, name, data, author))?;
+        rendering.join().map_err(|_| Error::failed(format!("rendering {name} crashed")))?
+    })
+}
+
+fn render_here(text: &str, name: &str, data: &Json, author: Author) -> Result<String> {
     let mut template =
         Template::with_limits(Limits::DEFAULT.with_deadline(Duration::from_secs(10)));
     template.name = name.into();

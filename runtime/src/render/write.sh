@@ -1,7 +1,7 @@
 #!/bin/sh
 # Writes this host's own files into the release $1. Standard input has a "mode -base64 path" line
 # for each; the mode "gone" removes one. The list $2 gets the digest $3, then each file's sum.
-cd "$1"
+cd "$1" || exit
 release=$(pwd -P)
 mkdir -p "${2%/*}"
 echo "$3" >"$2.new"

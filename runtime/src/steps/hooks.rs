@@ -28,7 +28,8 @@ impl Run<'_> {
 
     /// After a stage that ran one hook. One that runs once has done so for all new hosts.
     pub(super) async fn note_hook(&self, placed: &Placed, jobs: &[&Job]) -> Result<()> {
-        let (failed, stopped) = (self.progress().failed.clone(), self.progress().stopped);
+        let failed = self.progress().failed.clone();
+        let stopped = self.progress().stopped;
         let ran_for = |address: &HostAddress| {
             !failed.contains(address)
                 && jobs.iter().any(|job| {
