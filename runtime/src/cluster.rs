@@ -158,6 +158,8 @@ pub struct Settings {
     pub hooks: Vec<Hook>,
     /// The socket of a container runtime that the hosts have, or that a hook installs.
     pub runtime: Option<HostPath>,
+    /// Decides for a base of sealer's that has scripts for Docker too.
+    pub wants_containerd: bool,
     /// For the registry that a base of sealer's runs.
     pub local_registry: Option<LocalRegistry>,
     /// A name that leads to a live API server on every host.
@@ -187,6 +189,7 @@ impl Settings {
             edits,
             hooks,
             runtime,
+            wants_containerd,
             local_registry,
             api_name,
             pod_network,
@@ -209,6 +212,7 @@ impl Settings {
         take(&mut self.folders, folders);
         take(&mut self.registry, registry);
         take(&mut self.runtime, runtime);
+        take(&mut self.wants_containerd, wants_containerd);
         take(&mut self.local_registry, local_registry);
         take(&mut self.api_name, api_name);
         take(&mut self.pod_network, pod_network);

@@ -104,6 +104,12 @@ impl Contract {
         let ships = |word: &str| tree.below("cri").any(|(path, _)| path.to_string().contains(word));
         let runtime = match (maker, image.labels.get(SEALER_RUNTIME)) {
             (Maker::Sealer, Some(named)) if named == "containerd" => "containerd",
+            (Maker::Sealer, _)
+                if record.settings.wants_containerd
+                    && tree.file("scripts/containerd.sh").is_some() =>
+            {
+                "containerd"
+            }
             (Maker::Sealer, _) if tree.file("scripts/docker.sh").is_some() => "docker",
             (Maker::Sealos, _) if ships("docker") => "docker",
             (Maker::Sealos, _) if ships("cri-o") => "crio",

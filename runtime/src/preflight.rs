@@ -7,7 +7,7 @@ use sealift_transfer::HostAddress;
 use serde::Serialize;
 
 use crate::distribution::{Distribution, Needs, Networks, NodeHost};
-use crate::hooks::{self, Placed};
+use crate::hooks;
 use crate::observe::{Facts, HostSeen, Seen};
 use crate::packages::Packages;
 use crate::record::{Member, Record};
@@ -109,6 +109,9 @@ pub(crate) fn check(
         }
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
     }
+    let idle = hooks::idle_selectors(record).into_iter().filter(|_| wish.launch);
+    findings.extend(idle.map(|problem| Finding::warning("hooks", problem, "")));
+    findings.extend(distribution.and_then(|distribution| lost_endpoint(wish, distribution)));
     if let Some(distribution) = distribution.filter(|_| !wish.scope.is_empty()) {
         let Networks { pods, services } = distribution.networks()?;
         let clash = pods
@@ -121,6 +124,25 @@ pub(crate) fn check(
         }));
     }
     Ok(findings)
+}
+
+/// A host whose own API server is the whole cluster's endpoint cannot leave.
+fn lost_endpoint(wish: &Wish, distribution: &dyn Distribution) -> Option<Finding> {
+    let record = &wish.record;
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        record.masters().partition(|master| wish.leaving.contains(&master.address));
+    let mut url = distribution.api_url(staying.iter().find_map(|master| master.node.as_ref())?);
+    for alias in &record.settings.host_aliases {
+        let address = std::net::SocketAddr::new(alias.ip, 0).to_string();
+        let address = format!("//{}", address.trim_end_matches('0'));
+        url =
+            alias.hostnames.iter().fold(url, |url, it| url.replace(&format!("//{it}:"), &address));
+    }
+    let is_it = |node| distribution.own_api_url(node) == url;
+    let master = leaving.into_iter().find(|master| master.node.as_ref().is_some_and(is_it))?;
+    let problem = "it is the cluster's controlPlaneEndpoint, by which every Node reaches the API";
+    let remedy = "keep it, or put a new host at its address and run `sealift apply`";
+    Some(Finding::error("cluster", problem.into(), remedy).on(&master.address))
 }
 
 const CHANGE_NETWORKS: &str =
@@ -193,9 +215,7 @@ fn for_kubernetes(
     let mut findings = machine(facts, &needs);
     // They are looked for again once the packages are installed.
     findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
-    let prepares =
-        |placed: &Placed| placed.hook.may_install() && placed.hook.selects(record, member, None);
-    if member.arrival.is_some() && hooks::all(record).iter().any(prepares) {
+    if hooks::may_prepare(record, member) {
         for finding in findings.iter_mut().filter(|finding| finding.check == "programs") {
             (finding.severity, finding.remedy) =
                 (Severity::Warning, "a hook must install them".into());

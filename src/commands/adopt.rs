@@ -1,7 +1,7 @@
 //! `sealift adopt`.
 
 use sealift_image::Result;
-use sealift_runtime::{Change, Cluster, HostPath, Install};
+use sealift_runtime::{Change, Cluster, HostPath, Install, Settings};
 
 use super::change::How;
 use super::reach::{self, Hosts, Reach};
@@ -25,6 +25,9 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let (operator, file) = args.reach.open(app)?;
+    if file.cluster.settings != Settings::default() {
+        app.reporter.warn("adopt takes only hosts and logins from the file, and the other settings from the running cluster");
+    }
     let mut cluster =
         Cluster { data_root: args.data_root.or(file.cluster.data_root), ..Cluster::default() };
     cluster.hosts = file.cluster.hosts;

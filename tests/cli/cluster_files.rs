@@ -80,6 +80,7 @@ spec:
   hooks:
     - {name: disks, at: first, on: node, run: 'cat disks/plan >>/root/trail; rm disks/plan', materials: [disks]}
     - {name: gate, at: delivered, on: node, run: 'echo "$WORD" >/root/word; echo waiting; until test -e /root/open; do sleep 0.1; done', timeout: 5s}
+    - {name: note, at: leaving, during: remove, once: true, run: 'mkdir -p m /root/m; mount --bind /root/m m; touch m/kept', link: /tmp/note}
     - {name: bye, at: left, run: 'cat etc/site.conf >>/root/trail; test ! -e /root/stay'}
 ---
 kind: Plugin
@@ -132,6 +133,7 @@ fn hooks_run_once_in_order_and_each_host_gets_its_own_files() {
 
     lab.on(3, "touch /root/stay").succeeds();
     sealift("delete --nodes 10.77.0.13 --yes").fails(1, &["run the hook bye", "--no-hooks"]);
+    lab.on(1, &format!("test -e /root/m/kept && umount {root}/state/hooks/note-*/m")).succeeds();
     sealift("delete --nodes 10.77.0.13 --yes --no-hooks").succeeds();
     sealift("delete -f Clusterfile --yes").succeeds();
     assert_eq!(read(2, "/root/trail"), "disks\nimage\n10.77.0.12 b\n");

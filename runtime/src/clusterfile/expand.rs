@@ -4,6 +4,7 @@ use sealift_image::{Error, Result, text};
 use serde_json::{Value, json};
 
 use super::{MAX_SIZE, ReadOptions, fields, merge, yaml};
+use crate::cluster::Env;
 use crate::render::template::{self, Author, NO_VALUE};
 
 /// A file of sealos's is a template with `.Values`. In old sealer's, the other documents are
@@ -20,14 +21,19 @@ pub(super) fn expand(text: &str, name: &str, options: &ReadOptions) -> Result<St
     let data = json!({"Values": values(options)?});
     let rendered =
         template::render(text, name, &data, Author::Operator).map_err(|e| e.with_help(help))?;
-    match rendered.lines().find_map(|line| line.split_once(NO_VALUE)) {
-        Some((before, _)) => {
-            let key = before.split(':').next().unwrap_or("").trim();
-            Err(Error::input(format!("{name} is a template, and has no value for {key}"))
-                .with_help(help))
-        }
-        None => Ok(rendered),
-    }
+    is_whole(&rendered, name).map_err(|error| error.with_help(help))?;
+    Ok(rendered)
+}
+
+/// Refuses text in which a template found no value. The line is not shown: it may hold a secret.
+fn is_whole(rendered: &str, name: &str) -> Result<()> {
+    let Some((before, _)) = rendered.split_once(NO_VALUE) else { return Ok(()) };
+    let key = before.rsplit('\n').next().and_then(|line| line.split_once(": "));
+    let key =
+        key.map(|(key, _)| key.trim_start_matches([' ', '-'])).filter(|key| Env::is_name(key));
+    let place =
+        key.map_or(format!("on line {}", before.split('\n').count()), |key| format!("for {key}"));
+    Err(Error::input(format!("{name} is a template, and has no value {place}")))
 }
 
 fn values(options: &ReadOptions) -> Result<Value> {
@@ -75,5 +81,8 @@ fn with_env(text: &str, name: &str) -> Result<String> {
             false => Ok((*document).into()),
         }
     });
-    Ok(rendered.collect::<Result<Vec<_>>>()?.join("\n---"))
+    let rendered = rendered.collect::<Result<Vec<_>>>()?.join("\n---");
+    let help = r#"set it in env; braces that are meant for a program are written {{"{{"}}"#;
+    is_whole(&rendered, name).map_err(|error| error.with_help(help))?;
+    Ok(rendered)
 }

@@ -40,6 +40,14 @@ impl Reader {
                 }
             }
         }
+        let endpoint = document.text_at("controlPlaneEndpoint")?.strip_prefix(API_NAME);
+        if endpoint.is_some_and(|port| !["", ":6443"].contains(&port)) {
+            self.unused(
+                document.require("controlPlaneEndpoint")?,
+                "this port",
+                "the name leads to the API servers' own bindPort",
+            );
+        }
         let settings = &mut self.file.cluster.settings;
         // sealer's and sealos's name for the API servers, which is no load balancer of the user's.
         if json["controlPlaneEndpoint"]

@@ -9,6 +9,7 @@ mod expand;
 mod fields;
 mod kubeadm;
 mod kubekey;
+mod lookalikes;
 mod plugin;
 mod sealer;
 mod shape;
@@ -66,6 +67,16 @@ impl ClusterFile {
     }
 
     fn parse(texts: &[(&Path, String)], options: &ReadOptions) -> Result<Self> {
+        let named = || texts.iter().map(|(path, text)| (path.display().to_string(), text));
+        let explain = |error| {
+            named().fold(error, |error, (name, text)| lookalikes::explain(error, &name, text))
+        };
+        let mut file = Self::from_documents(texts, options).map_err(explain)?;
+        file.warnings.extend(named().flat_map(|(name, text)| lookalikes::in_logins(&name, text)));
+        Ok(file)
+    }
+
+    fn from_documents(texts: &[(&Path, String)], options: &ReadOptions) -> Result<Self> {
         let mut documents = Vec::new();
         for (path, text) in texts {
             let name = path.display().to_string();

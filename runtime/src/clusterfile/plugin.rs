@@ -5,9 +5,9 @@ use sealift_image::{Error, Result};
 use super::yaml::Yaml;
 use super::{Reader, fields};
 use crate::cluster::HostSpec;
-use crate::hooks::Hook;
 use crate::hooks::Moment::{self, *};
 use crate::hooks::Occasion::{self, *};
+use crate::hooks::{HOSTNAME_LABEL, Hook};
 use crate::names::{Label, parse_addresses, parse_duration};
 
 const TYPES: [&str; 6] = ["SHELL", "HOSTNAME", "LABEL", "TAINT", "CLUSTERCHECK", "ETCD"];
@@ -63,6 +63,15 @@ impl Reader {
         if hook.once && !hook.on.is_empty() {
             return Err(item
                 .error("a hook that runs once does so on a control-plane host, and takes no on"));
+        }
+        let fits = |during| match hook.at {
+            Upgraded | RolledBack => false,
+            at => (at >= Leaving) == matches!(during, Remove | Destroy),
+        };
+        if !hook.during.is_none_or(fits) {
+            return Err(item.require("during")?.error("that moment never comes during this").with_help(
+                "leaving and left come during remove or destroy, and a new host's moments during install or join",
+            ));
         }
         self.file.cluster.settings.hooks.push(hook);
         Ok(())
@@ -160,6 +169,8 @@ impl Reader {
         spec: &Yaml,
         give: impl Fn(&mut HostSpec, &str) -> Result<Option<String>>,
     ) -> Result<()> {
+        spec.optional("action", |_| phases(spec))?;
+        self.unused_keys(spec, &["on", "scope"], "the lines of data name the hosts");
         let data = spec.require("data")?;
         for line in
             data.text()?.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'))
@@ -193,7 +204,7 @@ pub(super) fn rename(host: &HostSpec, name: &str) -> Hook {
         "hostnamectl set-hostname {name} || {{ hostname {name} && echo {name} >/etc/hostname; }}\n"
     );
     Hook {
-        on: vec![name.to_lowercase()],
+        on: vec![format!("{HOSTNAME_LABEL}={}", name.to_lowercase())],
         ..Hook::new(&format!("name {}", host.address), First, &run)
     }
 }

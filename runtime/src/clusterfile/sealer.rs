@@ -60,6 +60,10 @@ impl Reader {
             self.runtime(runtime.get("type"), runtime.get("endpoint"))
         })?;
 
+        if let (Some(_), Some(command)) = (spec.get("cmd"), spec.get("command")) {
+            return Err(command.error("cmd and command both say what to launch; keep one"));
+        }
+
         let settings = &mut self.file.cluster.settings;
         // Old sealer's commands see cmd_args as the others' see env.
         for pair in spec.list("cmd_args").iter().chain(spec.list("cmdArgs")) {
@@ -151,6 +155,9 @@ impl Reader {
             return Ok(());
         }
         group.only(&keys)?;
+        if group.list("ips").is_empty() {
+            self.unused(group, "this item of hosts", "it has no ips");
+        }
         let (mut role, mut extra_roles) = (Role::Node, Vec::new());
         let roles = group.require("roles")?.items();
         for item in roles {
@@ -220,7 +227,10 @@ impl Reader {
                 ));
             }
         };
-        self.file.cluster.settings.runtime = socket.or(usual).transpose()?;
+        let settings = &mut self.file.cluster.settings;
+        settings.runtime = socket.or(usual).transpose()?;
+        settings.wants_containerd =
+            kind.is_some_and(|it| it.text().is_ok_and(|it| it == "containerd"));
         Ok(())
     }
 

@@ -49,7 +49,9 @@ impl Reader {
                     self.refuse(key, &format!("sealift cannot honour {name}"), help)
                 }
                 Some((_, why)) => self.unused(key, name, why),
-                None if value.text().is_ok_and(str::is_empty) => {}
+                // To the kubelet, an empty resolvConf means no file.
+                None if value.text().is_ok_and(str::is_empty)
+                    && !(name == "resolvConf" && value.to_json()? == "") => {}
                 None => {
                     if shaped.insert(name.into(), self.shaped(value, inner)?).is_some() {
                         return Err(key.error(format!("{name} is given twice")));

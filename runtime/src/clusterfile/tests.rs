@@ -138,6 +138,55 @@ fn a_misspelt_key_is_named_with_its_place_and_the_near_key() {
 }
 
 #[test]
+fn a_pasted_character_is_named_and_no_password_is_shown() {
+    let file = |ssh: &str| format!("kind: Cluster\nspec:\n  ssh:\n{ssh}\n");
+    assert!(help(&file("\u{a0}\u{a0}passwd: x")).starts_with("line 4 has a no-break space"));
+    assert!(help(&file("    passwd：x\n    user: a")).starts_with("line 4 has a full-width colon"));
+    assert!(help(&format!("```yaml\n{}", file(""))).starts_with("line 1 has a Markdown fence"));
+    assert!(parse(&file("    passwd: “x”")).unwrap().warnings[0].contains("a curly quote"));
+    for ssh in ["    {passwd:hunter2}", "    {passwd：hunter2}", "    - A=hunter2{{ .Values.b }}"]
+    {
+        let error = parse_with(&file(ssh), &["a=1"]).unwrap_err();
+        assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn what_would_be_lost_is_an_error() {
+    let cluster = |spec| format!("apiVersion: sealer.cloud/v2\nkind: Cluster\nspec: {{{spec}}}\n");
+    let cases = [
+        (cluster("cmd: [a], command: [b]"), "keep one"),
+        (cluster("hooks: [{name: a, run: b, at: leaving, during: install}]"), "never comes"),
+        ("kind: Plugin\nspec: {type: LABEL, action: Never, data: a b}".into(), "unknown phase"),
+        (
+            cluster("env: [D=/d]")
+                + "---\nkind: Plugin\nspec:\n  data: |\n    rm -r {{ .D }}/{{ .E }}",
+            "no value on line 8",
+        ),
+    ];
+    for (text, words) in cases {
+        let error = parse(&text).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_host_named_as_a_role_is_the_only_one_that_gets_that_name() {
+    let Cluster { hosts, settings, .. } =
+        parse(&KUBEKEY.replace("Node1", "worker")).unwrap().cluster;
+    let mut record =
+        crate::record::Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
+    (record.members, record.settings) =
+        (hosts.into_iter().map(crate::record::Member::new).collect(), settings);
+    for hook in record.settings.hooks.iter().filter(|hook| hook.run.starts_with("hostnamectl")) {
+        assert_eq!(record.members.iter().filter(|it| hook.selects(&record, it, None)).count(), 1);
+    }
+    assert!(hooks::idle_selectors(&record).is_empty());
+    record.settings.hooks[0].on = vec!["mastr".into()];
+    assert!(hooks::idle_selectors(&record)[0].ends_with("did you mean master?"));
+}
+
+#[test]
 fn older_kubeadm_documents_take_the_shape_of_v1beta4() {
     let text = "kind: ClusterConfiguration\nAPIServer: {ExtraArgs: {v: 2}, timeoutForControlPlane: 4m}\n\
                 CIImageRepository: ''\ncontrolPlaneEndpoint: apiserver.cluster.local:6443";

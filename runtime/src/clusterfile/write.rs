@@ -66,7 +66,7 @@ impl ClusterFile {
             "folders": settings.folders,
             "hostAliases": settings.host_aliases,
             "timeServers": settings.time_servers,
-            "containerRuntime": {"endpoint": settings.runtime.as_ref().map(|socket| format!("unix://{socket}"))},
+            "containerRuntime": {"type": settings.wants_containerd.then_some("containerd"), "endpoint": settings.runtime.as_ref().map(|socket| format!("unix://{socket}"))},
             "registry": registry(settings),
             "apiName": settings.api_name,
             "podNetwork": settings.pod_network,

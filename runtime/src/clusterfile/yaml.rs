@@ -165,6 +165,10 @@ impl Yaml {
 
     /// The error for a `name` that is none of the `known` keys, kinds or the like.
     pub(super) fn unknown(&self, what: &str, name: &str, known: &[&str]) -> Error {
+        // What follows a colon with no space is a value, and may be a password.
+        if let Some((key, _)) = name.split_once([':', '：']).filter(|_| what == "key") {
+            return self.error(format!("{key} needs a colon and a space after it"));
+        }
         let help = match text::nearest(name, known) {
             Some(near) => format!("did you mean {near}?"),
             None => format!("the {what}s here are {}", known.join(", ")),

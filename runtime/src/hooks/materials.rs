@@ -69,9 +69,10 @@ fn parses(script: &str) -> Result<()> {
     bash.args(["-n", "-O", "extglob"]).env_remove("BASH_ENV").stdin(file).stdout(Stdio::null());
     match bash.output() {
         Ok(output) if !output.status.success() => {
-            // The second line would quote the script.
+            // The rest would quote the script.
             let complaint = String::from_utf8_lossy(&output.stderr);
             let first = complaint.lines().next().unwrap_or("").trim_start_matches("bash: ");
+            let first = first.split(" `").next().unwrap_or("");
             Err(Error::input(format!("its script does not parse: {first}")))
         }
         _ => Ok(()),

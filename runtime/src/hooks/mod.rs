@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sealift_image::{Digest, Result, oci};
+use sealift_image::{Digest, Result, oci, text};
 use sealift_transfer::Command;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,9 @@ use crate::kube::Node;
 use crate::layout::BASE_SLOT;
 use crate::names::HostPath;
 use crate::record::{Member, Record};
+
+/// Picks a host by its name alone, also where that is the name of a role.
+pub(crate) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -102,7 +105,7 @@ impl Hook {
     }
 
     /// Whether it runs before kubeadm, and does more than set the host's name or time zone.
-    pub(crate) fn may_install(&self) -> bool {
+    fn may_install(&self) -> bool {
         let sets =
             |line: &str| line.starts_with("hostnamectl ") || line.starts_with("timedatectl ");
         self.at <= Moment::Prepared && !self.run.lines().all(sets)
@@ -110,23 +113,59 @@ impl Hook {
 
     /// `node` is the host's Node, if it has one.
     pub(crate) fn selects(&self, record: &Record, member: &Member, node: Option<&Node>) -> bool {
-        let picks = |word: &String| match word.split_once('=') {
-            Some(("node-role.kubernetes.io/master" | crate::kube::CONTROL_PLANE, "")) => {
-                member.is_master()
-            }
-            Some((key, value)) => [Some(&member.labels), node.map(|node| &node.metadata.labels)]
-                .into_iter()
-                .flatten()
-                .any(|labels| labels.get(key).is_some_and(|has| has == value)),
-            None if word == "master0" => record.masters().next() == Some(member),
-            None => {
-                member.has_role(word)
-                    || member.address.host() == word
-                    || member.node.iter().any(|it| *it.name == **word || it.ip.to_string() == *word)
-            }
-        };
-        self.on.is_empty() || self.on.iter().any(picks)
+        self.on.is_empty() || self.on.iter().any(|word| picks(word, record, member, node))
     }
+}
+
+fn picks(word: &str, record: &Record, member: &Member, node: Option<&Node>) -> bool {
+    let is_named = |name: &str| {
+        let names = member.node.iter().map(|node| &node.name).chain(&member.name);
+        names.into_iter().any(|own| own.eq_ignore_ascii_case(name))
+    };
+    match word.split_once('=') {
+        Some((HOSTNAME_LABEL, name)) => is_named(name),
+        Some(("node-role.kubernetes.io/master" | crate::kube::CONTROL_PLANE, "")) => {
+            member.is_master()
+        }
+        Some((key, value)) => [Some(&member.labels), node.map(|node| &node.metadata.labels)]
+            .into_iter()
+            .flatten()
+            .any(|labels| labels.get(key).is_some_and(|has| has == value)),
+        None if word == "master0" => record.masters().next() == Some(member),
+        None => {
+            member.has_role(word)
+                || member.has_role(&word.to_lowercase())
+                || member.address.host() == word
+                || is_named(word)
+                || member.node.iter().any(|node| node.ip.to_string() == word)
+        }
+    }
+}
+
+/// Whether a hook is yet to run on a new host that may bring what Kubernetes needs there.
+pub(crate) fn may_prepare(record: &Record, member: &Member) -> bool {
+    let prepares = |it: &Placed| it.hook.may_install() && it.hook.selects(record, member, None);
+    member.arrival.is_some() && all(record).iter().any(prepares)
+}
+
+/// Words in the site's hooks that pick no host, and so may be slips.
+pub(crate) fn idle_selectors(record: &Record) -> Vec<String> {
+    let roles = record.members.iter().flat_map(|member| &member.extra_roles).map(String::as_str);
+    let roles: Vec<&str> = roles.chain(["master", "node"]).collect();
+    let mut warnings = Vec::new();
+    for Hook { name, on, .. } in &record.settings.hooks {
+        let words = on.iter().filter(|word| !word.contains('=') && !roles.contains(&word.as_str()));
+        for word in
+            words.filter(|word| !record.members.iter().any(|it| picks(word, record, it, None)))
+        {
+            let near = text::nearest(word, &roles).map(|near| format!("; did you mean {near}?"));
+            warnings.push(format!(
+                "the hook {name} is for {word}, which is no host or role of the cluster{}",
+                near.unwrap_or_default()
+            ));
+        }
+    }
+    warnings
 }
 
 /// Its text may hold secrets.
@@ -180,7 +219,8 @@ impl Placed {
             false => format!("{}/{id}", layout.release(MATERIALS_SLOT)),
         };
         let link = hook.link.as_deref().unwrap_or("");
-        Ok(Command::script(include_str!("run.sh"))
+        let owning = concat!("owning() (\n", include_str!("../scripts/owning.sh"), "\"$@\"\n)\n");
+        Ok(Command::script([owning, include_str!("run.sh")].concat())
             .args([&layout.hook(id), &layout.release(slot), &materials, link])
             .envs(admin.into_iter().filter(|_| member.is_master()))
             .env("PATH", layout.path())

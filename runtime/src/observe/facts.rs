@@ -14,7 +14,7 @@ use crate::render::FoundLayer;
 use crate::services::now;
 
 /// Services of the host's own that bear on a cluster.
-const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd docker crio k3s rke2-server rke2-agent";
+const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio k3s rke2-server rke2-agent";
 /// The capability that lowering an OOM score takes.
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
 
@@ -43,7 +43,7 @@ pub(crate) struct Facts {
     pub(crate) layers: BTreeMap<String, FoundLayer>,
     /// Names the images that were last put into a runtime or registry that is not sealift's.
     pub(crate) stocked: Option<Digest>,
-    /// containerd's, whoever wrote them.
+    /// containerd's files about registries, whoever wrote them.
     pub(crate) hosts_files: Vec<String>,
     pub(crate) aliases: Vec<String>,
     pub(crate) space: BTreeMap<String, Space>,

@@ -46,7 +46,7 @@ for list in "$root"/state/rendered/*; do
   fi
 done
 if [ -e "$state/stocked" ]; then each stocked <"$state/stocked"; fi
-for file in /etc/containerd/certs.d/*/hosts.toml; do
+for file in /etc/containerd/certs.d/*/*; do
   if [ -e "$file" ]; then echo "hosts-file $file"; fi
 done
 if [ -d "$root/rootfs" ]; then echo "mark rootfs"; fi

@@ -57,14 +57,15 @@ impl Planner<'_> {
             let changed = earlier
                 .into_iter()
                 .any(|old| old.slot == placed.slot && Some(old.digest) != now.map(|it| it.digest));
-            if at == Moment::RolledBack || changed {
+            if at == Moment::RolledBack || changed || record.settings.hooks.contains(&placed.hook) {
                 self.run_hook(&placed, hosts.iter().map(|(member, _)| *member));
             }
         }
     }
 
     fn run_hook<'m>(&mut self, placed: &Placed, members: impl Iterator<Item = &'m Member>) {
-        let members = members.filter(|member| self.options.hooks && self.selects(placed, member));
+        let is_wanted = self.options.hooks || placed.hook.sets_up;
+        let members = members.filter(|member| is_wanted && self.selects(placed, member));
         let mut hosts: Vec<_> = members.map(|member| Some(member.address.clone())).collect();
         if placed.hook.once && !hosts.is_empty() {
             hosts = vec![None];
@@ -86,11 +87,23 @@ impl Planner<'_> {
         let occasion = if self.wish.destroy { Occasion::Destroy } else { Occasion::Remove };
         let first = record.masters().find(|master| self.seen.host(&master.address).is_some());
         let due = self.hooks_at(at).into_iter().filter(|placed| {
-            let runs_here =
-                if placed.hook.once { first == Some(member) } else { self.selects(placed, member) };
+            let runs_here = match placed.hook.once {
+                true => self.wish.destroy && first == Some(member),
+                false => self.selects(placed, member),
+            };
             runs_here && placed.hook.is_for(at, occasion)
         });
         due.map(Step::Hook).collect()
+    }
+
+    /// The hooks that run once for all hosts that leave a cluster which stays.
+    pub(super) fn see_off(&mut self, at: Moment) {
+        let wish = self.wish;
+        for placed in self.hooks_at(at) {
+            if placed.hook.once && placed.hook.is_for(at, Occasion::Remove) {
+                self.run_hook(&placed, wish.leaving.iter().filter_map(|it| wish.record.member(it)));
+            }
+        }
     }
 
     /// Puts the delivery of materials before the first stage that needs any.

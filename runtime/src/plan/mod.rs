@@ -113,6 +113,15 @@ pub(crate) fn plan(wish: &Wish, seen: &Seen, options: &Options) -> (Plan, Vec<Fi
             planner.remove(options.drain);
         }
     }
+    if !options.hooks && !wish.leaving.is_empty() && wish.record.contract().is_some() {
+        let problem =
+            "the base's own scripts do not run either, so what they installed stays".into();
+        planner.findings.push(Finding::warning(
+            "hooks",
+            problem,
+            "remove its runtime and registry by hand",
+        ));
+    }
     planner.bring_materials();
     (planner.plan, planner.findings)
 }

@@ -42,6 +42,7 @@ impl Planner<'_> {
                 None => workers.push((Some(address.clone()), self.stray(address))),
             }
         }
+        self.see_off(Moment::Leaving);
         self.plan.stage(workers);
 
         // Those that are down go first: that is the order which keeps quorum longest.
@@ -66,6 +67,7 @@ impl Planner<'_> {
             let steps = self.leave(master, id, drain);
             self.plan.stage([(Some(master.address.clone()), steps)]);
         }
+        self.see_off(Moment::Left);
     }
 
     fn leave(&mut self, member: &Member, etcd: Option<u64>, drain: bool) -> Vec<Step> {

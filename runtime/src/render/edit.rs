@@ -45,7 +45,14 @@ impl FileEdit {
                 let mut documents = yaml_documents(&original, &path.to_string())?;
                 for over in yaml_documents(data, &format!("the data for {path}"))? {
                     let is_meant = |it: &serde_json::Value| it["kind"] == over["kind"];
-                    let choosy = !over["kind"].is_null() && documents.iter().any(is_meant);
+                    let has_kind = |it: &serde_json::Value| !it["kind"].is_null();
+                    let choosy = has_kind(&over) && documents.iter().any(has_kind);
+                    if choosy && !documents.iter().any(is_meant) {
+                        return Err(Error::input(format!(
+                            "{path} has no document of the kind {} to merge into",
+                            over["kind"]
+                        )));
+                    }
                     let chosen = documents.iter_mut().filter(|it| !choosy || is_meant(it));
                     chosen.for_each(|document| merge(document, &over));
                 }
@@ -67,9 +74,13 @@ mod tests {
     use super::*;
 
     fn merged(original: &str, data: &str) -> String {
+        try_merge(original, data).unwrap()
+    }
+
+    fn try_merge(original: &str, data: &str) -> Result<String> {
         let (path, data) = (TreePath::new("f").unwrap(), data.into());
         let edit = FileEdit { path, app_name: None, image: None, strategy: Strategy::Merge, data };
-        edit.apply(Some(original.into())).unwrap()
+        edit.apply(Some(original.into()))
     }
 
     #[test]
@@ -77,6 +88,9 @@ mod tests {
         let file = "kind: A\n---\nkind: B\n";
         assert_eq!(merged(file, "x: 1"), "kind: A\nx: 1\n---\nkind: B\nx: 1\n");
         assert_eq!(merged(file, "kind: B\nx: 1"), "kind: A\n---\nkind: B\nx: 1\n");
+        assert!(
+            try_merge(file, "kind: C").unwrap_err().message().contains("no document of the kind")
+        );
     }
 
     #[test]

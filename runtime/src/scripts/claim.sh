@@ -19,6 +19,12 @@ for folder; do
   esac
 done >"$state/found"
 if [ -n "$PARTS" ]; then
+  # What kubeadm does not make again is the user's: an audit policy, the key of encrypted Secrets.
+  made='(admin|super-admin|(bootstrap-)?kubelet|controller-manager|scheduler)\.conf|tmp/.*'
+  made="$made|manifests/(etcd|kube-(apiserver|controller-manager|scheduler))\.yaml"
+  made="$made|pki/(ca|sa|apiserver|apiserver-kubelet-client|front-proxy-(ca|client))\.[a-z]*"
+  if [ -e /etc/kubernetes/manifests/etcd.yaml ]; then made="$made|pki/(etcd/.*|apiserver-etcd-client\..*)"; fi
+  kubernetes_files | grep -vxE "/etc/kubernetes/($made)" >>"$state/found" || true
   : >"$state/prepared"
   echo "$PARTS" >"$state/joined"
 fi

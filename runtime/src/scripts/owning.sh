@@ -53,6 +53,13 @@ note_prepared() {
   mv "$state/prepared.new" "$state/prepared"
 }
 
+# kubernetes_files: all that lies among Kubernetes's settings.
+kubernetes_files() { find /etc/kubernetes /etc/cni/net.d ! -type d 2>/dev/null || true; }
+
+# note_hooked BEFORE: those of them that are new since the list BEFORE. A hook runs only once,
+# so clearing a failed join must leave its work.
+note_hooked() { kubernetes_files | grep -vxF -- "${1:-none}" >>"$state/hooked" || true; }
+
 # purge FOLDER: empty it, but for mounts, what it held before sealift came, and the lines of $spared.
 purge() {
   [ -d "$1" ] || return 0

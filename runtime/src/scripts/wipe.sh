@@ -2,6 +2,7 @@
 # Removes sealift's own files from this host; the cluster's folder is $1. Follows owning.sh.
 # The receipt goes last, so that an interrupted wipe can be finished.
 state=/etc/sealift
+touch "$state/cleared"
 
 cut -d' ' -f2 "$state"/parts/* 2>/dev/null | while read -r file; do
   case $file in *.service) systemctl disable -q --now "${file##*/}" 2>/dev/null || true ;; esac

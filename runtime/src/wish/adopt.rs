@@ -1,6 +1,7 @@
 //! The wish of `adopt`: a record for a running cluster that kubeadm made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,8 +10,8 @@ use sealift_transfer::{Command, Host, HostAddress};
 use serde_json::{Value, json};
 
 use super::{Install, Wish};
-use crate::cluster::{HostSpec, Role};
-use crate::clusterfile::{kubeadm_documents, merge};
+use crate::cluster::{HostAlias, HostSpec, Role};
+use crate::clusterfile::{kubeadm_documents, merge, yaml_documents};
 use crate::contents::Content;
 use crate::kube::{self, Node};
 use crate::record::{Adopted, Member, NodeIdentity};
@@ -23,12 +24,15 @@ pub(crate) struct Survey {
     kubeadm: BTreeMap<String, Value>,
     api_port: u16,
     kubelet_folder: Option<crate::HostPath>,
+    /// The endpoint's name, where only `/etc/hosts` knows it. Hosts that join need it too.
+    endpoint_alias: Option<HostAlias>,
     /// Whether pods are connected by a bridge and routes alone, as sealift would connect them.
     is_routed: bool,
 }
 
 struct HostSurvey {
     addresses: String,
+    etc_hosts: String,
     adopted: Adopted,
     is_routed: bool,
 }
@@ -51,15 +55,18 @@ impl Survey {
         let texts = maps.iter().flat_map(|map| {
             ["ClusterConfiguration", "kubelet", "config.conf"].map(|key| map["data"][key].as_str())
         });
-        let kubeadm = kubeadm_documents(
-            &texts.flatten().collect::<Vec<_>>().join("\n---\n"),
-            "kubeadm-config",
-        )?;
-        if !kubeadm.contains_key("ClusterConfiguration") {
+        let text = texts.flatten().collect::<Vec<_>>().join("\n---\n");
+        let mut kubeadm = kubeadm_documents(&text, "kubeadm-config")?;
+        let Some(cluster) = kubeadm.get_mut("ClusterConfiguration") else {
             return Err(Error::failed(
                 "the cluster has no ConfigMap kubeadm-config, so kubeadm did not make it",
             ));
-        }
+        };
+        // Also where it is sealer's name, which a Clusterfile's reader takes for no endpoint.
+        let documents = yaml_documents(&text, "kubeadm-config")?;
+        let endpoint = documents.iter().find_map(|it| it["controlPlaneEndpoint"].as_str());
+        let endpoint = endpoint.filter(|endpoint| !endpoint.is_empty());
+        merge(cluster, &json!({"controlPlaneEndpoint": endpoint}));
         let ports = maps.iter().filter_map(|it| it["apiPort"].as_u64()?.try_into().ok());
         let api_port = ports.into_iter().next().unwrap_or(6443);
 
@@ -75,8 +82,20 @@ impl Survey {
         hosts.extend(look(session, others).await?);
 
         let is_routed = hosts.iter().all(|(_, host)| host.is_routed);
-        let root = hosts.iter().find_map(|(_, host)| flag(&host.adopted.kubelet_flags, "root-dir"));
-        let kubelet_folder = root.map(str::parse).transpose()?;
+        let roots = hosts.iter().map(|(_, host)| flag(&host.adopted.kubelet_flags, "root-dir"));
+        let mut roots: BTreeSet<_> =
+            roots.map(|root| root.filter(|it| *it != "/var/lib/kubelet")).collect();
+        if roots.len() > 1 {
+            return Err(Error::failed(
+                "the kubelets differ in --root-dir, and sealift takes one for all",
+            ));
+        }
+        let kubelet_folder = roots.pop_first().flatten().map(str::parse).transpose()?;
+        let name = endpoint.and_then(|endpoint| endpoint.split(':').next());
+        let endpoint_alias =
+            hosts.iter().filter(|(spec, _)| spec.is_master()).find_map(|(_, host)| {
+                Some(HostAlias { ip: host.address_of(name?)?, hostnames: vec![name?.into()] })
+            });
         let mut members = Vec::new();
         for (spec, host) in hosts {
             let node = nodes.iter().find(|node| is_of(&host, node));
@@ -92,7 +111,7 @@ impl Survey {
                 ..Member::new(HostSpec { role, ..spec })
             });
         }
-        Ok(Self { members, nodes, kubeadm, api_port, kubelet_folder, is_routed })
+        Ok(Self { members, nodes, kubeadm, api_port, kubelet_folder, endpoint_alias, is_routed })
     }
 
     /// Every Node must be Ready, on containerd, and of the image's version.
@@ -158,7 +177,7 @@ impl HostSurvey {
                 .into_owned())
         };
         let parts = text.lines().map(decode).collect::<Result<Vec<String>>>()?;
-        let [command, addresses, config, network] = <[String; 4]>::try_from(parts)
+        let [command, addresses, config, network, etc_hosts] = <[String; 5]>::try_from(parts)
             .map_err(|_| Error::failed("the host's answer is cut short"))?;
         let mut kubelet_flags: Vec<String> =
             command.split_terminator('\0').skip(1).map(Into::into).collect();
@@ -174,7 +193,14 @@ impl HostSurvey {
         let network: Value = serde_json::from_str(&network).unwrap_or_default();
         let first = network.pointer("/plugins/0").unwrap_or(&network);
         let is_routed = first["type"] == "bridge" && first["ipam"]["type"] == "host-local";
-        Ok(Self { addresses, adopted: Adopted { socket, kubelet_flags }, is_routed })
+        Ok(Self { addresses, etc_hosts, adopted: Adopted { socket, kubelet_flags }, is_routed })
+    }
+
+    fn address_of(&self, name: &str) -> Option<IpAddr> {
+        self.etc_hosts.lines().find_map(|line| {
+            let mut words = line.split('#').next()?.split_whitespace();
+            words.next()?.parse().ok().filter(|_| words.any(|word| word == name))
+        })
     }
 }
 
@@ -224,6 +250,10 @@ impl Wish {
         (settings.kubeadm, settings.applications) = (kubeadm, Some(Vec::new()));
         (settings.folders.etcd, settings.folders.kubelet) =
             (etcd_folder, survey.kubelet_folder.clone());
+        settings.host_aliases.extend(survey.endpoint_alias.clone().map(|alias| HostAlias {
+            ip: if alias.ip.is_loopback() { first } else { alias.ip },
+            ..alias
+        }));
         self.record.members.clone_from(&survey.members);
         (self.scope, self.launch) = (self.all_hosts(), true);
         let contents = self.take_images(&install.images, store)?;

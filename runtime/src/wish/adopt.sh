@@ -21,3 +21,4 @@ ip -o addr show scope global | sed -n 's/.* inet6\{0,1\} \([^ /]*\).*/\1/p' | en
 cat /var/lib/kubelet/instance-config.yaml /var/lib/kubelet/config.yaml 2>/dev/null | encoded
 for network in /etc/cni/net.d/*.conf*; do break; done
 { cat "$network" 2>/dev/null || true; } | encoded
+{ cat /etc/hosts 2>/dev/null || true; } | encoded

@@ -1,5 +1,6 @@
 //! The images that the cluster is to have, and whether it can move to them.
 
+use sealift_image::foreign::Maker;
 use sealift_image::oci::Descriptor;
 use sealift_image::{Error, Reference, Result, Store, Tree};
 
@@ -146,14 +147,22 @@ impl Wish {
 
     fn take_contract(&mut self, base: &Content) -> Result<()> {
         let record = &mut self.record;
-        let Some(maker) = base.scripts_of else {
-            if record.settings.local_registry.is_some() {
-                self.warnings
-                    .push("localRegistry has no effect: it is for a base that sealer built".into());
-            }
-            return Ok(());
-        };
+        if record.settings.local_registry.is_some() && base.scripts_of != Some(Maker::Sealer) {
+            self.warnings
+                .push("localRegistry has no effect: it is for a base that sealer built".into());
+        }
+        let Some(maker) = base.scripts_of else { return Ok(()) };
         let mut contract = Contract::new(maker, base, record, record.contract())?;
+        let other_socket = record.settings.runtime.as_ref().is_some_and(|it| {
+            it.replace("/var/run/", "/run/") != contract.socket.replace("/var/run/", "/run/")
+        });
+        if other_socket || record.settings.wants_containerd && contract.runtime != "containerd" {
+            return Err(Error::input(format!(
+                "the file asks for another container runtime than the {} that {} installs",
+                contract.runtime, base.installed.name
+            ))
+            .with_help("take the runtime out of the file, or use another base"));
+        }
         let hooks = contract.hooks(base.image(), record);
         record.images[0].hooks.extend(hooks);
         record.kubernetes.iter_mut().for_each(|it| it.contract = Some(contract.clone()));

@@ -324,6 +324,7 @@ impl Wish {
             let found = crate::Settings {
                 folders: had.folders.clone(),
                 applications: had.applications.clone(),
+                host_aliases: had.host_aliases.clone(),
                 ..Default::default()
             };
             let asked = std::mem::replace(&mut record.settings, found);
@@ -384,7 +385,7 @@ fn first_record(install: &Install, session: &Session) -> Result<Record> {
             folder.display()
         )));
     }
-    if cached.is_running() {
+    if cached.is_running() && !cached.is_being_adopted() {
         operator.reporter.warn(format!(
             "no host holds cluster {} any more, so this makes a new one",
             cached.name

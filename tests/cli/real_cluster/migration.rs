@@ -162,6 +162,7 @@ fn slow_a_cluster_made_by_hand_is_adopted_joined_and_upgraded() {
             .collect::<String>()
     };
     let before = containers();
+    site.lab.on(2, "echo mine >/etc/kubernetes/policy").succeeds();
 
     site.sealift("run shop:v1 --masters 10.77.0.11").fails(1, &["sealift adopt"]);
     site.sealift("adopt shop:v1 --masters 10.77.0.11")
@@ -181,7 +182,7 @@ fn slow_a_cluster_made_by_hand_is_adopted_joined_and_upgraded() {
     site.sealift("run shop:v1 --apps shop").succeeds();
     (1..=3).for_each(|host| site.shop_answers_a_pod_on(host));
     site.sealift("delete --nodes 10.77.0.12 --yes").succeeds();
-    site.lab.on(2, "systemctl is-active containerd; ! pgrep 'kube|pause'; test ! -e /etc/kubernetes/kubelet.conf").succeeds();
+    site.lab.on(2, "systemctl is-active containerd; ! pgrep 'kube|pause'; test ! -e /etc/kubernetes/kubelet.conf -a -e /etc/kubernetes/policy").succeeds();
 }
 
 /// Fills `folder` as sealer and sealos fill `registry/`, with the payload's images that match.

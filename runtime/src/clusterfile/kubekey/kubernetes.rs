@@ -213,6 +213,7 @@ impl Reader {
             }
             _ => {}
         }
+        self.unused_keys(spec, &["etcd.external"], "etcd.type is not external");
         for (key, usual) in [("etcd.port", 2379), ("etcd.peerPort", 2380)] {
             if let Some(port) =
                 set(spec, key).filter(|port| port.text().is_ok_and(|it| it != usual.to_string()))

@@ -17,6 +17,7 @@ pub(crate) use config::{ARGUMENT_LISTS, api_version};
 use self::runtime::Runtime;
 use super::{Distribution, Needs, Networks, NodeHost, Reset};
 use crate::cluster::{Folders, Role};
+use crate::hooks;
 use crate::layout::Layout;
 use crate::observe::Facts;
 use crate::preflight::Finding;
@@ -201,6 +202,8 @@ impl Distribution for Kubeadm {
             needs.ports.push(contract.hub.port);
             needs.open_ports.extend(master.then_some(contract.hub.port));
             needs.programs.push("bash");
+            // Its uninstall script would take such a runtime away.
+            needs.rivals.extend(["docker", "crio", "containerd"]);
         } else if self.kubernetes.version.minor < 32 {
             needs.programs.push("conntrack");
         }
@@ -216,13 +219,14 @@ impl Distribution for Kubeadm {
             needs.folders.push(etcd.into());
             needs.leftovers.push(format!("{etcd}/member"));
         }
-        let small = "/etc/kubernetes /var/lib/kubelet /var/lib/cni /var/log/pods /var/log/containers /usr/libexec/kubernetes";
+        let small =
+            "/etc/kubernetes /var/lib/kubelet /var/lib/cni /var/log/pods /var/log/containers";
         needs.used_folders.extend(small.split(' ').chain([kubelet]).map(Into::into));
-        // What an adopted host has in those is the cluster's, and goes with it.
-        needs.used_folders.retain(|_| host.adopted.is_none());
-        needs
-            .used_folders
-            .extend(["/etc/cni/net.d", "/run/containerd", containerd].map(Into::into));
+        // What an adopted host has in those is the cluster's, and goes with it; an outside etcd is not.
+        let is_outside_etcd = |folder: &String| folder == etcd && !self.has_own_etcd();
+        needs.used_folders.retain(|folder| host.adopted.is_none() || is_outside_etcd(folder));
+        let shared = ["/etc/cni/net.d", "/run/containerd", "/usr/libexec/kubernetes", containerd];
+        needs.used_folders.extend(shared.map(Into::into));
         needs
     }
 
@@ -278,13 +282,11 @@ impl Distribution for Kubeadm {
                 found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/")
             })
         {
-            let finding = if self.record.settings.hooks.is_empty() {
-                Finding::error
-            } else {
-                Finding::warning
-            };
+            let may_come = hooks::may_prepare(&self.record, host.spec);
+            let finding = if may_come { Finding::warning } else { Finding::error };
             let problem = format!("no container runtime listens on {socket}");
-            findings.push(finding("runtime", problem, "start it, or have a hook install it"));
+            let remedy = "start it, or have a hook install it; with no endpoint in the file, the image's containerd is used";
+            findings.push(finding("runtime", problem, remedy));
         }
         if host.facts.swap > 0 {
             let refused = self.given("KubeletConfiguration", "/failSwapOn") == true;

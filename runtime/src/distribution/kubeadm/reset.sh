@@ -5,6 +5,8 @@
 # "kubeadm reset" is not used: it unmounts every disk below the kubelet's folder.
 state=/etc/sealift
 depth=$1 containerd=$2 kubelet=$3 etcd=$4 root=$5 role=$6
+# nerdctl and podman use the same plugins, and so the same names.
+shares_cni() { [ -d /var/lib/nerdctl ] || [ -d /run/libpod ]; }
 
 # stop UNIT: if it is ours.
 stop() {
@@ -33,7 +35,7 @@ unmount() {
 # remove_chains COMMAND: the chains of Kubernetes and its network, and the jumps to them.
 remove_chains() {
   command -v "$1-save" >/dev/null || return 0
-  ours='(KUBE|CNI|SEALIFT)-[^ ]*'
+  if shares_cni; then ours='(KUBE|SEALIFT)-[^ ]*'; else ours='(KUBE|CNI|SEALIFT)-[^ ]*'; fi
   rules=$("$1-save" 2>/dev/null) || return 0
   for table in $(printf '%s\n' "$rules" | sed -n 's/^\*//p'); do
     section=$(printf '%s\n' "$rules" | sed -n "/^\*$table\$/,/^COMMIT/p")
@@ -55,13 +57,20 @@ remove_pods() {
   if command -v crictl >/dev/null; then
     timeout 120 crictl rmp -af >/dev/null 2>&1 || true
   elif is_containerd; then
-    ctr -n k8s.io tasks ls -q | xargs -r ctr -n k8s.io tasks rm -f >/dev/null 2>&1 || true
-    ctr -n k8s.io containers ls -q | xargs -r ctr -n k8s.io containers rm >/dev/null 2>&1 || true
+    # Not "tasks rm", which waits for output that containerd itself is reading.
+    running | timeout 120 xargs -r -n1 ctr -n k8s.io tasks kill -s KILL >/dev/null 2>&1 || true
+    for _ in $(seq 20); do
+      [ -n "$(timeout 20 ctr -n k8s.io tasks ls -q)" ] || break
+      sleep 1
+    done
+    ctr -n k8s.io containers ls -q | timeout 120 xargs -r ctr -n k8s.io containers rm >/dev/null 2>&1 || true
     # It remembers them until it starts again.
     systemctl try-restart containerd 2>/dev/null || true
   fi
 }
 
+# A wipe that has begun on the files has lost the knowledge of whose the runtime is.
+[ ! -e "$state/cleared" ] || exit 0
 [ "$depth" = pods ] || rm -rf "$state/joined" "$root/state/undo"
 # Nothing was started before the units were written.
 owns /etc/systemd/system/sealift-node.service || owns /etc/systemd/system/containerd.service || exit 0
@@ -89,18 +98,21 @@ find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -exec rmdir {} + 2>/dev/n
 
 real_kubelet=$(readlink -f "$kubelet" || echo "$kubelet")
 if [ -n "$socket" ]; then unmount /run/containerd/io.containerd.grpc.v1.cri/; else unmount /run/containerd/; fi
-unmount /run/netns/cni-
 unmount "$real_kubelet/pods/"
 unmount "$real_kubelet/plugins/kubernetes.io/"
-rm -f /run/netns/cni-* /etc/cni/net.d/10-sealift.conflist
+rm -f /etc/cni/net.d/10-sealift.conflist
 ip link delete sealift0 2>/dev/null || true
 if [ -n "$socket" ]; then rm -rf /run/containerd/sealift-addresses; else purge /run/containerd; fi
-purge /var/lib/cni
+if ! shares_cni; then
+  unmount /run/netns/cni-
+  rm -f /run/netns/cni-*
+  purge /var/lib/cni
+fi
 
 if [ "$depth" = node ]; then
   note_prepared
   # shellcheck disable=SC2034 # for purge
-  spared=$(cat "$state/prepared")
+  spared=$(cat "$state/prepared" "$state/hooked" 2>/dev/null || true)
 fi
 if [ "$depth" != pods ]; then
   for folder in /etc/kubernetes "$kubelet" /var/lib/kubelet /etc/cni/net.d /var/log/pods /var/log/containers; do

@@ -103,12 +103,14 @@ impl Kubeadm {
             }
             Runtime::Hosts(_) if runtime.is_containerd() => {
                 for (origin, hosts) in self.hosts_files()? {
-                    // The user's own way to a registry stays.
-                    let theirs = format!("{CERTS}/{origin}/hosts.toml");
-                    if !host.facts.hosts_files.contains(&theirs)
-                        || host.facts.files.contains_key(&theirs)
-                    {
-                        setup.file(&theirs, hosts.clone(), None);
+                    // The user's own way to a registry stays, and is not hidden.
+                    let folders = [origin, "_default"].map(|name| format!("{CERTS}/{name}/"));
+                    let is_theirs = |path: &String| {
+                        folders.iter().any(|it| path.starts_with(it))
+                            && !host.facts.files.contains_key(path)
+                    };
+                    if !host.facts.hosts_files.iter().any(is_theirs) {
+                        setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
                     }
                     setup.file(&format!("{OWN_CERTS}/{origin}/hosts.toml"), hosts, None);
                 }
