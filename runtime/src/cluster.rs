@@ -154,6 +154,7 @@ pub struct Settings {
     pub registry: Option<SiteRegistry>,
     /// kubeadm's documents by kind, in the shape of v1beta4, without `apiVersion` and `kind`.
     pub kubeadm: BTreeMap<String, serde_json::Value>,
+    pub rke2: Option<Rke2Settings>,
     pub edits: Vec<FileEdit>,
     pub hooks: Vec<Hook>,
     /// The socket of a container runtime that the hosts have, or that a hook installs.
@@ -186,6 +187,7 @@ impl Settings {
             folders,
             registry,
             kubeadm,
+            rke2,
             edits,
             hooks,
             runtime,
@@ -210,6 +212,7 @@ impl Settings {
         take(&mut self.host_aliases, host_aliases);
         take(&mut self.time_servers, time_servers);
         take(&mut self.folders, folders);
+        take(&mut self.rke2, rke2);
         take(&mut self.registry, registry);
         take(&mut self.runtime, runtime);
         take(&mut self.wants_containerd, wants_containerd);
@@ -220,6 +223,26 @@ impl Settings {
 
     pub(crate) fn serves_images(&self, role: Role) -> bool {
         role == Role::Master && self.registry.is_none()
+    }
+}
+
+/// RKE2's own files, as far as a site writes them. Their values count as secrets.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rke2Settings {
+    /// `config.yaml` on every host, and what servers and agents have over that.
+    pub config: serde_json::Map<String, serde_json::Value>,
+    pub server: serde_json::Map<String, serde_json::Value>,
+    pub agent: serde_json::Map<String, serde_json::Value>,
+    /// `registries.yaml`.
+    pub registries: serde_json::Map<String, serde_json::Value>,
+}
+
+impl fmt::Debug for Rke2Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set()
+            .entries([&self.config, &self.server, &self.agent].into_iter().flat_map(|it| it.keys()))
+            .finish()
     }
 }
 

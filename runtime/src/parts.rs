@@ -8,6 +8,7 @@ use sealift_transfer::Command;
 
 use crate::clusterfile::yaml_documents;
 use crate::contents::Content;
+use crate::distribution::{self, Kubelet};
 use crate::names::Name;
 use crate::observe::Facts;
 use crate::record::{Member, Record};
@@ -83,12 +84,10 @@ impl WantedPart {
         }
         let (path, containers) = match part.kind {
             HostPartKind::Service => (format!("/etc/systemd/system/{name}.service"), Vec::new()),
-            HostPartKind::StaticPod if record.kubernetes.is_none() => {
-                return Err(Error::input(
-                    "a static pod needs Kubernetes, and the cluster's image has none",
-                ));
-            }
             HostPartKind::StaticPod => {
+                let kubelet = kubelet(record, member).ok_or_else(|| {
+                    Error::input("a static pod needs Kubernetes, and the cluster's image has none")
+                })?;
                 let pod = yaml_documents(&content, &part.file.to_string())?
                     .into_iter()
                     .next()
@@ -101,7 +100,7 @@ impl WantedPart {
                     Ok(format!("{}/{}", name_in(&pod["metadata"])?, name_in(container)?))
                 });
                 (
-                    format!("/etc/kubernetes/manifests/sealift-{name}.yaml"),
+                    format!("{}/sealift-{name}.yaml", kubelet.static_pods),
                     containers.collect::<Result<_>>()?,
                 )
             }
@@ -133,11 +132,16 @@ impl WantedPart {
     }
 }
 
+fn kubelet(record: &Record, member: &Member) -> Option<Kubelet> {
+    Some(distribution::of(record).ok()??.kubelet(member.role))
+}
+
 /// `verb` is one of `part.sh`'s.
 pub(crate) fn command(record: &Record, member: &Member, verb: &str, name: &str) -> Command {
     Command::script(concat!(include_str!("scripts/watching.sh"), include_str!("scripts/part.sh")))
         .args([verb, name])
         .env("PATH", record.layout().path())
+        .envs(kubelet(record, member).into_iter().flat_map(Kubelet::env))
         .env("NODE", member.node.as_ref().map_or("", |node| &node.name))
         .timeout(Duration::from_secs(900))
 }

@@ -103,6 +103,8 @@ pub(crate) struct Kubernetes {
     pub(crate) container_images: BTreeMap<Reference, Digest>,
     /// Whether sealift connects the pods, as no application does.
     pub(crate) own_network: bool,
+    /// Whether an application is the pod network.
+    pub(crate) launches_network: bool,
     /// Set once the first control plane was up. From then on there is data to lose, and
     /// the cluster is never started afresh.
     pub(crate) established: bool,
@@ -137,6 +139,7 @@ impl Kubernetes {
             api_names: BTreeSet::new(),
             container_images: BTreeMap::new(),
             own_network: true,
+            launches_network: false,
             established: false,
             mirror_keys,
             contract: None,

@@ -11,6 +11,7 @@ mod kubeadm;
 mod kubekey;
 mod lookalikes;
 mod plugin;
+mod rke2;
 mod sealer;
 mod shape;
 #[cfg(test)]
@@ -29,7 +30,8 @@ use crate::hooks::{self, Hook};
 use crate::{Cluster, Name};
 
 const MAX_SIZE: u64 = 4 << 20;
-const KINDS: [&str; 5] = ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig"];
+const KINDS: [&str; 6] =
+    ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig", rke2::KIND];
 
 /// What a cluster file asks for.
 #[derive(Debug, Clone, Default)]
@@ -162,6 +164,7 @@ impl Reader {
             "Config" => self.config(document),
             "Plugin" => self.plugin(document),
             "Application" => self.application(document),
+            rke2::KIND => self.rke2(document),
             "KubeadmConfig" => self.flat_kubeadm(document),
             "KubeSphere" => {
                 self.refuse(

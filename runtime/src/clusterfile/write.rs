@@ -34,6 +34,9 @@ impl ClusterFile {
         documents.extend(
             settings.edits.iter().map(|edit| (API_VERSION, "Config", json!({"spec": edit}))),
         );
+        documents.extend(
+            settings.rke2.iter().map(|it| (API_VERSION, super::rke2::KIND, json!({"spec": it}))),
+        );
         for (kind, document) in &settings.kubeadm {
             documents.push((
                 crate::distribution::kubeadm::api_version(kind, true),

@@ -2,6 +2,8 @@
 //! host needs and which commands to run; the engine decides when, and runs them.
 
 pub(crate) mod kubeadm;
+mod node;
+pub(crate) mod rke2;
 mod upkeep;
 
 use ipnet::IpNet;
@@ -46,10 +48,17 @@ pub(crate) struct NodeHost<'a> {
     pub(crate) facts: &'a Facts,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Networks {
     pub(crate) pods: Vec<IpNet>,
     pub(crate) services: Vec<IpNet>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Workloads {
+    pub(crate) names: Vec<&'static str>,
+    /// Whether one that is missing is yet to be made, and not switched off.
+    pub(crate) come_later: bool,
 }
 
 /// How much of a host to clear.
@@ -61,6 +70,33 @@ pub(crate) enum Reset {
     Node,
     /// All that the distribution put there.
     All,
+}
+
+impl Reset {
+    /// As the scripts take it.
+    fn word(self) -> &'static str {
+        match self {
+            Self::Pods => "pods",
+            Self::Node => "node",
+            Self::All => "all",
+        }
+    }
+}
+
+/// Where a host's kubelet runs, logs and looks.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Kubelet {
+    pub(crate) unit: &'static str,
+    /// The file that it logs to, if not the journal.
+    pub(crate) log: Option<&'static str>,
+    pub(crate) static_pods: &'static str,
+}
+
+impl Kubelet {
+    /// For scripts that read its log.
+    pub(crate) fn env(self) -> [(&'static str, &'static str); 2] {
+        [("KUBELET_UNIT", self.unit), ("KUBELET_LOG", self.log.unwrap_or(""))]
+    }
 }
 
 pub(crate) trait Distribution: Upkeep + Send + Sync {
@@ -101,6 +137,8 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     /// The environment in which kubectl and helm work on a control-plane host.
     fn admin_env(&self) -> Vec<(String, String)>;
 
+    fn kubelet(&self, role: Role) -> Kubelet;
+
     /// The URL of the API for someone outside the cluster.
     fn api_url(&self, master: &NodeIdentity) -> String;
 
@@ -111,7 +149,7 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     fn etcdctl(&self) -> Option<Command>;
 
     /// Workloads in `kube-system` that must be ready before applications start.
-    fn system_workloads(&self) -> Vec<&'static str>;
+    fn system_workloads(&self) -> Workloads;
 
     /// The files of the certificates that run out, on a host of `role`.
     fn certificates(&self, role: Role) -> Vec<&'static str>;
@@ -122,8 +160,14 @@ pub(crate) fn of(record: &Record) -> Result<Option<Box<dyn Distribution>>> {
     let Some(kubernetes) = &record.kubernetes else { return Ok(None) };
     match kubernetes.distribution.as_str() {
         "kubeadm" => Ok(Some(Box::new(kubeadm::Kubeadm::new(record, kubernetes)))),
+        "rke2" => Ok(Some(Box::new(rke2::Rke2::new(record, kubernetes)))),
         other => Err(unknown(other)),
     }
+}
+
+/// Whether the distribution of this name connects the pods by itself, unless told not to.
+pub(crate) fn brings_network(name: &str) -> bool {
+    name == "rke2"
 }
 
 /// The minor versions of Kubernetes and etcd. What they store is not read by earlier ones.
@@ -137,11 +181,12 @@ pub(crate) fn reset(receipt: &Receipt, depth: Reset) -> Result<Option<Command>> 
     match receipt.distribution.as_deref() {
         None => Ok(None),
         Some("kubeadm") => Ok(Some(kubeadm::reset(receipt, depth))),
+        Some("rke2") => Ok(Some(rke2::reset(receipt, depth))),
         Some(other) => Err(unknown(other)),
     }
 }
 
 fn unknown(name: &str) -> Error {
     Error::input(format!("this sealift knows no distribution {name:?}"))
-        .with_help("a base image is labelled io.sealift.distribution=kubeadm")
+        .with_help("a base image is labelled io.sealift.distribution=kubeadm, or rke2")
 }

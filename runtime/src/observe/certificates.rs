@@ -20,7 +20,8 @@ pub struct Certificate {
 
 impl Certificate {
     pub(crate) fn is_expired_kubelets(&self) -> bool {
-        self.days_left < 0 && self.file.contains("kubelet-client")
+        self.days_left < 0
+            && ["kubelet-client", "client-kubelet"].iter().any(|it| self.file.contains(it))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::render::FoundLayer;
 use crate::services::now;
 
 /// Services of the host's own that bear on a cluster.
-const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio k3s rke2-server rke2-agent";
+const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
 /// The capability that lowering an OOM score takes.
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
 
@@ -60,6 +60,8 @@ pub(crate) struct Facts {
     pub(crate) sockets: Vec<String>,
     pub(crate) nameservers: Vec<IpAddr>,
     pub(crate) controllers: Vec<String>,
+    /// The unit that runs its kubelet, or would.
+    pub(crate) kubelet_unit: Option<&'static str>,
     /// The units that exist, without `.service`.
     pub(crate) units: BTreeMap<String, Unit>,
 }
@@ -183,6 +185,10 @@ impl Facts {
 
     pub(crate) fn runs(&self, unit: &str) -> bool {
         self.units.get(unit).is_some_and(|unit| unit.active)
+    }
+
+    pub(crate) fn runs_kubelet(&self) -> bool {
+        self.kubelet_unit.is_some_and(|unit| self.runs(unit))
     }
 
     pub(crate) fn has_address(&self, ip: IpAddr) -> bool {

@@ -209,8 +209,9 @@ async fn look_at_hosts(
         let spec = record.member(address).map(|member| member.spec.clone());
         let spec = spec.unwrap_or_else(|| crate::HostSpec::new(address.clone(), crate::Role::Node));
         // As for a new host, which an adopted one becomes when it is reinstalled.
+        let kubelet_unit = distribution.as_ref().map(|d| d.kubelet(spec.role).unit);
         let needs = distribution.as_ref().map(|d| d.needs(&Member::new(spec))).unwrap_or_default();
-        let facts = Facts::gather(&reached.host, &layout, &needs).await?;
+        let facts = Facts { kubelet_unit, ..Facts::gather(&reached.host, &layout, &needs).await? };
         let generation = reached.record.as_ref().map(|record| record.generation);
         Ok(HostSeen { facts, receipt: reached.receipt.clone(), generation, ..HostSeen::default() })
     };
@@ -317,7 +318,7 @@ async fn ask_api(
     masters.sort_by_key(|master| {
         (
             wish.leaving.contains(&master.address),
-            !seen.host(&master.address).is_some_and(|h| h.facts.runs("kubelet")),
+            !seen.host(&master.address).is_some_and(|h| h.facts.runs_kubelet()),
         )
     });
     let mut failure = None;

@@ -17,10 +17,13 @@ file routes.txt ip route show table all
 file rules.txt iptables-save
 file receipt.json cat /etc/sealift/receipt.json
 file releases.txt find "$1/slots" -maxdepth 2 -type l -printf '%P -> %l\n'
-file units.txt systemctl list-units --no-pager --all 'sealift*' 'kubelet*' 'containerd*'
+file units.txt systemctl list-units --no-pager --all 'sealift*' 'kubelet*' 'containerd*' 'rke2*'
 file kubeadm.log cat /etc/sealift/kubeadm.log
-for unit in kubelet containerd sealift-node sealift-mirror; do
-  file "$unit.log" journalctl -q --no-pager -n 1500 -u "$unit"
+for unit in kubelet containerd rke2-server rke2-agent sealift-node sealift-mirror; do
+  if systemctl cat "$unit" >/dev/null 2>&1; then file "$unit.log" journalctl -q --no-pager -n 1500 -u "$unit"; fi
+done
+for log in /var/lib/rancher/rke2/agent/logs/kubelet.log /var/lib/rancher/rke2/agent/containerd/containerd.log; do
+  if [ -e "$log" ]; then file "rke2-${log##*/}" tail -n 1500 "$log"; fi
 done
 file hooks.txt ls -l "$1/state/hooks"
 for log in /var/log/pods/kube-system_*/*/*.log; do

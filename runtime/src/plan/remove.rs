@@ -76,7 +76,7 @@ impl Planner<'_> {
         let is_off = matches!(self.seen.hosts.get(&member.address), Some(Err(error)) if error.kind() == ErrorKind::Transient);
         // Pods on a machine that is off or half wiped never confirm that they have stopped.
         let answers =
-            self.seen.host(&member.address).map_or(!is_off, |host| host.facts.runs("kubelet"));
+            self.seen.host(&member.address).map_or(!is_off, |host| host.facts.runs_kubelet());
         let drains = drain && answers && node.is_some_and(|node| node.is_ready());
         let mut steps = Vec::from_iter(name().filter(|_| drains).map(|node| Step::Drain { node }));
         steps.extend(self.farewell(Some(member), Moment::Leaving));

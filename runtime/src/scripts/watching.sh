@@ -12,6 +12,11 @@ if [ -n "$socket" ]; then
 fi
 is_containerd() { case $socket in '' | *containerd*) ;; *) return 1 ;; esac }
 
+# kubelet_log: its last lines, from the journal, or from the file KUBELET_LOG if there is one.
+kubelet_log() {
+  if [ -n "${KUBELET_LOG:-}" ]; then tail -n 300 "$KUBELET_LOG" 2>/dev/null || true; else journalctl -q --no-pager -o cat --since=-1min -u kubelet; fi
+}
+
 # containers POD/CONTAINER: the IDs of its containers, running or not.
 containers() {
   if is_containerd; then
@@ -61,7 +66,7 @@ await_container() {
     {
       log=$(find /var/log/pods/*_"${1%/*}-$NODE"_*/"${1#*/}" -name '*.log' -size +0 -printf '%T@ %p\n' 2>/dev/null | sort -n | tail -n 1)
       if [ -n "$seen" ] && [ -n "$log" ]; then tail -n 10 "${log#* }" | cut -d' ' -f4- | cut -c1-400; fi
-      journalctl -q --no-pager -o cat --since=-1min -u kubelet | grep '^E' | grep -F "${1%/*}" | tail -n 2 | cut -c1-400
+      kubelet_log | grep '^E' | grep -F "${1%/*}" | tail -n 2 | cut -c1-400
       echo "the container ${1#*/} of static pod ${1%/*} $why"
     } >&2
     return 1

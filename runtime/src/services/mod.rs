@@ -34,6 +34,9 @@ pub(crate) const API_PROXY_PORT: u16 = 6444;
 pub(crate) const MIRROR_PROXY_PORT: u16 = 6445;
 pub(crate) const MIRROR_PORT: u16 = 6446;
 
+/// The objects that let the node service follow the Nodes.
+pub(crate) const ACCESS: &str = include_str!("access.yaml");
+
 const CONFIG: &str = "/etc/sealift/services.json";
 const KEYS: &str = "/etc/sealift/mirror";
 
@@ -46,6 +49,10 @@ pub(crate) struct ServiceConfig {
     pub(crate) kubectl: String,
     pub(crate) kubeconfig: String,
     pub(crate) api_port: u16,
+    /// Whether it leads to the API servers, as the distribution has no proxy of its own.
+    pub(crate) proxies_api: bool,
+    /// The one whose dates say when the host's certificates are due.
+    pub(crate) certificate: String,
     /// Empty where an application connects the pods.
     pub(crate) pod_networks: Vec<IpNet>,
     pub(crate) service_networks: Vec<IpNet>,
@@ -90,6 +97,12 @@ pub(crate) fn set_up(
     Ok(())
 }
 
+/// What a client of the mirror needs, by the keys of RKE2's `registries.yaml`.
+pub(crate) fn client_files() -> serde_json::Value {
+    let [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map(|it| format!("{KEYS}/{it}"));
+    serde_json::json!({"ca_file": ca, "cert_file": cert, "key_file": key})
+}
+
 /// One of the services that run on a cluster's hosts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -107,7 +120,7 @@ impl Service {
         let ConfigFile { config, .. } = record::parse(&json, CONFIG)?;
         match self {
             Self::Node => node::serve(&config, reporter).await,
-            Self::Renew => renewal::renew_if_due(reporter).await,
+            Self::Renew => renewal::renew_if_due(&config.certificate, reporter).await,
             Self::Mirror => mirror::serve(&config, reporter).await,
         }
     }

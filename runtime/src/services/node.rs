@@ -26,9 +26,10 @@ const WATCH_SECONDS: u64 = 60;
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result<()> {
-    let own = [(API_PROXY_PORT, config.api_port), (MIRROR_PROXY_PORT, MIRROR_PORT)];
+    let api = config.proxies_api.then_some((API_PROXY_PORT, config.api_port));
+    let own = api.into_iter().chain([(MIRROR_PROXY_PORT, MIRROR_PORT)]);
     let mut sockets = Vec::new();
-    for (port, target) in own.into_iter().chain(config.forwards.iter().map(|port| (*port, *port))) {
+    for (port, target) in own.chain(config.forwards.iter().map(|port| (*port, *port))) {
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         sockets.push((socket.with_context(|| format!("cannot listen on port {port}"))?, target));
     }

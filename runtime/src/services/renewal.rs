@@ -1,4 +1,4 @@
-//! When certificates run out, and renewing a control-plane host's in good time.
+//! When certificates run out, and renewing a host's in good time.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -8,7 +8,6 @@ use x509_cert::der::DecodePem;
 
 /// Written by the distribution; it renews whatever the dates are.
 pub(crate) const RENEW_SCRIPT: &str = "/etc/sealift/renew.sh";
-const WATCHED: &str = "/etc/kubernetes/pki/apiserver.crt";
 
 /// Seconds since 1970.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,8 +38,8 @@ pub(crate) fn now() -> i64 {
 }
 
 /// Renews once less than a third of the certificates' life is left.
-pub(super) async fn renew_if_due(reporter: &Reporter) -> Result<()> {
-    let pem = std::fs::read_to_string(WATCHED).with_context(|| format!("cannot read {WATCHED}"))?;
+pub(super) async fn renew_if_due(watched: &str, reporter: &Reporter) -> Result<()> {
+    let pem = std::fs::read_to_string(watched).with_context(|| format!("cannot read {watched}"))?;
     if !Validity::of(&pem)?.is_due(now()) {
         reporter.note("the certificates are not due for renewal");
         return Ok(());

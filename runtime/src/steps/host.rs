@@ -126,9 +126,9 @@ impl Run<'_> {
             return Ok(());
         };
         let result = self.host(address)?.run(command).await;
-        result
-            .map(drop)
-            .map_err(|error| error.with_help("mend the kubeadm documents in the Clusterfile"))
+        result.map(drop).map_err(|error| {
+            error.with_help("mend the documents beside the Cluster in the Clusterfile")
+        })
     }
 
     pub(super) async fn set_up(&self, address: &HostAddress) -> Result<()> {

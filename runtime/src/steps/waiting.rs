@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::Run;
+use crate::distribution::Workloads;
 use crate::kube::{Api, Node};
 use crate::launch::{self, ObjectName};
 use crate::plan::Step;
@@ -121,11 +122,14 @@ impl Run<'_> {
     /// Whether the running kubelet says that it made its Node. Its complaints of a missing
     /// Node prove nothing: they also fill the seconds in which it waits for its certificate.
     async fn has_registered(&self, address: &HostAddress) -> bool {
-        let script = "run=$(systemctl show -p InvocationID kubelet | cut -d= -f2); \
-                      journalctl -q -o cat _SYSTEMD_INVOCATION_ID=$run \
-                      | grep -c 'Successfully registered node'";
-        let found = async { self.host(address)?.run(Command::script(script)).await };
-        found.await.is_ok()
+        self.read_log(address, "registered").await.is_ok()
+    }
+
+    /// Asks `kubelet-log.sh` for `what`.
+    async fn read_log(&self, address: &HostAddress, what: &str) -> Result<String> {
+        let kubelet = self.distribution()?.kubelet(self.member(address)?.role);
+        let script = Command::script(include_str!("kubelet-log.sh")).arg(what).envs(kubelet.env());
+        Ok(self.host(address)?.run(script).await?.text())
     }
 
     /// Notes the Node that a host has, and says whether it had another before.
@@ -200,22 +204,22 @@ impl Run<'_> {
     }
 
     pub(super) async fn kubelet_log(&self, address: &HostAddress) -> String {
-        let script = "journalctl -q --no-pager -o cat --since=-2min -u kubelet -u containerd -u sealift-node \
-                      | grep -E '^[EF]|level=error|warning:|[Ff]ailed' | tail -n 8 | cut -c1-400";
-        let log = async { self.host(address)?.run(Command::script(script)).await };
-        log.await.map_or_else(
-            |error| format!("cannot read the kubelet's log: {error}"),
-            |output| output.text(),
-        )
+        let log = self.read_log(address, "errors").await;
+        log.unwrap_or_else(|error| format!("cannot read the kubelet's log: {error}"))
     }
 
     pub(super) async fn await_system(&self, enough: launch::Enough) -> Result<()> {
         let api = self.api()?;
-        let get = api
-            .kubectl(["get", "-n", "kube-system", "--ignore-not-found"])
-            .args(self.distribution()?.system_workloads());
-        let objects =
-            retry(Duration::from_secs(60), async || api.objects(get.clone()).await).await?;
+        let Workloads { names, come_later } = self.distribution()?.system_workloads();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let get = api.kubectl(["get", "-n", "kube-system"]).args(names);
+        let (get, patience) = match come_later {
+            true => (get, self.prepared.options.timeout),
+            false => (get.arg("--ignore-not-found"), Duration::from_secs(60)),
+        };
+        let objects = retry(patience, async || api.objects(get.clone()).await).await?;
         let names: Vec<ObjectName> = objects.iter().filter_map(ObjectName::of).collect();
         launch::await_ready(&api, &names, enough, self.prepared.options.timeout).await
     }

@@ -68,8 +68,8 @@ impl Wish {
         Ok(ordered)
     }
 
-    /// Whether sealift connects the pods, as no image does.
-    fn has_own_network(&self, contents: &[Content]) -> Result<bool> {
+    /// Whether sealift connects the pods, and whether an application does.
+    fn pod_network(&self, contents: &[Content], distribution: &str) -> Result<(bool, bool)> {
         let (settings, mut networks, mut launches) = (&self.record.settings, Vec::new(), 0);
         for content in contents {
             let list = content.launch_list(settings)?;
@@ -83,13 +83,14 @@ impl Wish {
                 .with_help(format!("add it to the image with `CNI {wanted} …`; or take the line out, to get the image's network or else sealift's own")));
         }
         let base = &contents[0];
-        let has_plugins = base.scripts_of.is_none()
+        let brings_one = distribution::brings_network(distribution);
+        let has_plugins = (base.scripts_of.is_none() && !brings_one)
             || base.whole_tree(base.image())?.file("cni/bridge").is_some();
-        if !has_plugins && launches == 0 {
+        if !has_plugins && !brings_one && launches == 0 {
             return Err(Error::input(format!("{} brings no pod network", base.installed.name))
                 .with_help("name the network's image after it"));
         }
-        Ok(networks.is_empty() && has_plugins)
+        Ok((networks.is_empty() && has_plugins, !networks.is_empty()))
     }
 
     fn take_base(&mut self, contents: &[Content]) -> Result<()> {
@@ -99,7 +100,7 @@ impl Wish {
                 .iter()
                 .try_for_each(|content| content.launch_list(&self.record.settings).map(drop));
         };
-        let own_network = self.has_own_network(contents)?;
+        let (own_network, launches_network) = self.pod_network(contents, distribution)?;
         let refuse = |why: &str| {
             Err(Error::input(format!(
                 "cluster {} cannot take {}: {why}",
@@ -130,7 +131,7 @@ impl Wish {
         };
         (kubernetes.bundled, kubernetes.container_images) =
             (bundled(&contents[..1]), bundled(contents));
-        kubernetes.version = version;
+        (kubernetes.version, kubernetes.launches_network) = (version, launches_network);
         if kubernetes.adoption.is_none() {
             kubernetes.own_network = own_network;
         }
@@ -138,6 +139,14 @@ impl Wish {
         self.take_contract(base)?;
 
         let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
+        if let Some(before) = self.before.as_ref().filter(|before| before.is_running())
+            && distribution::of(before)?.map(|it| it.networks()).transpose()?
+                != Some(distribution.networks()?)
+        {
+            return Err(Error::input("an installed cluster cannot change its networks").with_help(
+                "put the old values back, or run `sealift delete --all` and install again",
+            ));
+        }
         let trees = base.trees()?;
         trees.iter().try_for_each(|tree| distribution.check(tree))?;
         let parts = distribution.parts(&trees.iter().map(AsRef::as_ref).collect::<Vec<&Tree>>())?;

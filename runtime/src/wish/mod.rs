@@ -330,6 +330,9 @@ impl Wish {
             let asked = std::mem::replace(&mut record.settings, found);
             record.settings.add(&asked);
         }
+        if established && record.settings.rke2.is_none() {
+            record.settings.rke2.clone_from(&had.rke2);
+        }
         if established && record.settings.kubeadm.is_empty() {
             record.settings.kubeadm.clone_from(&had.kubeadm);
         }

@@ -19,6 +19,7 @@ impl Wish {
         self.going_back = true;
         record.images.clone_from(&previous.record.images);
         record.settings.kubeadm.clone_from(&previous.record.settings.kubeadm);
+        record.settings.rke2.clone_from(&previous.record.settings.rke2);
         if let (Some(kubernetes), Some(earlier)) =
             (&mut record.kubernetes, &previous.record.kubernetes)
         {

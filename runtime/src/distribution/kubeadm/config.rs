@@ -8,10 +8,11 @@ use sealift_image::foreign::Maker;
 use sealift_image::{Context, Error, Result};
 use serde_json::{Value, json};
 
+use super::Kubeadm;
 use super::images::folder_of;
-use super::{Kubeadm, RESOLV_CONF, lacks_nameserver};
 use crate::clusterfile::merge;
 use crate::distribution::NodeHost;
+use crate::distribution::node::{RESOLV_CONF, lacks_nameserver};
 use crate::kube::CONTROL_PLANE;
 use crate::observe::Facts;
 use crate::services::API_PROXY_PORT;

@@ -15,7 +15,8 @@ use sealift_transfer::Command;
 pub(crate) use config::{ARGUMENT_LISTS, api_version};
 
 use self::runtime::Runtime;
-use super::{Distribution, Needs, Networks, NodeHost, Reset};
+use super::node::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
+use super::{Distribution, Kubelet, Needs, Networks, NodeHost, Reset, Workloads};
 use crate::cluster::{Folders, Role};
 use crate::hooks;
 use crate::layout::Layout;
@@ -29,10 +30,10 @@ use crate::setup::{Setup, fill};
 pub(crate) const API_NAME: &str = "apiserver.cluster.local";
 const PROGRAMS: [&str; 3] = ["kubeadm", "kubelet", "kubectl"];
 const RUNTIME_PROGRAMS: [&str; 4] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc"];
-const NETWORK_PLUGINS: [&str; 3] = ["bridge", "host-local", "portmap"];
-const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
-const RESOLV_CONF: &str = "/etc/sealift/resolv.conf";
-const WATCHING: &str = include_str!("../../scripts/watching.sh");
+const LINKED: [&str; 7] = ["kubectl", "kubeadm", "ctr", "crictl", "helm", "etcdctl", "etcdutl"];
+const ADMIN_CONFIG: &str = "/etc/kubernetes/admin.conf";
+const KUBELET: Kubelet =
+    Kubelet { unit: "kubelet", log: None, static_pods: "/etc/kubernetes/manifests" };
 const KUBEADM_DEADLINE: Duration = Duration::from_secs(20 * 60);
 
 pub(crate) struct Kubeadm {
@@ -84,7 +85,7 @@ impl Kubeadm {
 
     /// Runs `kubeadm init` or `join` with `config`.
     fn kubeadm(&self, host: NodeHost, verb: &str, config: String) -> Result<Command> {
-        let script = [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("run.sh")];
+        let script = [OWNING, WATCHING, include_str!("run.sh")];
         let command = self.script(&script.concat()).arg(verb).stdin(config);
         let site = self.record.settings.registry.as_ref();
         let source = match site {
@@ -122,6 +123,8 @@ impl Kubeadm {
             kubectl: self.layout.program("kubectl"),
             kubeconfig: "/etc/kubernetes/kubelet.conf".into(),
             api_port: self.api_port(),
+            proxies_api: true,
+            certificate: "/etc/kubernetes/pki/apiserver.crt".into(),
             pod_networks: if self.kubernetes.own_network { pods } else { Vec::new() },
             service_networks: services,
         })
@@ -138,29 +141,17 @@ fn folders(Folders { containerd, kubelet, etcd }: &Folders) -> [&str; 3] {
 }
 
 pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
-    let depth = match depth {
-        Reset::Pods => "pods",
-        Reset::Node => "node",
-        Reset::All => "all",
-    };
-    Command::script(
-        [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("reset.sh")].concat(),
-    )
-    .env("PATH", receipt.layout().path())
-    .arg(depth)
-    .args(folders(&receipt.folders))
-    .args([receipt.layout().root, receipt.role.to_string()])
-    .timeout(Duration::from_secs(600))
+    Command::script([OWNING, WATCHING, CLEARING, include_str!("reset.sh")].concat())
+        .env("PATH", receipt.layout().path())
+        .arg(depth.word())
+        .args(folders(&receipt.folders))
+        .args([receipt.layout().root, receipt.role.to_string()])
+        .timeout(Duration::from_secs(600))
 }
 
 /// One argument of a unit's command line.
 fn unit_word(text: &str) -> String {
     serde_json::json!(text).to_string().replace('%', "%%").replace('$', "$$")
-}
-
-/// CoreDNS exits without a name server to forward to, and air-gapped hosts often have none.
-fn lacks_nameserver(facts: &Facts) -> bool {
-    facts.nameservers.iter().all(|address| address.is_loopback())
 }
 
 impl Distribution for Kubeadm {
@@ -242,24 +233,14 @@ impl Distribution for Kubeadm {
         let programs = PROGRAMS.iter().chain(RUNTIME_PROGRAMS.iter().filter(|_| runtime.is_own()));
         let programs = programs.chain((self.has_own_etcd() && !by_scripts).then_some(&"etcdctl"));
         let plugins = NETWORK_PLUGINS.iter().filter(|_| self.kubernetes.own_network);
-        let missing: Vec<String> = programs
-            .map(|name| format!("bin/{name}"))
-            .chain(
-                plugins
-                    .chain((!by_scripts).then_some(&"loopback"))
-                    .map(|name| format!("cni/{name}")),
-            )
-            .filter(|path| {
-                base.get(path).is_none()
-                    || base.file(path).is_some_and(|f| f.mode & 0o100 == 0 && !by_scripts)
-            })
-            .collect();
-        if !missing.is_empty() {
-            return Err(Error::input(format!(
-                "the base image lacks the programs {}",
-                missing.join(", ")
-            ))
-            .with_help("each must be in the image and executable; see examples/kubernetes"));
+        let plugins = plugins.chain((!by_scripts).then_some(&"loopback"));
+        let paths =
+            programs.map(|it| format!("bin/{it}")).chain(plugins.map(|it| format!("cni/{it}")));
+        node::has_programs(base, paths, !by_scripts, "examples/kubernetes")?;
+        if self.record.settings.rke2.is_some() {
+            return Err(Error::input(
+                "the file has an RKE2Configuration, and the image has kubeadm",
+            ));
         }
         self.check_documents()?;
         self.networks()?;
@@ -347,23 +328,7 @@ impl Distribution for Kubeadm {
         }
         setup.aliases.extend(self.api_name().map(|name| format!("127.0.0.1 {name}")));
 
-        setup.file("/etc/modules-load.d/sealift.conf", MODULES.join("\n") + "\n", None);
-        let mut sysctl = include_str!("sysctl.conf").to_owned();
-        if self.networks()?.pods.iter().any(|network| network.addr().is_ipv6()) {
-            sysctl += include_str!("sysctl-ipv6.conf");
-        }
-        setup.file("/etc/sysctl.d/99-sealift.conf", sysctl, None);
-        if lacks_nameserver(host.facts) || host.facts.files.contains_key(RESOLV_CONF) {
-            // Nothing answers there, so outside names fail at once.
-            setup.file(RESOLV_CONF, format!("nameserver {}\n", host.node.ip), None);
-        }
-        if host.facts.runs("NetworkManager")
-            || host.facts.files.keys().any(|p| p.contains("NetworkManager"))
-        {
-            let config =
-                "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
-            setup.file("/etc/NetworkManager/conf.d/sealift.conf", config.into(), None);
-        }
+        node::set_up(host, &self.networks()?, setup);
         let serves_images =
             self.record.serves_images(host.spec.role) && self.kubernetes.contract.is_none();
         services::set_up(
@@ -379,21 +344,12 @@ impl Distribution for Kubeadm {
     }
 
     fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command {
-        let masters = self.record.masters().filter_map(|master| master.node.as_ref());
-        let masters: Vec<String> = masters.map(|node| node.ip.to_string()).collect();
-        setup
-            .command(host.facts, include_str!("prepare.sh"))
-            .args([self.layout.root.as_str(), sealift, &host.spec.role.to_string()])
-            .env("MODULES", MODULES.join(" "))
-            .env("MASTERS", masters.join("\n"))
-            .env(
-                "WHOSE",
-                match self.runtime(host.spec) {
-                    Runtime::Own => "ours",
-                    Runtime::Hosts(_) => "hosts",
-                    Runtime::Scripts(_) => "scripts",
-                },
-            )
+        let runtime = self.runtime(host.spec);
+        let programs = LINKED.iter().filter(|_| !matches!(runtime, Runtime::Scripts(_)));
+        let links = programs.map(|it| (self.layout.program(it), format!("/usr/local/bin/{it}")));
+        let links = links.chain(node::kubeconfig_link(host, ADMIN_CONFIG));
+        node::install(&self.record, host, setup, sealift, links, KUBELET)
+            .env("SPARE_PLUGINS", if matches!(runtime, Runtime::Hosts(_)) { "yes" } else { "" })
     }
 
     fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
@@ -410,13 +366,13 @@ impl Distribution for Kubeadm {
     fn adopt(&self, via: NodeHost) -> Result<Command> {
         Ok(self
             .roll_script(via, "adopt", self.current_config(via, &[])?)
-            .env("OBJECTS", include_str!("access.yaml")))
+            .env("OBJECTS", services::ACCESS))
     }
 
     fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command> {
         Ok(self
             .kubeadm(host, "init", self.init_config(host, all)?)?
-            .env("OBJECTS", include_str!("access.yaml")))
+            .env("OBJECTS", services::ACCESS))
     }
 
     fn invite(&self, via: NodeHost, role: Role) -> Result<Command> {
@@ -429,14 +385,11 @@ impl Distribution for Kubeadm {
     }
 
     fn admin_env(&self) -> Vec<(String, String)> {
-        let cache = format!("{}/state/cache", self.layout.root);
-        let env = [
-            ("PATH", self.layout.path()),
-            ("KUBECONFIG", "/etc/kubernetes/admin.conf".into()),
-            ("KUBECACHEDIR", cache.clone()),
-            ("HELM_CACHE_HOME", cache),
-        ];
-        env.map(|(name, value)| (name.into(), value)).into()
+        node::admin_env(&self.layout, self.layout.path(), ADMIN_CONFIG)
+    }
+
+    fn kubelet(&self, _: Role) -> Kubelet {
+        KUBELET
     }
 
     fn api_url(&self, master: &NodeIdentity) -> String {
@@ -467,8 +420,8 @@ impl Distribution for Kubeadm {
         })
     }
 
-    fn system_workloads(&self) -> Vec<&'static str> {
-        vec!["daemonset/kube-proxy", "deployment/coredns"]
+    fn system_workloads(&self) -> Workloads {
+        Workloads { names: vec!["daemonset/kube-proxy", "deployment/coredns"], come_later: false }
     }
 
     fn certificates(&self, role: Role) -> Vec<&'static str> {

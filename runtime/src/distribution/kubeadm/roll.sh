@@ -1,5 +1,5 @@
 #!/bin/sh
-# One step, $1, of moving this host to another release. Follows owning.sh and watching.sh.
+# One step, $1, of moving this host to another release. Follows owning.sh, watching.sh and undoing.sh.
 # kubeadm's single phases are used, not "kubeadm upgrade": they change this host alone, so
 # the copy of its files in UNDO is all that it takes to go back.
 state=/etc/sealift
@@ -35,28 +35,14 @@ replace() {
   await_container "$pod/$pod" "$before"
 }
 
-# The files that a roll may change.
-files() {
-  cat "$state/owned"
-  cut -d' ' -f2 "$state"/parts/* 2>/dev/null || true
-  printf '%s\n' "$state/owned" "$state"/parts/* "$manifests"/etcd.yaml "$manifests"/kube-*.yaml \
+# The files of kubeadm's that a roll may change.
+other_files() {
+  printf '%s\n' "$manifests"/etcd.yaml "$manifests"/kube-*.yaml \
     /var/lib/kubelet/config.yaml /var/lib/kubelet/instance-config.yaml /var/lib/kubelet/kubeadm-flags.env
 }
 
 case $1 in
-  begin)
-    # An interrupted roll has saved the true start already.
-    if [ ! -d "$UNDO" ]; then
-      rm -rf "$UNDO.new"
-      (umask 077 && mkdir -p "$UNDO.new/files")
-      files | while read -r file; do
-        if [ -f "$file" ] && [ ! -L "$file" ]; then cp -p --parents "$file" "$UNDO.new/files"; fi
-      done
-      echo "$START" >"$UNDO.new/start"
-      sync -f "$UNDO.new"
-      mv "$UNDO.new" "$UNDO"
-    fi
-    ;;
+  begin) save_files ;;
   runtime) [ -n "${socket:-}" ] || restart_unit containerd ;;
   control-plane)
     pull
@@ -75,26 +61,12 @@ case $1 in
     ;;
   undo)
     systemctl stop kubelet
-    changed=
-    for file in $(files | sort -u); do
-      if [ -f "$file" ] && [ ! -L "$file" ] && [ ! -e "$UNDO/files$file" ]; then
-        case $file in /etc/systemd/system/*/*) ;; /etc/systemd/system/*) systemctl disable -q --now "${file##*/}" ;; esac
-        if owns "$file"; then disown_path "$file"; else rm "$file"; fi
-      fi
-    done
-    for file in $(cd "$UNDO/files" && find . -type f | cut -c2-); do
-      if [ -e "$file" ] && [ "$(cksum <"$file")" = "$(cksum <"$UNDO/files$file")" ]; then continue; fi
-      cp -p "$UNDO/files$file" "${file%/*}/.sealift.new"
-      mv "${file%/*}/.sealift.new" "$file"
-      changed="$changed $file "
-    done
-    systemctl daemon-reload
+    restore_files
     [ -n "${socket:-}" ] || restart_unit containerd
     if [ -e "$UNDO/tags" ]; then tac "$UNDO/tags" | xargs -n2 ctr -n k8s.io images tag --force >/dev/null; fi
-    rm -f "$state/restart" "$state"/parts-before/*
-    cut -d' ' -f2 "$state"/parts/* 2>/dev/null | sed -n 's|.*/\(.*\.service\)$|\1|p' | xargs -r systemctl restart
+    restart_parts
     pods=$(for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do
-      case $changed in *" $manifests/$pod.yaml "*) echo "$pod" ;; esac
+      case ${changed:-} in *" $manifests/$pod.yaml "*) echo "$pod" ;; esac
     done)
     before=$(for pod in $pods; do containers "$pod/$pod"; done)
     restart_unit kubelet

@@ -219,12 +219,17 @@ impl Kubeadm {
             path
         });
         let url = format!("{}://{address}/v2", if ca.is_some() { "https" } else { "http" });
-        let hosts = fill(
+        let mut hosts = fill(
             include_str!("site-hosts.toml"),
             &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())],
         );
+        // containerd pulls the pause image by itself, without the kubelet's login.
+        if let Some((user, password)) = &hub.login {
+            let login = STANDARD.encode(format!("{user}:{password}"));
+            hosts += &format!("header = {{ authorization = \"Basic {login}\" }}\n");
+        }
         for origin in [&*address, "_default"].into_iter().filter(|_| runtime == "containerd") {
-            setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
+            setup.secret(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
         }
         give_kubelet_login(&address, hub.login.as_ref(), setup);
     }

@@ -6,55 +6,27 @@ use std::time::Duration;
 use sealift_image::{Digest, Reference, Result, Tree, oci};
 use sealift_transfer::Command;
 
-use super::{KUBEADM_DEADLINE, Kubeadm, WATCHING};
+use super::{KUBEADM_DEADLINE, KUBELET, Kubeadm};
+use crate::distribution::node::{self, OWNING, UNDOING, WATCHING};
 use crate::distribution::{NodeHost, Part, Parts, Roll, Seed, Upkeep};
 use crate::observe::Facts;
-use crate::services::RENEW_SCRIPT;
-use crate::setup::{Setup, fill};
+use crate::services::{self, RENEW_SCRIPT};
+use crate::setup::Setup;
 
 const RENEW_CONFIG: &str = "/etc/sealift/renew.yaml";
-const SNAPSHOT_SCRIPT: &str = "/etc/sealift/snapshot.sh";
-const DAILY_SNAPSHOTS: u32 = 7;
+const PKI: &str = "/etc/kubernetes/pki";
+
+fn snapshot_script() -> String {
+    node::snapshot_script(PKI, "ca.crt", "healthcheck-client")
+}
 
 impl Kubeadm {
     /// Timers for a control-plane host, since nobody may visit for a year.
     pub(super) fn set_up_timers(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
         setup.secret(RENEW_CONFIG, self.invite_config(host)?, None);
         setup.secret(RENEW_SCRIPT, [WATCHING, include_str!("renew.sh")].concat(), None);
-        let renew = format!("{} agent serve renew", self.layout.sealift());
-        // Also soon after a boot, for a host that was off for long.
-        let mut timers =
-            vec![("sealift-renew.timer", "renew certificates", renew, "OnBootSec=1min", "20min")];
-        if self.has_own_etcd() && self.has_etcdctl() {
-            setup.secret(SNAPSHOT_SCRIPT, include_str!("snapshot.sh").into(), None);
-            let folder = self.layout.snapshot("daily-$$(date -u +%%Y%%m%%dT%%H%%MZ)");
-            let command = format!("sh -c 'exec sh {SNAPSHOT_SCRIPT} {folder} {DAILY_SNAPSHOTS}'");
-            timers.push((
-                "sealift-snapshot.timer",
-                "keep a snapshot of etcd",
-                command,
-                "Persistent=true",
-                "1h",
-            ));
-        }
-        for (timer, description, command, after_boot, spread) in timers {
-            let values = [
-                ("description", description),
-                ("command", &command),
-                ("after_boot", after_boot),
-                ("spread", spread),
-                ("path", &self.layout.path()),
-                ("node", &host.node.name),
-            ];
-            let path = format!("/etc/systemd/system/{timer}");
-            setup.file(&path, fill(include_str!("timer.timer"), &values), Some(timer));
-            setup.file(
-                &path.replace(".timer", ".service"),
-                fill(include_str!("timer.service"), &values),
-                None,
-            );
-            setup.units.push(timer);
-        }
+        let snapshots = self.has_own_etcd() && self.has_etcdctl();
+        node::set_up_timers(&self.layout, host, KUBELET, snapshots.then(snapshot_script), setup);
         Ok(())
     }
 
@@ -140,13 +112,12 @@ impl Upkeep for Kubeadm {
     fn publish(&self, via: NodeHost, all: &[&Facts]) -> Result<Command> {
         Ok(self
             .roll_script(via, "publish", self.current_config(via, all)?)
-            .env("OBJECTS", include_str!("access.yaml")))
+            .env("OBJECTS", services::ACCESS))
     }
 
     fn snapshot(&self, folder: &str) -> Option<Command> {
-        self.has_own_etcd().then(|| {
-            self.script(include_str!("snapshot.sh")).arg(folder).timeout(Duration::from_secs(1900))
-        })
+        self.has_own_etcd()
+            .then(|| self.script(&snapshot_script()).arg(folder).timeout(Duration::from_secs(1900)))
     }
 
     fn seed(&self, host: NodeHost, step: Seed, folder: &str) -> Command {
@@ -180,8 +151,7 @@ impl Upkeep for Kubeadm {
 
 impl Kubeadm {
     pub(super) fn roll_script(&self, host: NodeHost, step: &str, config: String) -> Command {
-        let script =
-            [include_str!("../../scripts/owning.sh"), WATCHING, include_str!("roll.sh")].concat();
+        let script = [OWNING, WATCHING, UNDOING, include_str!("roll.sh")].concat();
         let command = self.script(&script).arg(step).stdin(config).timeout(KUBEADM_DEADLINE);
         command.env("NODE", &*host.node.name).env("UNDO", self.layout.undo())
     }

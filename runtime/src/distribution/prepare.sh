@@ -1,7 +1,7 @@
 #!/bin/sh
 # Puts programs and kernel settings in place. Follows owning.sh.
-# $1 is the cluster's folder, $2 the verified copy of sealift, $3 the host's role.
-# WHOSE says whose the container runtime is: ours, hosts or scripts.
+# $1 is the cluster's folder, $2 the verified copy of sealift.
+# LINKS has a "target path" line for each link. With SPARE_PLUGINS, the host's own CNI plugins stay.
 state=/etc/sealift
 
 # copy FROM TO: succeeds if TO had to be replaced. A running program keeps its old file.
@@ -10,9 +10,10 @@ copy() {
   { mkdir -p "${2%/*}" && cp "$1" "$2.sealift" && chmod 755 "$2.sealift" && mv "$2.sealift" "$2"; } || exit 1
 }
 
-# link TARGET PATH: unless the user has something there.
+# link TARGET PATH: unless the user has something there, or the image lacks the target.
 link() {
   if [ -e "$2" ] || [ -L "$2" ]; then return; fi
+  case $1 in */rootfs/*) [ -e "$1" ] || return 0 ;; esac
   own "$2"
   ln -s "$1" "$2"
 }
@@ -24,16 +25,15 @@ fi
 # Copies, not links: network add-ons mount this folder into their pods and write to it.
 for plugin in "$1"/rootfs/cni/*; do
   [ -f "$plugin" ] || continue
-  if [ "$WHOSE" = hosts ] && [ -e "/opt/cni/bin/${plugin##*/}" ] && ! owns "/opt/cni/bin/${plugin##*/}"; then continue; fi
+  if [ -n "$SPARE_PLUGINS" ] && [ -e "/opt/cni/bin/${plugin##*/}" ] && ! owns "/opt/cni/bin/${plugin##*/}"; then continue; fi
   own "/opt/cni/bin/${plugin##*/}"
   copy "$plugin" "/opt/cni/bin/${plugin##*/}" || true
 done
-for program in kubectl kubeadm ctr crictl helm etcdctl etcdutl; do
-  if [ -e "$1/rootfs/bin/$program" ] && [ "$WHOSE" != scripts ]; then link "$1/rootfs/bin/$program" "/usr/local/bin/$program"; fi
+printf '%s\n' "$LINKS" | while read -r target path; do
+  if [ -n "$target" ]; then link "$target" "$path"; fi
 done
-[ "$3" != master ] || link /etc/kubernetes/admin.conf /root/.kube/config
 
-mkdir -p "$1/state" /etc/kubernetes/manifests
+mkdir -p "$1/state" "$STATIC_PODS"
 printf '%s\n' "$MASTERS" >"$1/state/masters.new"
 mv "$1/state/masters.new" "$1/state/masters"
 

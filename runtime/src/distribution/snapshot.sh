@@ -3,13 +3,13 @@
 # beside it whose names start as its does. Standard output is the time.
 set -eu
 umask 077
-pki=/etc/kubernetes/pki
+pki='{{pki}}'
 rm -rf "$1.new"
 mkdir -p "$1.new"
-timeout 1800 etcdctl --endpoints=https://127.0.0.1:2379 --cacert=$pki/etcd/ca.crt \
-  --cert=$pki/etcd/healthcheck-client.crt --key=$pki/etcd/healthcheck-client.key \
+timeout 1800 etcdctl --endpoints=https://127.0.0.1:2379 --cacert="$pki/etcd/{{ca}}" \
+  --cert="$pki/etcd/{{client}}.crt" --key="$pki/etcd/{{client}}.key" \
   snapshot save "$1.new/etcd.db" >/dev/null
-(cd $pki && find . -type f) | while read -r file; do
+(cd "$pki" && find . -type f) | while read -r file; do
   echo "$(base64 <"$pki/$file" | tr -d '\n') $file"
 done >"$1.new/certificates"
 cp /etc/sealift/record.json "$1.new/record.json"

@@ -1,0 +1,300 @@
+//! Kubernetes by RKE2, from its release's air-gap artifacts.
+//!
+//! One program runs containerd, the kubelet and the control plane, and takes them out of the
+//! image archives in `images/`. So all of it is set up, started and replaced as one unit.
+
+mod config;
+mod upkeep;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use sealift_image::{Digest, Error, Result, Tree};
+use sealift_transfer::Command;
+
+pub(crate) use config::DECIDED;
+
+use super::node::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
+use super::{Distribution, Kubelet, Needs, Networks, NodeHost, Reset, Workloads};
+use crate::cluster::{Folders, Rke2Settings, Role};
+use crate::layout::Layout;
+use crate::observe::Facts;
+use crate::preflight::Finding;
+use crate::record::{Kubernetes, Member, NodeIdentity, Receipt, Record};
+use crate::services::{self, RENEW_SCRIPT, ServiceConfig};
+use crate::setup::{Setup, fill};
+
+const DATA: &str = "/var/lib/rancher/rke2";
+const ADMIN_CONFIG: &str = "/etc/rancher/rke2/rke2.yaml";
+const API_PORT: u16 = 6443;
+/// Where servers let other hosts join.
+const JOIN_PORT: u16 = 9345;
+/// Importing a release's archives takes minutes on a slow disk.
+const DEADLINE: Duration = Duration::from_secs(20 * 60);
+const STARTING: &str = include_str!("starting.sh");
+
+pub(crate) struct Rke2 {
+    record: Record,
+    kubernetes: Kubernetes,
+    layout: Layout,
+    settings: Rke2Settings,
+}
+
+impl Rke2 {
+    pub(crate) fn new(record: &Record, kubernetes: &Kubernetes) -> Self {
+        Self {
+            record: record.clone(),
+            kubernetes: kubernetes.clone(),
+            layout: record.layout(),
+            settings: record.settings.rke2.clone().unwrap_or_default(),
+        }
+    }
+
+    fn script(&self, role: Role, text: &str) -> Command {
+        let script = Command::script([OWNING, WATCHING, STARTING, text].concat());
+        script.envs(self.admin_env()).envs(kubelet(role).env()).timeout(DEADLINE)
+    }
+
+    /// Starts a host for the first time. `entry` is the part of the configuration that lets it in.
+    fn start(&self, host: NodeHost, entry: String) -> Command {
+        let command = self.script(host.spec.role, include_str!("run.sh")).stdin(entry);
+        command.env("PARTS", self.kubernetes.parts.to_string()).env("OBJECTS", "")
+    }
+
+    fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
+        let Networks { pods, services } = self.networks()?;
+        Ok(ServiceConfig {
+            root: self.layout.root.clone(),
+            node: host.node.clone(),
+            kubectl: format!("{DATA}/bin/kubectl"),
+            kubeconfig: format!("{DATA}/agent/kubelet.kubeconfig"),
+            api_port: API_PORT,
+            proxies_api: false,
+            certificate: format!("{DATA}/agent/client-kubelet.crt"),
+            pod_networks: if self.has_own_network() { pods } else { Vec::new() },
+            service_networks: services,
+            // So an agent names no one server, and finds those that a restore brings.
+            forwards: Vec::from_iter((!host.spec.is_master()).then_some(JOIN_PORT)),
+            keeps_network_file: false,
+        })
+    }
+}
+
+fn kubelet(role: Role) -> Kubelet {
+    Kubelet {
+        unit: if role == Role::Master { "rke2-server" } else { "rke2-agent" },
+        log: Some("/var/lib/rancher/rke2/agent/logs/kubelet.log"),
+        static_pods: "/var/lib/rancher/rke2/agent/pod-manifests",
+    }
+}
+
+pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
+    Command::script([OWNING, CLEARING, include_str!("reset.sh")].concat())
+        .env("PATH", receipt.layout().path())
+        .args([depth.word(), &receipt.layout().root, kubelet(receipt.role).unit])
+        .timeout(Duration::from_secs(600))
+}
+
+impl Distribution for Rke2 {
+    fn needs(&self, host: &Member) -> Needs {
+        let used = "/etc/rancher/rke2 /etc/rancher/node /etc/cni/net.d /opt/cni/bin /var/lib/kubelet /var/lib/cni \
+                    /var/log/pods /var/log/containers /run/k3s /run/containerd /run/flannel /run/calico /var/lib/calico";
+        let mut needs = Needs {
+            programs: vec!["ip", "iptables", "mount", "umount", "systemctl", "flock"],
+            modules: MODULES.into(),
+            ports: vec![10250, API_PORT, JOIN_PORT, services::MIRROR_PROXY_PORT],
+            open_ports: vec![10250],
+            units: vec![
+                "rke2-server",
+                "rke2-agent",
+                services::NODE_UNIT,
+                services::MIRROR_UNIT,
+                "sealift-renew.timer",
+                "sealift-snapshot.timer",
+            ],
+            rivals: vec!["kubelet", "k3s", "k3s-agent"],
+            folders: vec![DATA.into(), "/var/lib/kubelet".into()],
+            used_folders: used.split_whitespace().chain([DATA]).map(Into::into).collect(),
+            leftovers: [
+                &format!("{DATA}/agent"),
+                &format!("{DATA}/server"),
+                "/etc/rancher/rke2/config.yaml*",
+                "/etc/cni/net.d/*.conf*",
+                "/var/lib/kubelet/pods",
+            ]
+            .map(Into::into)
+            .into(),
+            ..Needs::default()
+        };
+        if host.is_master() {
+            needs.ports.extend([2379, 2380, services::MIRROR_PORT]);
+            needs.open_ports.extend([API_PORT, JOIN_PORT, services::MIRROR_PORT, 2379, 2380]);
+        }
+        needs
+    }
+
+    fn check(&self, base: &Tree) -> Result<()> {
+        let plugins =
+            NETWORK_PLUGINS.iter().chain(&["loopback"]).filter(|_| self.has_own_network());
+        let programs = ["rke2", "etcdctl", "etcdutl"].map(|name| format!("bin/{name}"));
+        let paths = programs.into_iter().chain(plugins.map(|name| format!("cni/{name}")));
+        node::has_programs(base, paths, true, "examples/rke2")?;
+        if base.below("images").next().is_none() {
+            return Err(Error::input("the base image has no archives in images/")
+                .with_help("add the release's rke2-images archive; see examples/rke2"));
+        }
+        let settings = &self.record.settings;
+        let foreign = [
+            (!settings.kubeadm.is_empty(), "kubeadm's documents"),
+            (settings.folders != Folders::default(), "folders"),
+            (settings.runtime.is_some(), "containerRuntime"),
+            (settings.api_name.is_some(), "apiName"),
+        ];
+        if let Some((_, what)) = foreign.into_iter().find(|(is_set, _)| *is_set) {
+            return Err(Error::input(format!("the image has RKE2, which takes no {what}"))
+                .with_help("write RKE2's own keys in an RKE2Configuration"));
+        }
+        self.networks().map(drop)
+    }
+
+    fn check_host(&self, host: NodeHost) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if host.facts.gateways.is_empty() && !self.has_own_network() {
+            let problem =
+                "it has no default route, without which RKE2's pod networks find no interface"
+                    .into();
+            findings.push(Finding::error("networks", problem, "add one; it need lead nowhere"));
+        }
+        if self.given(host.spec.role, "cloud-provider-name").is_some() {
+            let problem = "a cloud controller deletes each Node that is not Ready and that its cloud does not know".into();
+            let remedy =
+                "take cloud-provider-name out, unless all hosts are machines of that cloud";
+            findings.push(Finding::warning("cloud", problem, remedy));
+        }
+        findings
+    }
+
+    fn networks(&self) -> Result<Networks> {
+        Ok(Networks {
+            pods: self.subnets("cluster-cidr", ["10.42.0.0/16", "fd00:42::/56"])?,
+            services: self.subnets("service-cidr", ["10.43.0.0/16", "fd00:43::/112"])?,
+        })
+    }
+
+    fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
+        let (role, kubelet) = (host.spec.role, kubelet(host.spec.role));
+        let command = kubelet.unit.trim_start_matches("rke2-");
+        let values =
+            [("command", command), ("root", &self.layout.root), ("path", &self.layout.path())];
+        // No file restarts the unit by itself: servers take turns, by a roll.
+        let unit = format!("/etc/systemd/system/{}.service", kubelet.unit);
+        setup.file(&unit, fill(include_str!("rke2.service"), &values), None);
+        setup.node_units.push(kubelet.unit);
+        self.set_up_files(host, setup)?;
+        node::set_up(host, &self.networks()?, setup);
+        let keys = &self.kubernetes.mirror_keys;
+        services::set_up(
+            &self.service_config(host)?,
+            self.record.serves_images(role),
+            keys,
+            setup,
+        )?;
+
+        let env: String = kubelet.env().map(|(name, value)| format!("{name}={value}\n")).concat();
+        setup.secret(
+            RENEW_SCRIPT,
+            [&env, WATCHING, STARTING, include_str!("renew.sh")].concat(),
+            None,
+        );
+        let snapshot = host.spec.is_master().then(upkeep::snapshot_script);
+        node::set_up_timers(&self.layout, host, kubelet, snapshot, setup);
+        Ok(())
+    }
+
+    fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command {
+        let own = ["rke2", "helm", "etcdctl", "etcdutl"].map(|it| (self.layout.program(it), it));
+        let unpacked = ["kubectl", "ctr", "crictl"].map(|it| (format!("{DATA}/bin/{it}"), it));
+        let links = own
+            .into_iter()
+            .chain(unpacked)
+            .map(|(target, it)| (target, format!("/usr/local/bin/{it}")));
+        let links = links.chain(node::kubeconfig_link(host, ADMIN_CONFIG));
+        node::install(&self.record, host, setup, sealift, links, kubelet(host.spec.role))
+    }
+
+    fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
+        // RKE2 passes over a key that it does not know.
+        let keys = |role| self.given_keys(role).collect::<Vec<_>>().join("\n");
+        let command = self.script(host.spec.role, include_str!("validate.sh"));
+        Ok(Some(command.args([keys(Role::Master), keys(Role::Node)])))
+    }
+
+    fn stock(&self, _: &Member) -> Option<(Digest, Command)> {
+        None
+    }
+
+    fn adopt(&self, _: NodeHost) -> Result<Command> {
+        Err(Error::input("only a cluster that kubeadm made can be adopted"))
+    }
+
+    fn init(&self, host: NodeHost, _: &[&Facts]) -> Result<Command> {
+        Ok(self.start(host, self.first_entry()).env("OBJECTS", services::ACCESS))
+    }
+
+    fn invite(&self, via: NodeHost, role: Role) -> Result<Command> {
+        // The full tokens, which carry the hash of the cluster's authority.
+        let (server, file) = match role {
+            Role::Master => (SocketAddr::new(via.node.ip, JOIN_PORT), "token"),
+            Role::Node => (SocketAddr::from(([127, 0, 0, 1], JOIN_PORT)), "agent-token"),
+        };
+        let script =
+            r#"token=$(cat "$2"); printf 'server: "https://%s"\ntoken: "%s"\n' "$1" "$token""#;
+        Ok(Command::script(script).args([server.to_string(), format!("{DATA}/server/{file}")]))
+    }
+
+    fn join(&self, host: NodeHost, invitation: &str) -> Result<Command> {
+        Ok(self.start(host, format!("{invitation}\n")))
+    }
+
+    fn admin_env(&self) -> Vec<(String, String)> {
+        node::admin_env(&self.layout, format!("{DATA}/bin:{}", self.layout.path()), ADMIN_CONFIG)
+    }
+
+    fn kubelet(&self, role: Role) -> Kubelet {
+        kubelet(role)
+    }
+
+    fn api_url(&self, master: &NodeIdentity) -> String {
+        self.own_api_url(master)
+    }
+
+    fn own_api_url(&self, master: &NodeIdentity) -> String {
+        format!("https://{}", SocketAddr::new(master.ip, API_PORT))
+    }
+
+    fn etcdctl(&self) -> Option<Command> {
+        let pki = format!("{DATA}/server/tls/etcd");
+        Some(Command::new(self.layout.program("etcdctl")).args([
+            "--endpoints=https://127.0.0.1:2379".into(),
+            "--dial-timeout=2s".into(),
+            format!("--cacert={pki}/server-ca.crt"),
+            format!("--cert={pki}/client.crt"),
+            format!("--key={pki}/client.key"),
+        ]))
+    }
+
+    fn system_workloads(&self) -> Workloads {
+        let has_dns = !self.listed(Role::Master, "disable").iter().any(|it| it == "rke2-coredns");
+        let names = has_dns.then_some("deployment/rke2-coredns-rke2-coredns");
+        Workloads { names: Vec::from_iter(names), come_later: true }
+    }
+
+    fn certificates(&self, role: Role) -> Vec<&'static str> {
+        let server = [
+            "/var/lib/rancher/rke2/server/tls/*.crt",
+            "/var/lib/rancher/rke2/server/tls/etcd/*.crt",
+        ];
+        let server = server.into_iter().filter(|_| role == Role::Master);
+        ["/var/lib/rancher/rke2/agent/*-kube*.crt"].into_iter().chain(server).collect()
+    }
+}
