@@ -42,6 +42,9 @@ pub struct Application {
     pub actions: Vec<Action>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// For its chart and for objects that name none, unless the site says otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provides: Option<Capability>,
 }
@@ -132,6 +135,9 @@ pub struct HostPart {
     pub file: TreePath,
     /// The hosts that get it; all, if empty.
     pub roles: Vec<String>,
+    /// Whether it waits for the applications, which otherwise wait for it.
+    #[serde(default, rename = "afterLaunch", skip_serializing_if = "std::ops::Not::not")]
+    pub after_launch: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

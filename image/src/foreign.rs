@@ -89,7 +89,14 @@ fn application(image: &ImageContent, app: App) -> Result<Application> {
     let provides = [Capability::Cni, Capability::Csi]
         .into_iter()
         .find(|&capability| image.labels.contains_key(&capability_label(capability, &name)));
-    Ok(Application { name, folder, actions, env: env.unwrap_or_default(), provides })
+    Ok(Application {
+        name,
+        folder,
+        actions,
+        env: env.unwrap_or_default(),
+        namespace: None,
+        provides,
+    })
 }
 
 /// The label by which sealer says what an application provides.

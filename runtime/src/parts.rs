@@ -21,6 +21,7 @@ const MAX_FILE: u64 = 1 << 20;
 pub(crate) struct WantedPart {
     pub(crate) name: String,
     pub(crate) slot: String,
+    pub(crate) after_launch: bool,
     path: String,
     content: String,
     /// Covers the files that come with it too.
@@ -77,7 +78,13 @@ impl WantedPart {
             .read(&part.file, MAX_FILE)?
             .ok_or_else(|| Error::damaged("the image lacks it"))?;
         let folder = format!("{}/{}", record.layout().release(&slot), part.folder);
-        let content = fill(&text::decode(&file)?, &[("folder", &folder)]);
+        let (node, ip) = member
+            .node
+            .as_ref()
+            .map(|it| (it.name.to_string(), it.ip.to_string()))
+            .unwrap_or_default();
+        let content =
+            fill(&text::decode(&file)?, &[("folder", &folder), ("node", &node), ("ip", &ip)]);
         let mut inputs = Hasher::default();
         for (path, file) in tree.files().filter(|(path, _)| path.starts_with(&part.folder)) {
             inputs.update(&[path.as_bytes(), file.digest.as_bytes()].concat());
@@ -108,6 +115,7 @@ impl WantedPart {
         Ok(Self {
             name: name.to_string(),
             slot,
+            after_launch: part.after_launch,
             path,
             content,
             inputs: inputs.finish(),

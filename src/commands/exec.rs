@@ -1,8 +1,11 @@
 //! `sealift exec`.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sealift_image::{Error, Result};
+use sealift_image::{Context, Error, ErrorKind, Result};
 use sealift_runtime::{Executed, parse_addresses};
 
 use super::reach::Reach;
@@ -24,11 +27,33 @@ pub(crate) struct Args {
     /// Only on these hosts, by address or Node name
     #[arg(long, alias = "ips")]
     hosts: Vec<String>,
+    /// Give the program this file, of up to 16 MiB, as its standard input; - is sealift's own
+    #[arg(long, value_name = "FILE")]
+    stdin: Option<PathBuf>,
     /// How long the command may take
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     #[command(flatten)]
     reach: Reach,
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    const LIMIT: u64 = 16 << 20;
+    let read = || {
+        let source: Box<dyn Read> = if path == Path::new("-") {
+            Box::new(std::io::stdin())
+        } else {
+            Box::new(File::open(path)?)
+        };
+        let mut bytes = Vec::new();
+        match source.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
+            true => Err(Error::input("it is past the limit of 16 MiB")),
+            false => Ok(bytes),
+        }
+    };
+    read()
+        .with_context(|| format!("cannot read {}", path.display()))
+        .map_err(|error| error.with_kind(ErrorKind::Input))
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
@@ -37,7 +62,9 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     if hosts.is_empty() && !args.hosts.is_empty() {
         return Err(Error::input("--hosts is empty"));
     }
-    let results = block_on(operator.exec(&args.roles, &hosts, &args.command, args.timeout))?;
+    let input = args.stdin.as_deref().map(read).transpose()?.unwrap_or_default();
+    let results =
+        block_on(operator.exec(&args.roles, &hosts, &args.command, &input, args.timeout))?;
     // One host's output is left as it is, for pipes.
     let labelled = |pick: fn(&Executed) -> &str| match &results[..] {
         [only] => pick(only).to_owned(),

@@ -20,7 +20,7 @@ pub use dialect::Dialect;
 pub(crate) use dialect::{Evidence, Reading};
 pub(crate) use lines::Place;
 use lines::{Instruction, Keyword};
-pub(crate) use step::{Checksum, Copy, ImageSource, Rules, Run, Step};
+pub(crate) use step::{App, Checksum, Copy, ImageSource, Part, Rules, Run, Step};
 pub(crate) use words::Word;
 
 const MAX_SIZE: u64 = 1 << 20;

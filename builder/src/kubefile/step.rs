@@ -19,11 +19,7 @@ pub(crate) enum Step {
         name: Reference,
         from: Option<ImageSource>,
     },
-    App {
-        name: Word,
-        sources: Vec<Word>,
-        provides: Option<Capability>,
-    },
+    App(App),
     AppCommand {
         name: Word,
         command: String,
@@ -32,12 +28,7 @@ pub(crate) enum Step {
         name: Word,
         env: Vec<(String, String)>,
     },
-    HostPart {
-        name: Word,
-        kind: HostPartKind,
-        roles: Vec<String>,
-        sources: Vec<Word>,
-    },
+    HostPart(Part),
     /// Drops what the base would launch.
     ForgetLaunch,
     LaunchApp(Word),
@@ -50,6 +41,27 @@ pub(crate) enum Step {
         install: Vec<Word>,
     },
     Warning(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct App {
+    pub(crate) name: Word,
+    pub(crate) sources: Vec<Word>,
+    /// The stage that has the sources, if not the context.
+    pub(crate) from: Option<Word>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) provides: Option<Capability>,
+}
+
+/// A static pod or a service.
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub(crate) name: Word,
+    pub(crate) kind: HostPartKind,
+    pub(crate) sources: Vec<Word>,
+    pub(crate) from: Option<Word>,
+    pub(crate) roles: Vec<String>,
+    pub(crate) after_launch: bool,
 }
 
 #[derive(Debug)]

@@ -23,7 +23,7 @@ fn show(step: Step) -> String {
         Step::Label(name, value) => format!("label {name}={value}"),
         Step::LaunchCommand(command) => format!("$ {command}"),
         Step::LaunchApp(name) => format!("launch {}", name.text),
-        Step::App { name, sources, .. } => format!("app {} of {}", name.text, sources[0].text),
+        Step::App(App { name, sources, .. }) => format!("app {} of {}", name.text, sources[0].text),
         Step::AppCommand { name, command } => format!("{} $ {command}", name.text),
         Step::Warning(message) => format!("warning {message}"),
         other => format!("{other:?}"),

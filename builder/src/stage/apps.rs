@@ -10,7 +10,7 @@ use super::{Stage, copy};
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item, Reader};
-use crate::kubefile::{Copy, Place, Word};
+use crate::kubefile::{App, Copy, Place, Word};
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
 #[derive(Default)]
@@ -27,9 +27,8 @@ impl Pending {
         &mut self,
         session: &Session,
         stage: &mut Stage,
-        name: Word,
-        sources: Vec<Word>,
-        provides: Option<Capability>,
+        from: Option<&Stage>,
+        App { name, sources, namespace, provides, .. }: App,
     ) -> Result<()> {
         if let Some((earlier, _)) = self.declared.iter().find(|(known, _)| known.text == name.text)
         {
@@ -39,9 +38,10 @@ impl Pending {
         let folder = TreePath::new(format!("application/apps/{}", name.text))?;
         let copy = Copy::into_folder(sources, name.with(folder.to_string()));
         let (mut placed, mut seen) = (Vec::new(), BTreeSet::new());
-        for word in &copy.sources {
-            let paths = copy::one_source(session, stage, &session.context, &copy, word);
-            for path in word.place.blame(paths)? {
+        for (word, paths) in
+            copy.sources.iter().zip(copy::each_source(session, stage, from, &copy)?)
+        {
+            for path in paths {
                 // Replacing a chart's values is what a second source is often for.
                 let is_file = stage.files.get(&path).is_some_and(|item| !item.is_folder());
                 if !seen.insert(path.clone()) && is_file && path.name() != b"values.yaml" {
@@ -56,7 +56,14 @@ impl Pending {
         let applications = &mut stage.image.description.applications;
         applications.retain(|inherited| inherited.name != name.text);
         let (actions, env) = Default::default();
-        applications.push(Application { name: name.text.clone(), folder, actions, env, provides });
+        applications.push(Application {
+            name: name.text.clone(),
+            folder,
+            actions,
+            env,
+            namespace,
+            provides,
+        });
         self.declared.push((name, placed));
         Ok(())
     }

@@ -17,16 +17,25 @@ pub(super) fn apply(
     from: Option<&Stage>,
     copy: &Copy,
 ) -> Result<()> {
+    each_source(session, stage, from, copy).map(drop)
+}
+
+/// As `apply`, and says what each source put into the tree.
+pub(super) fn each_source(
+    session: &Session,
+    stage: &mut Stage,
+    from: Option<&Stage>,
+    copy: &Copy,
+) -> Result<Vec<Placed>> {
     let source: &dyn Source = from.map_or(&session.context, |stage| &stage.files);
     // What was not fetched or run cannot be copied from.
     let unsure = from.is_some_and(|stage| stage.partial);
     stage.partial |= unsure;
-    for word in &copy.sources {
-        if !(unsure && source.matches(&word.text)?.is_empty()) {
-            word.place.blame(one_source(session, stage, source, copy, word))?;
-        }
-    }
-    Ok(())
+    let one = |word: &Word| match unsure && source.matches(&word.text)?.is_empty() {
+        true => Ok(Placed::new()),
+        false => word.place.blame(one_source(session, stage, source, copy, word)),
+    };
+    copy.sources.iter().map(one).collect()
 }
 
 pub(super) fn make_folder(files: &mut Files, path: &str) -> Result<()> {

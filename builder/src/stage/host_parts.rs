@@ -7,28 +7,19 @@ use super::{Stage, copy};
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Item, Reader};
-use crate::kubefile::{Copy, Word};
+use crate::kubefile::{Copy, Part};
 
 /// Replaces any part of the same name, files and all.
 pub(super) fn declare(
     session: &Session,
     stage: &mut Stage,
-    (name, kind, roles): (Word, HostPartKind, Vec<String>),
-    sources: Vec<Word>,
+    from: Option<&Stage>,
+    Part { name, kind, sources, roles, after_launch, .. }: Part,
 ) -> Result<()> {
     let folder = name.with(format!("host/{}", name.text));
     stage.files.remove(&folder.text);
     let copy = Copy::into_folder(sources, folder.clone());
-    let mut placed = Vec::new();
-    for word in &copy.sources {
-        placed.push(word.place.blame(copy::one_source(
-            session,
-            stage,
-            &session.context,
-            &copy,
-            word,
-        ))?);
-    }
+    let placed = copy::each_source(session, stage, from, &copy)?;
     let first = &copy.sources[0].place;
     let file = placed[0].first().and_then(|path| stage.files.get(path)).and_then(Item::file);
     let (path, file) = match (&placed[0][..], file) {
@@ -52,6 +43,7 @@ pub(super) fn declare(
         folder: folder.parse()?,
         file: path.clone(),
         roles,
+        after_launch,
     });
     Ok(())
 }

@@ -105,6 +105,11 @@ impl<'a> Stages<'a> {
         }
     }
 
+    /// The stage or image that a `--from` of the stage `number` names.
+    fn origin(&mut self, from: Option<&Word>, number: usize) -> Result<Option<Arc<Stage>>> {
+        from.map(|name| self.source(name, number, self.platform)).transpose()
+    }
+
     /// What FROM or `--from` names in the stage `user`: an earlier stage, or an image.
     fn source(&mut self, name: &Word, user: usize, platform: &Platform) -> Result<Arc<Stage>> {
         let by_number = name.text.parse().ok().filter(|&number| number < user);
@@ -170,9 +175,7 @@ impl<'a> Stages<'a> {
             let (session, image) = (self.session, &mut stage.image);
             match step {
                 Step::Copy(copy) => {
-                    let from =
-                        copy.from.as_ref().map(|name| self.source(name, number, self.platform));
-                    let from = from.transpose()?;
+                    let from = self.origin(copy.from.as_ref(), number)?;
                     place.blame(copy::apply(session, &mut stage, from.as_deref(), &copy))?;
                 }
                 Step::Run(_) if session.is_validating() => stage.partial = true,
@@ -208,15 +211,17 @@ impl<'a> Stages<'a> {
                 Step::Env(name, value) => drop(image.env.insert(name, value)),
                 Step::Label(name, value) => drop(image.labels.insert(name, value)),
                 Step::Image { name, from } => stage.wanted.push((place, name, from)),
-                Step::App { name, sources, provides } => {
-                    place.blame(apps.declare(session, &mut stage, name, sources, provides))?;
+                Step::App(app) => {
+                    let from = self.origin(app.from.as_ref(), number)?;
+                    place.blame(apps.declare(session, &mut stage, from.as_deref(), app))?;
                 }
                 Step::AppCommand { name, .. } | Step::AppEnv { name, .. }
                     if stage.partial && apps::find(image, &name).is_err() => {}
                 Step::AppCommand { name, command } => apps::command(image, &name, command)?,
                 Step::AppEnv { name, env } => apps::find(image, &name)?.env.extend(env),
-                Step::HostPart { name, kind, roles, sources } => {
-                    host_parts::declare(session, &mut stage, (name, kind, roles), sources)?;
+                Step::HostPart(part) => {
+                    let from = self.origin(part.from.as_ref(), number)?;
+                    host_parts::declare(session, &mut stage, from.as_deref(), part)?;
                 }
                 Step::ForgetLaunch => {
                     image.description.launch.clear();

@@ -78,8 +78,12 @@ impl Launching<'_> {
         format!("{}/{path}", self.launcher.top())
     }
 
+    fn home(&self) -> Option<&str> {
+        self.config.namespace.as_deref().or(self.application.namespace.as_deref())
+    }
+
     fn namespace(&self) -> Vec<String> {
-        self.config.namespace.iter().map(|namespace| format!("--namespace={namespace}")).collect()
+        self.home().iter().map(|namespace| format!("--namespace={namespace}")).collect()
     }
 
     /// Reports what others left, and removes this application's own webhooks that its new
@@ -131,7 +135,7 @@ impl Launching<'_> {
 
     async fn manifest(&mut self, file: &TreePath) -> Result<()> {
         let (api, timeout) = (self.launcher.api()?, self.launcher.timeout);
-        if let Some(namespace) = &self.config.namespace {
+        if let Some(namespace) = self.home() {
             let object = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
             api.host
                 .run(
@@ -213,7 +217,7 @@ impl Launching<'_> {
                 )
                 .await?;
         }
-        let namespace = self.config.namespace.as_deref().unwrap_or("default");
+        let namespace = &*self.home().unwrap_or("default").to_owned();
         self.made.chart_namespace = Some(namespace.into());
         let values = oci::to_bytes(self.config.values.as_ref().unwrap_or(&serde_json::json!({})))?;
         let install = Command::script(include_str!("chart.sh")).envs(api.env.clone()).stdin(values);

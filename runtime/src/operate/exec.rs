@@ -26,12 +26,14 @@ pub struct Executed {
 
 impl Operator {
     /// Runs `words` as root on the hosts that have one of `roles` or are among `hosts`; on all,
-    /// if neither is given. One word is shell text; several are a program and its arguments.
+    /// if neither is given. One word is shell text; several are a program and its arguments,
+    /// which reads `input`.
     pub async fn exec(
         &self,
         roles: &[String],
         hosts: &[HostAddress],
         words: &[String],
+        input: &[u8],
         timeout: Duration,
     ) -> Result<Vec<Executed>> {
         let (mut session, record) = Session::existing(self).await?;
@@ -56,15 +58,22 @@ impl Operator {
         session.reach(members.iter().map(|member| member.address.clone())).await?;
 
         let command = match words {
+            [_] if !input.is_empty() => {
+                return Err(Error::input("shell text takes no input")
+                    .with_help("write -- sh -c TEXT, or -- PROGRAM ARGUMENT"));
+            }
             [text] => Command::script(include_str!("../launch/command.sh")).stdin(text.as_str()),
-            _ => Command::script(r#"exec "$@""#).args(words),
+            _ => Command::script(r#"exec "$@""#).args(words).stdin(input),
         };
         let admin = distribution::of(&record)?
             .map(|distribution| distribution.admin_env())
             .unwrap_or_default();
+        let (layout, applications) = (record.layout(), record.images.iter().skip(1));
+        let path = applications
+            .fold(layout.path(), |path, it| format!("{path}:{}/bin", layout.release(&it.slot)));
         let run = members.into_iter().map(async |member| {
-            let command = command.clone().env("PATH", record.layout().path()).timeout(timeout);
-            let command = command.envs(admin.iter().filter(|_| member.is_master()).cloned());
+            let admin = admin.iter().filter(|_| member.is_master()).cloned();
+            let command = command.clone().envs(admin).env("PATH", &path).timeout(timeout);
             let result =
                 async { session.member_host(&record, &member.address)?.try_run(command).await }
                     .await;

@@ -21,11 +21,12 @@ impl<'a> Planner<'a> {
             self.plan.via =
                 record.masters().map(|m| &m.address).find(|a| seen.host(a).is_some()).cloned();
             self.prepare(&hosts, None);
-            self.place_parts(&hosts);
+            self.place_parts(&hosts, false);
             self.arrive(&hosts, Moment::Joined);
             self.arrive(&hosts, Moment::Ready);
             self.moved(&hosts);
             self.launch(&seen.launches);
+            self.place_parts(&hosts, true);
             self.clear_away();
             return self.arrived(&hosts);
         };
@@ -121,7 +122,7 @@ impl<'a> Planner<'a> {
         });
         let finishing: Vec<_> = finishing.collect();
         self.plan.stage(finishing);
-        self.place_parts(&hosts);
+        self.place_parts(&hosts, false);
         self.arrive(&all, Moment::Joined);
         self.moved(&all);
         self.launch(before);
@@ -136,6 +137,7 @@ impl<'a> Planner<'a> {
         }
         self.arrive(&all, Moment::Ready);
         self.launch(after);
+        self.place_parts(&all, true);
         self.clear_away();
         self.arrived(&all);
     }
@@ -156,14 +158,14 @@ impl<'a> Planner<'a> {
         self.plan.stage(
             hosts.iter().map(|(member, _)| (Some(member.address.clone()), vec![Step::Gate])),
         );
-        self.place_parts(hosts);
+        self.place_parts(hosts, false);
         self.plan.stage([(None, vec![Step::Adopt])]);
     }
 
     /// One host at a time, so that a bad one takes down no more than that.
-    fn place_parts(&mut self, hosts: &Hosts) {
+    fn place_parts(&mut self, hosts: &Hosts, after_launch: bool) {
         for (member, host) in hosts {
-            self.plan.stage([(Some(member.address.clone()), host.part_steps())]);
+            self.plan.stage([(Some(member.address.clone()), host.part_steps(after_launch))]);
         }
     }
 

@@ -27,7 +27,7 @@ impl<'a> Planner<'a> {
             false => self.seen.api().is_none() || self.seen.node(member).is_some(),
         };
         let brings_parts = host.stale_slots.contains_key(BASE_SLOT)
-            && host.stale_parts.iter().any(|part| part.slot == BASE_SLOT);
+            && host.stale_parts.iter().any(|part| part.slot == BASE_SLOT && !part.after_launch);
         host.facts.joined()
             && stays_joined
             && (host.facts.has("undo") || brings_parts || !self.outdated(member, host).is_empty())
@@ -111,7 +111,7 @@ impl<'a> Planner<'a> {
         steps.extend(
             [Part::Runtime, Part::ControlPlane, Part::Kubelet].into_iter().filter_map(replace),
         );
-        steps.extend(host.part_steps());
+        steps.extend(host.part_steps(false));
         steps.push(Step::Gate);
         // Last, since etcd cannot go back once it has taken its data to a new minor version.
         steps.extend(replace(Part::Etcd).into_iter().flat_map(|etcd| [etcd, Step::Gate]));

@@ -173,13 +173,13 @@ impl HostSeen {
         activate.into_iter().chain(render).collect()
     }
 
-    pub(super) fn part_steps(&self) -> Vec<Step> {
-        let unwanted =
-            self.unwanted_parts.iter().map(|name| Step::Part { name: name.clone(), remove: true });
-        let stale = self
-            .stale_parts
-            .iter()
-            .map(|part| Step::Part { name: part.name.clone(), remove: false });
-        unwanted.chain(stale).collect()
+    /// Those before the applications are launched, or those after.
+    pub(super) fn part_steps(&self, after_launch: bool) -> Vec<Step> {
+        let unwanted = self.unwanted_parts.iter().filter(|_| !after_launch);
+        let unwanted = unwanted.map(|name| Step::Part { name: name.clone(), remove: true });
+        let stale = self.stale_parts.iter().filter(|part| part.after_launch == after_launch);
+        unwanted
+            .chain(stale.map(|part| Step::Part { name: part.name.clone(), remove: false }))
+            .collect()
     }
 }

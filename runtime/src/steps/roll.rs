@@ -286,6 +286,8 @@ impl Run<'_> {
         let Some(part) = wanted.find(|part| part.name == name) else {
             return host.run(parts::command(record, member, "remove", name)).await.map(drop);
         };
+        // The applications have moved on, so the upgrade can no longer be given up.
+        self.progress().parts_placed |= part.after_launch;
         let Err(error) = host.run(part.place(record, member)).await else {
             let in_roll = self
                 .prepared
@@ -298,13 +300,14 @@ impl Run<'_> {
                 .prepared
                 .seen
                 .host(address)
-                .and_then(|seen| seen.stale_parts.last())
+                .and_then(|seen| seen.stale_parts.iter().rfind(|it| !it.after_launch))
                 .is_some_and(|last| last.name == name);
             self.progress().parts_placed |= is_last && !in_roll;
             return Ok(());
         };
         let restore = async {
-            if let Some(release) = self.facts(address)?.releases.get(&part.slot) {
+            let had = self.facts(address)?.parts.contains_key(name) || !part.after_launch;
+            if let Some(release) = self.facts(address)?.releases.get(&part.slot).filter(|_| had) {
                 sealift_transfer::activate(host, &record.layout().root, &part.slot, *release)
                     .await?;
             }

@@ -103,6 +103,21 @@ fn static_pods_and_services_are_checked_and_replace_those_of_the_base() {
 }
 
 #[test]
+fn applications_and_services_take_their_files_from_a_stage() {
+    let user = User::new();
+    user.write("a.sh", "true\n").write("unit", "[Service]\n");
+    let stage = "FROM scratch AS kit\nCOPY a.sh unit kit/\nFROM scratch\n";
+    let lines = "APP --from=kit --namespace=edge a kit/a.sh\nLAUNCH a\nSERVICE --from=kit --after-launch s kit/unit";
+    user.builds(&format!("{stage}{lines}"), "").succeeds();
+    assert_eq!(user.listing(), "application/apps/a/a.sh host/s/unit");
+    let description = user.built_description();
+    assert_eq!(description["applications"][0]["namespace"], "edge");
+    assert_eq!(description["hostParts"][0]["afterLaunch"], true);
+    user.builds("FROM scratch\nAPP --namespace=A_b a a.sh", "")
+        .fails(2, &["not a name for a namespace"]);
+}
+
+#[test]
 fn a_script_saved_on_windows_draws_a_warning() {
     let user = User::new();
     user.write("a.sh", "echo a\r\n");

@@ -8,6 +8,7 @@ mod install;
 mod interruptions;
 mod migration;
 mod options;
+mod peers;
 mod recovery;
 mod sudo;
 mod upgrades;

@@ -66,7 +66,8 @@ impl Scope<'_> {
                 let message = format!("{} has no flag --{typed}", line.keyword);
                 return Err(flag.place.error(message).with_help(help));
             };
-            let value = value.or(["unpack", "link"].contains(&name).then_some("true"));
+            let value =
+                value.or(["unpack", "link", "after-launch"].contains(&name).then_some("true"));
             let value = value.ok_or_else(|| flag.place.error(format!("write --{name}=VALUE")))?;
             if flags.insert(name, self.filled(line, &flag.with(value))?).is_some() {
                 return Err(flag.place.error(format!("--{name} is given twice")));

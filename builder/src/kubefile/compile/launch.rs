@@ -7,7 +7,7 @@ use super::Scope;
 use super::arguments::{texts, usage};
 use crate::kubefile::lines::{Instruction, Keyword};
 use crate::kubefile::words::Cursor;
-use crate::kubefile::{Dialect, Step, Word, commands};
+use crate::kubefile::{App, Dialect, Part, Step, Word, commands};
 
 impl Scope<'_> {
     pub(super) fn command(&mut self, line: &Instruction) -> Result<Vec<Step>> {
@@ -59,6 +59,10 @@ impl Scope<'_> {
 
     pub(super) fn application(&mut self, line: &Instruction) -> Result<Step> {
         let mut cursor = Cursor::new(line);
+        let mut flags = match line.keyword {
+            Keyword::AppEnv | Keyword::AppCmds => Default::default(),
+            _ => self.flags(line, &mut cursor, &["from", "namespace"])?,
+        };
         let name = cursor.word()?.ok_or_else(|| usage(line, "NAME ..."))?;
         let name = self.filled(line, &name)?;
         let plain = |c: char| c.is_ascii_alphanumeric();
@@ -83,22 +87,25 @@ impl Scope<'_> {
             Keyword::Csi => Some(Capability::Csi),
             _ => None,
         };
-        Ok(Step::App { name, sources: self.sources(line, &mut cursor)?, provides })
+        let namespace = flags.remove("namespace");
+        if let Some(wrong) = namespace.as_ref().filter(|it| !is_label(&it.text)) {
+            return Err(wrong
+                .place
+                .error(format!("{:?} is not a name for a namespace", wrong.text)));
+        }
+        let (sources, namespace) = (self.sources(line, &mut cursor)?, namespace.map(|it| it.text));
+        Ok(Step::App(App { name, sources, from: flags.remove("from"), namespace, provides }))
     }
 
     pub(super) fn host_part(&mut self, line: &Instruction) -> Result<Step> {
         let mut cursor = Cursor::new(line);
-        let flags = self.flags(line, &mut cursor, &["roles"])?;
+        let mut flags = self.flags(line, &mut cursor, &["roles", "from", "after-launch"])?;
         let roles =
             flags.get("roles").map(|roles| roles.text.split(',').filter(|role| !role.is_empty()));
         let roles = roles.into_iter().flatten().map(Into::into).collect();
         let name = cursor.word()?.ok_or_else(|| usage(line, "[--roles=ROLE,...] NAME SOURCE"))?;
         let name = self.filled(line, &name)?;
-        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        if name.text.len() > 63
-            || !name.text.chars().all(plain)
-            || name.text.trim_matches('-') != name.text
-        {
+        if !is_label(&name.text) {
             return Err(name
                 .place
                 .error(format!("{:?} is not a name for a {}", name.text, line.keyword))
@@ -112,7 +119,15 @@ impl Scope<'_> {
             (_, None) => HostPartKind::StaticPod,
             (_, Some(second)) => return Err(second.place.error("a static pod has one manifest")),
         };
-        Ok(Step::HostPart { name, kind, roles, sources })
+        let after_launch = flags.get("after-launch").is_some_and(|it| it.text != "false");
+        Ok(Step::HostPart(Part {
+            name,
+            kind,
+            sources,
+            from: flags.remove("from"),
+            roles,
+            after_launch,
+        }))
     }
 
     fn sources(&mut self, line: &Instruction, cursor: &mut Cursor) -> Result<Vec<Word>> {
@@ -134,4 +149,10 @@ impl Scope<'_> {
         }
         Ok(sources)
     }
+}
+
+/// Whether `text` is one label of a DNS name.
+fn is_label(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    text.len() <= 63 && text.chars().all(plain) && text.trim_matches('-') == text
 }
