@@ -9,6 +9,7 @@
 //! [`Error`], the [`report`] of progress, and the reading of users' [`text`].
 
 pub mod bundle;
+pub mod containers;
 pub mod delta;
 pub mod description;
 pub mod foreign;

@@ -92,6 +92,24 @@ impl Tree {
         Ok(pile)
     }
 
+    /// Adds what `other` has below `folder` and this tree lacks.
+    pub(crate) fn graft(&mut self, other: &Self, folder: &str) {
+        let first = self.layers.len();
+        self.layers.extend(other.layers.iter().cloned());
+        for (path, node) in other.below(folder) {
+            if self.get(path).is_none() {
+                let node = match node {
+                    Node::File(file) => Node::File(TreeFile {
+                        layer: first + file.layer,
+                        entry: file.entry.clone(),
+                    }),
+                    other => other.clone(),
+                };
+                self.put(path.clone(), node);
+            }
+        }
+    }
+
     fn put(&mut self, path: TreePath, node: Node) {
         let mut above = path.parent();
         while let Some(folder) = above.filter(|folder| !self.is_folder(folder)) {

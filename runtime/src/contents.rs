@@ -10,7 +10,8 @@ use sealift_image::foreign::{self, Maker};
 use sealift_image::oci::{self, Descriptor};
 use sealift_image::signature::{self, PublicKey};
 use sealift_image::{
-    Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, text,
+    Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, containers,
+    text,
 };
 
 use crate::cluster::{Env, Settings};
@@ -38,6 +39,7 @@ const NETWORKS: [&str; 9] = [
 pub(crate) struct Content {
     pub(crate) installed: InstalledImage,
     root: Descriptor,
+    store: Store,
     platforms: Vec<Image>,
     /// Set for a base that installs itself by scripts.
     pub(crate) scripts_of: Option<Maker>,
@@ -71,8 +73,16 @@ impl Content {
             maker: platforms[0].maker(),
         };
         let (scripts_of, edits, trees, releases) = Default::default();
-        let mut content =
-            Self { installed, root: root.clone(), platforms, scripts_of, edits, trees, releases };
+        let mut content = Self {
+            installed,
+            root: root.clone(),
+            store: store.clone(),
+            platforms,
+            scripts_of,
+            edits,
+            trees,
+            releases,
+        };
         content.scripts_of =
             contract::maker_of(content.image(), &*content.whole_tree(content.image())?)
                 .with_context(|| format!("cannot use {name}"))?;
@@ -191,6 +201,9 @@ impl Content {
             return Ok(release.clone());
         }
         let mut tree = self.whole_tree(image)?;
+        if serves_images && self.platforms.len() > 1 {
+            containers::add_all(Arc::make_mut(&mut tree), &self.platforms, &self.store)?;
+        }
         let mut left_out = Vec::from_iter(self.made_for_hosts(image)?);
         for folder in [CONTAINER_IMAGES, foreign::REGISTRY].into_iter().filter(|_| !serves_images) {
             left_out.push(folder.parse()?);
@@ -206,6 +219,14 @@ impl Content {
         let release = Release { digest: tree.digest(), tree };
         releases.insert(key, release.clone());
         Ok(release)
+    }
+
+    /// Each with the digest by which a host of any platform pulls it.
+    pub(crate) fn container_images(&self) -> Result<Vec<(Reference, Digest)>> {
+        Ok(containers::join(&self.platforms)?
+            .into_iter()
+            .map(|(name, it)| (name, it.root.digest))
+            .collect())
     }
 
     /// The whole tree of each platform.

@@ -10,6 +10,8 @@ mod bundles;
 mod cluster_files;
 mod delivery;
 mod lab;
+#[cfg(target_arch = "x86_64")]
+mod platforms;
 mod real_cluster;
 mod registries;
 mod registry_faults;

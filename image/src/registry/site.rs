@@ -7,7 +7,8 @@ use std::str::FromStr;
 
 use super::upload::Places;
 use super::{Client, Host};
-use crate::oci::{self, Descriptor, Index};
+use crate::containers::{self, Joined};
+use crate::oci::Descriptor;
 use crate::{BlobReader, Context, Digest, Error, Image, Reference, Result, Source, Store, Tree};
 
 /// `HOST[/PREFIX]`: a place in a registry.
@@ -77,24 +78,11 @@ impl Client {
         root: &Descriptor,
         site: &Site,
     ) -> Result<Vec<(Reference, Reference, Digest)>> {
-        let (mut bundled, mut wanted) = (Bundled::default(), BTreeMap::<_, Vec<Descriptor>>::new());
-        for image in Image::open_all(store, root)? {
-            bundled.trees.push(image.tree()?);
-            for container in &image.description.container_images {
-                let known = wanted.entry(container.name.clone()).or_default();
-                if !known.iter().any(|known| known.digest == container.manifest.digest) {
-                    let platform = Some(image.platform.clone());
-                    known.push(Descriptor {
-                        platform,
-                        annotations: [].into(),
-                        ..container.manifest.clone()
-                    });
-                }
-            }
-        }
-        let mut plan = Vec::new();
-        for (name, manifests) in wanted {
-            let root = bundled.root_of(manifests).with_context(|| format!("cannot push {name}"))?;
+        let platforms = Image::open_all(store, root)?;
+        let trees = platforms.iter().map(Image::tree).collect::<Result<_>>()?;
+        let (mut bundled, mut plan) = (Bundled { trees, indexes: BTreeMap::new() }, Vec::new());
+        for (name, joined) in containers::join(&platforms)? {
+            let root = bundled.root_of(joined).with_context(|| format!("cannot push {name}"))?;
             plan.push((site.name_for(&name)?, name, root));
         }
         let (mut places, mut pushed) = (Places::new(), Vec::new());
@@ -111,22 +99,14 @@ impl Client {
 }
 
 /// The container images in the trees of an image's platforms.
-#[derive(Default)]
 struct Bundled {
     trees: Vec<Tree>,
     indexes: BTreeMap<Digest, Vec<u8>>,
 }
 
 impl Bundled {
-    fn root_of(&mut self, mut manifests: Vec<Descriptor>) -> Result<Descriptor> {
-        let root = if manifests.len() == 1 {
-            manifests.remove(0)
-        } else {
-            let bytes = oci::to_bytes(&Index::new(manifests))?;
-            let index = Descriptor::of(oci::INDEX, &bytes);
-            self.indexes.insert(index.digest, bytes);
-            index
-        };
+    fn root_of(&mut self, Joined { root, index }: Joined) -> Result<Descriptor> {
+        self.indexes.extend(index.map(|bytes| (root.digest, bytes)));
         let whole = self.blobs(std::slice::from_ref(&root)).and_then(|blobs| {
             blobs.iter().try_for_each(|blob| self.open_unchecked(blob).map(drop))
         });

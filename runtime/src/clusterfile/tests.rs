@@ -22,6 +22,9 @@ Spec:
     - {IPs: [10.0.0.2-10.0.0.3], roles: [storage], labels: {disk: 1.10}, taints: ["a:NoSchedule"]}
 status: {}
 ---
+kind: RKE2Configuration
+spec: {config: {node-label: [a=b]}, server: {cni: cilium}}
+---
 kind: Application
 spec: {configs: [{name: web, values: {a: null, b: []}, files: [{path: f, data: "x\n"}]}]}
 ---
@@ -155,6 +158,7 @@ fn a_pasted_character_is_named_and_no_password_is_shown() {
 fn what_would_be_lost_is_an_error() {
     let cluster = |spec| format!("apiVersion: sealer.cloud/v2\nkind: Cluster\nspec: {{{spec}}}\n");
     let cases = [
+        ("kind: RKE2Configuration\nspec: {agent: {token: a}}".into(), "sealift decides token"),
         (cluster("cmd: [a], command: [b]"), "keep one"),
         (cluster("hooks: [{name: a, run: b, at: leaving, during: install}]"), "never comes"),
         ("kind: Plugin\nspec: {type: LABEL, action: Never, data: a b}".into(), "unknown phase"),

@@ -125,12 +125,12 @@ impl Wish {
             Some(had) => had,
         };
         let bundled = |contents: &[Content]| {
-            let all =
-                contents.iter().flat_map(|content| &content.image().description.container_images);
-            all.map(|image| (image.name.clone(), image.manifest.digest)).collect()
+            let each =
+                contents.iter().map(Content::container_images).collect::<Result<Vec<_>>>()?;
+            Ok::<_, Error>(each.into_iter().flatten().collect())
         };
         (kubernetes.bundled, kubernetes.container_images) =
-            (bundled(&contents[..1]), bundled(contents));
+            (bundled(&contents[..1])?, bundled(contents)?);
         (kubernetes.version, kubernetes.launches_network) = (version, launches_network);
         if kubernetes.adoption.is_none() {
             kubernetes.own_network = own_network;

@@ -132,7 +132,6 @@ impl Rke2 {
             );
             let mirrors = file["mirrors"].as_object_mut().into_iter().flat_map(Map::values_mut);
             for mirror in mirrors {
-                merge(mirror, &json!({}));
                 prepend(&mut mirror["endpoint"], [format!("https://{own}").into()]);
             }
             return Ok(file);
@@ -188,5 +187,61 @@ fn prepend(list: &mut Value, first: impl IntoIterator<Item = Value>) {
 fn or_else(config: &mut Value, key: &str, value: Value) {
     if config[key].is_null() {
         config[key] = value;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::HostSpec;
+    use crate::distribution::Upkeep;
+    use crate::observe::Facts;
+    use crate::record::{Kubernetes, Member, NodeIdentity, Record};
+    use crate::services::MirrorKeys;
+
+    fn rke2(settings: Value) -> Rke2 {
+        let mut record = Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
+        record.settings.rke2 = Some(serde_json::from_value(settings).unwrap());
+        let kubernetes = Kubernetes::new(
+            "rke2",
+            semver::Version::new(1, 34, 3),
+            MirrorKeys::generate().unwrap(),
+        );
+        Rke2::new(&record, &Kubernetes { own_network: false, ..kubernetes })
+    }
+
+    fn config(rke2: &Rke2, role: Role) -> Value {
+        let spec = Member::new(HostSpec::new("10.0.0.1".parse().unwrap(), role));
+        let node = NodeIdentity { name: "one".parse().unwrap(), ip: [10, 0, 0, 1].into() };
+        let facts = Facts { nameservers: vec![[10, 0, 0, 2].into()], ..Facts::default() };
+        rke2.config(NodeHost { spec: &spec, node: &node, facts: &facts }).unwrap()
+    }
+
+    #[test]
+    fn an_agent_gets_its_own_keys_and_no_token() {
+        let mut rke2 = rke2(
+            json!({"config": {"debug": true}, "server": {"tls-san": "lb"}, "agent": {"debug": false}}),
+        );
+        rke2.kubernetes.api_names.insert("api".into());
+        assert_eq!(
+            config(&rke2, Role::Node),
+            json!({"debug": false, "node-name": "one", "node-ip": "10.0.0.1"})
+        );
+        let server = config(&rke2, Role::Master);
+        assert_eq!((&server["tls-san"], &server["cni"]), (&json!(["api", "lb"]), &Value::Null));
+        assert!(!rke2.first_entry().contains(server["agent-token"].as_str().unwrap()));
+        rke2.kubernetes.launches_network = true;
+        assert_eq!(config(&rke2, Role::Master)["cni"], "none");
+    }
+
+    #[test]
+    fn the_bundled_images_come_before_each_of_the_sites_mirrors() {
+        let site = rke2(
+            json!({"registries": {"mirrors": {"quay.io": {"endpoint": ["https://m"]}, "ghcr.io": null}}}),
+        );
+        let own = "https://127.0.0.1:6445";
+        let wanted = json!({"*": {"endpoint": [own]}, "ghcr.io": {"endpoint": [own]}, "quay.io": {"endpoint": [own, "https://m"]}});
+        assert_eq!(site.registries().unwrap()["mirrors"], wanted);
+        assert_ne!(site.parts(&[]).unwrap(), rke2(json!({})).parts(&[]).unwrap());
     }
 }
