@@ -139,6 +139,9 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
 
     fn kubelet(&self, role: Role) -> Kubelet;
 
+    /// Whether control-plane hosts are tainted, where there are workers.
+    fn reserves_masters(&self) -> bool;
+
     /// The URL of the API for someone outside the cluster.
     fn api_url(&self, master: &NodeIdentity) -> String;
 

@@ -1,6 +1,7 @@
 //! Planning the labels and taints of a Node.
 
 use super::{Planner, Step};
+use crate::distribution;
 use crate::kube::{CONTROL_PLANE, Node};
 use crate::record::Member;
 
@@ -16,9 +17,9 @@ impl Planner<'_> {
                 member.extra_roles.iter().map(|role| format!("node-role.kubernetes.io/{role}"));
             let mut labels = member.labels.clone();
             labels.extend(roles.map(|role| (role, String::new())));
-            labels.extend(
-                (member.is_master() && joined).then(|| (CONTROL_PLANE.into(), String::new())),
-            );
+            // Its value is the distribution's.
+            let value = node.metadata.labels.get(CONTROL_PLANE).cloned().unwrap_or_default();
+            labels.extend((member.is_master() && joined).then(|| (CONTROL_PLANE.into(), value)));
             labels
         };
         let (has, wants) = (&node.metadata.labels, wanted(member));
@@ -37,7 +38,10 @@ impl Planner<'_> {
         let mut taints = Vec::new();
         if joined {
             let has = &node.spec.taints;
-            let reserved = found.is_none() && member.is_master() && record.has_workers();
+            let reserves =
+                || distribution::of(record).ok().flatten().is_some_and(|it| it.reserves_masters());
+            let reserved =
+                found.is_none() && member.is_master() && record.has_workers() && reserves();
             if reserved && member.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {
                 taints.push(format!("{CONTROL_PLANE}=:NoSchedule"));
             }

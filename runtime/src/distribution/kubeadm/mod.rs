@@ -392,6 +392,10 @@ impl Distribution for Kubeadm {
         KUBELET
     }
 
+    fn reserves_masters(&self) -> bool {
+        true
+    }
+
     fn api_url(&self, master: &NodeIdentity) -> String {
         match self.load_balancer() {
             Some(endpoint) => format!("https://{endpoint}"),

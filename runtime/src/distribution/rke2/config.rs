@@ -90,6 +90,9 @@ impl Rke2 {
     fn config(&self, host: NodeHost) -> Result<Value> {
         let mut config = Value::from(self.asked(host.spec.role));
         merge(&mut config, &json!({"node-name": host.node.name, "node-ip": host.node.ip}));
+        for taint in host.spec.taints.iter().filter(|taint| !taint.absent) {
+            prepend(&mut config["node-taint"], [taint.to_string().into()]);
+        }
         if node::has_own_resolv_conf(host.facts) {
             or_else(&mut config, "resolv-conf", node::RESOLV_CONF.into());
         }

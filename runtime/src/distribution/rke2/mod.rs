@@ -264,6 +264,10 @@ impl Distribution for Rke2 {
         kubelet(role)
     }
 
+    fn reserves_masters(&self) -> bool {
+        false
+    }
+
     fn api_url(&self, master: &NodeIdentity) -> String {
         self.own_api_url(master)
     }

@@ -14,6 +14,7 @@ explain() {
   {
     journalctl -q --no-pager -o cat --since="@$began" -u "$KUBELET_UNIT" |
       grep -iE 'level=(error|fatal)|waiting|failed|error' | sed 's/^time="[^"]*" //' | awk '!seen[$0]++' | tail -n 8
+    tail -n 20 "$data/agent/containerd/containerd.log" 2>/dev/null | grep -E '^containerd:|level=fatal' | tail -n 1
     kubelet_log | grep '^[EF]' | tail -n 3
     for file in /var/log/pods/kube-system_*/*/[1-9]*.log; do
       if [ -e "$file" ]; then echo "${file#/var/log/pods/}: $(tail -n 1 "$file")"; fi
