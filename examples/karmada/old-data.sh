@@ -13,7 +13,7 @@ esac
 # The data of a Karmada that is installed is its own.
 [ -z "$(kubectl get -n karmada-system statefulset etcd --ignore-not-found -o name)" ] || exit 0
 
-image=$(helm template karmada karmada.tgz -f karmada.values.yaml | grep -o '[^ "]*/kubectl[:@][^ "]*' | sed -n 1p)
+image=$(helm template karmada karmada.tgz -f karmada.tgz.values.yaml | grep -o '[^ "]*/kubectl[:@][^ "]*' | sed -n 1p)
 pods() { kubectl -n kube-system "$1" pods -l app=karmada-old-data "${@:2}"; }
 pods delete >/dev/null
 trap 'pods delete --wait=false >/dev/null' EXIT

@@ -9,9 +9,9 @@ shift 4
 # revision is only a Secret; without that, helm goes on from the one before.
 kubectl delete secret -n "$namespace" --ignore-not-found \
   -l "owner=helm,name=$name,status in (pending-install,pending-upgrade,pending-rollback)" >/dev/null </dev/null
-# The image's own values lie beside the chart, under its file's name or its own. The build rendered it with them.
+# The image's own values lie beside the chart, under its path or a folder's chart name. The build rendered it with them.
 own=$chart.values.yaml
-[ -e "$own" ] || own=${chart%/*}/$(helm show chart "$chart" </dev/null | sed -n 's/^name: //p').values.yaml
+[ -e "$own" ] || [ -f "$chart" ] || own=${chart%/*}/$(helm show chart "$chart" </dev/null | sed -n 's/^name: //p').values.yaml
 [ -e "$own" ] || own=/dev/null
 helm upgrade --install "$name" "$chart" -n "$namespace" --create-namespace --timeout "${seconds}s" -f "$own" -f - >/dev/null
 
