@@ -72,7 +72,9 @@ impl Search<'_> {
             .flatten()
             .map(|stem| TreePath::new([&stem, &b".values.yaml"[..]].concat()));
         let values = Vec::from_iter(beside.flatten().find(|path| files.get(path).is_some()));
-        if installs.is_empty() || !values.is_empty() {
+        let own: Vec<Install> = installs.extract_if(.., |it| it.is_sealifts).collect();
+        installs.extend(own.iter().map(|it| Install { values: values.clone(), ..it.clone() }));
+        if own.is_empty() && (installs.is_empty() || !values.is_empty()) {
             installs.insert(Install { values, ..Install::plain(chart, "") });
         }
         let kubernetes = self.stage.image.labels.get(KUBERNETES_VERSION_LABEL).map(String::as_str);

@@ -14,6 +14,8 @@ const SETTERS: &[&str] = &["--set", "--set-string", "--set-json", "--set-literal
 /// One way in which a chart is installed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Install {
+    /// Whether sealift installs it, and so with the values that lie beside it.
+    pub(super) is_sealifts: bool,
     pub(super) chart: TreePath,
     pub(super) release: String,
     pub(super) values: Vec<TreePath>,
@@ -24,6 +26,7 @@ pub(super) struct Install {
 impl Install {
     pub(super) fn plain(chart: &TreePath, release: &str) -> Self {
         Self {
+            is_sealifts: false,
             chart: chart.clone(),
             release: release.into(),
             values: Vec::new(),
@@ -79,7 +82,8 @@ impl Uses {
             for action in &application.actions {
                 match action {
                     Action::Chart(chart) => {
-                        uses.installs.push(Install::plain(chart, &application.name))
+                        let install = Install::plain(chart, &application.name);
+                        uses.installs.push(Install { is_sealifts: true, ..install });
                     }
                     Action::Script(path) => {
                         uses.unread

@@ -48,7 +48,7 @@ pub(crate) struct NodeHost<'a> {
     pub(crate) facts: &'a Facts,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub(crate) struct Networks {
     pub(crate) pods: Vec<IpNet>,
     pub(crate) services: Vec<IpNet>,
@@ -109,6 +109,11 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     fn check_host(&self, host: NodeHost) -> Vec<Finding>;
 
     fn networks(&self) -> Result<Networks>;
+
+    /// Settings of its own that cannot change once the cluster runs, by name.
+    fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
+        Vec::new()
+    }
 
     /// Adds its files and units.
     fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()>;

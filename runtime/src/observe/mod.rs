@@ -312,7 +312,7 @@ async fn ask_api(
         let comes = wish.scope.contains(&master.address) && !seen.joined(record, &master.address);
         rolls || comes || wish.leaving.contains(&master.address)
     };
-    let etcdctl = distribution.etcdctl().filter(|_| depth.etcd || record.masters().any(moves));
+    let needs_etcd = depth.etcd || record.masters().any(moves);
     let mut masters: Vec<&Member> =
         record.masters().filter(|m| seen.joined(record, &m.address)).collect();
     masters.sort_by_key(|master| {
@@ -325,13 +325,20 @@ async fn ask_api(
     for master in masters {
         let api =
             Api { host: session.host(&master.address)?.clone(), env: distribution.admin_env() };
-        let members = async {
-            match &etcdctl {
-                Some(etcdctl) => etcd::members(&api.host, etcdctl).await.map(Some),
-                None => Ok(None),
-            }
+        let members = async |wanted: bool| match distribution.etcdctl().filter(|_| wanted) {
+            Some(etcdctl) => etcd::members(&api.host, &etcdctl).await.map(Some),
+            None => Ok(None),
         };
-        match tokio::try_join!(api.nodes(), members) {
+        let ask = async {
+            let (nodes, etcd) = tokio::try_join!(api.nodes(), members(needs_etcd))?;
+            let mut names = record
+                .masters()
+                .filter(|it| wish.scope.contains(&it.address))
+                .flat_map(|it| &it.node);
+            let lacks_node = etcd.is_none() && names.any(|node| !nodes.contains_key(&*node.name));
+            Ok::<_, Error>((nodes, members(lacks_node).await?.or(etcd)))
+        };
+        match ask.await {
             Ok((nodes, etcd)) => {
                 return Ok((api, ApiSeen { via: master.address.clone(), nodes, etcd }));
             }

@@ -273,6 +273,8 @@ impl<'a> Planner<'a> {
         etcd: &mut Option<Vec<EtcdMember>>,
     ) -> Vec<Step> {
         let (node, joined) = (self.seen.node(member), host.facts.joined());
+        let ip = member.node.as_ref().map(|node| node.ip);
+        let is_in_etcd = etcd.as_ref().is_none_or(|all| all.iter().any(|listed| listed.ip == ip));
         match node {
             Some(node) if joined && node.is_ready() => return Vec::new(),
             Some(_)
@@ -281,8 +283,8 @@ impl<'a> Planner<'a> {
                 return Vec::new();
             }
             Some(_) if joined => return vec![Step::RestartServices],
-            // Its etcd member is as good as ever, and must not be risked.
-            None if joined && member.is_master() => return vec![Step::ResetPods],
+            // Its etcd member must not be risked, unless that has gone with the Node.
+            None if joined && member.is_master() && is_in_etcd => return vec![Step::ResetPods],
             _ => {}
         }
         let mut steps = Vec::new();

@@ -59,6 +59,13 @@ impl<'a> Planner<'a> {
         if !masters.is_empty() || !workers.is_empty() {
             self.check_health();
         }
+        // A roll on the same release is for new settings, which its programs can check first.
+        let resettled = masters.first().filter(|(_, host)| {
+            !host.stale_slots.contains_key(BASE_SLOT) && !host.facts.has("undo")
+        });
+        self.plan.stage(
+            resettled.map(|(member, _)| (Some(member.address.clone()), vec![Step::Validate])),
+        );
         let untouched = record
             .previous
             .as_ref()

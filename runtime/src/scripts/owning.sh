@@ -54,7 +54,9 @@ note_prepared() {
 }
 
 # kubernetes_files: all that lies among Kubernetes's settings.
-kubernetes_files() { find /etc/kubernetes /etc/cni/net.d ! -type d 2>/dev/null || true; }
+kubernetes_files() {
+  find /etc/kubernetes /etc/cni/net.d /etc/rancher/rke2 /var/lib/rancher/rke2/server/manifests ! -type d 2>/dev/null || true
+}
 
 # note_hooked BEFORE: those of them that are new since the list BEFORE. A hook runs only once,
 # so clearing a failed join must leave its work.

@@ -54,19 +54,30 @@ impl Run<'_> {
         Ok(Start { release: release.parse()?, cordoned: cordoned == "true" })
     }
 
+    /// Whether this is a control plane on its way up to a new minor version.
+    fn crosses(&self, address: &HostAddress) -> Result<bool> {
+        let wish = &self.prepared.wish;
+        let Some(previous) = wish.record.previous.as_ref().filter(|_| !wish.going_back) else {
+            return Ok(false);
+        };
+        Ok(self.member(address)?.is_master()
+            && distribution::data_version(&previous.record)?
+                != distribution::data_version(&wish.record)?)
+    }
+
+    async fn note_passed(&self, crossed: bool) -> Result<()> {
+        self.update(|record| {
+            if let Some(previous) = &mut record.previous {
+                (previous.passed, previous.crossed) = (true, previous.crossed || crossed);
+            }
+        })
+        .await
+    }
+
     pub(super) async fn end_roll(&self, address: &HostAddress) -> Result<()> {
         let record = &self.prepared.wish.record;
-        if let Some(previous) = record.previous.as_ref().filter(|_| !self.prepared.wish.going_back)
-        {
-            let crosses = self.member(address)?.is_master()
-                && distribution::data_version(&previous.record)?
-                    != distribution::data_version(record)?;
-            self.update(|record| {
-                if let Some(previous) = &mut record.previous {
-                    (previous.passed, previous.crossed) = (true, previous.crossed || crosses);
-                }
-            })
-            .await?;
+        if record.previous.is_some() && !self.prepared.wish.going_back {
+            self.note_passed(self.crosses(address)?).await?;
         }
         let parts = record.kubernetes.as_ref().map(|kubernetes| kubernetes.parts.to_string());
         self.leave_roll(address, &parts.unwrap_or_default()).await
@@ -116,7 +127,14 @@ impl Run<'_> {
         } else {
             self.leave_roll(address, "").await
         };
-        if let Err(failure) = result {
+        if let Err(mut failure) = result {
+            // The new version may have rewritten etcd's data, which the old one then refuses.
+            if self.crosses(address).unwrap_or(false) {
+                let noted = self.note_passed(true).await;
+                self.progress().later.extend(noted.err());
+                failure = failure
+                    .with_help("`sealift rollback` restores the snapshot from before the upgrade");
+            }
             self.progress().later.push(
                 failure.context(format!("cannot put {address} back on its previous release")),
             );

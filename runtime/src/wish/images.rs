@@ -139,13 +139,14 @@ impl Wish {
         self.take_contract(base)?;
 
         let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
-        if let Some(before) = self.before.as_ref().filter(|before| before.is_running())
-            && distribution::of(before)?.map(|it| it.networks()).transpose()?
-                != Some(distribution.networks()?)
+        let running = self.before.as_ref().filter(|before| before.is_running());
+        if let Some(had) = running.map(distribution::of).transpose()?.flatten().map(|it| it.fixed())
+            && let Some((name, _)) = distribution.fixed().into_iter().find(|it| !had.contains(it))
         {
-            return Err(Error::input("an installed cluster cannot change its networks").with_help(
-                "put the old values back, or run `sealift delete --all` and install again",
-            ));
+            return Err(Error::input(format!("an installed cluster cannot change its {name}"))
+                .with_help(
+                    "put the old value back, or run `sealift delete --all` and install again",
+                ));
         }
         let trees = base.trees()?;
         trees.iter().try_for_each(|tree| distribution.check(tree))?;

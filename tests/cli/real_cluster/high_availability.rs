@@ -44,6 +44,7 @@ fn slow_three_control_planes_outlive_a_power_cut_and_the_first_of_them() {
 
     // The worker returns, and by itself learns of the new control plane and the new pod networks.
     site.lab.hosts(&["start", "4"]).succeeds();
+    site.kubectl("uncordon host4");
     site.comes_to_have_nodes(&[2, 3, 4, 5, 6]);
     site.shop_answers_a_pod_on(4);
     site.lab.eventually(4, "grep -x 10.77.0.16 /var/lib/sealift/my-cluster/state/masters");

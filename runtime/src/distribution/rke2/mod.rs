@@ -70,7 +70,11 @@ impl Rke2 {
             kubeconfig: format!("{DATA}/agent/kubelet.kubeconfig"),
             api_port: API_PORT,
             proxies_api: false,
-            certificate: format!("{DATA}/agent/client-kubelet.crt"),
+            // The kubelet's is signed anew at each start, and a server's own are not.
+            certificate: match host.spec.role {
+                Role::Master => format!("{DATA}/server/tls/client-admin.crt"),
+                Role::Node => format!("{DATA}/agent/client-kubelet.crt"),
+            },
             pod_networks: if self.has_own_network() { pods } else { Vec::new() },
             service_networks: services,
             // So an agent names no one server, and finds those that a restore brings.
@@ -159,11 +163,22 @@ impl Distribution for Rke2 {
 
     fn check_host(&self, host: NodeHost) -> Vec<Finding> {
         let mut findings = Vec::new();
-        if host.facts.gateways.is_empty() && !self.has_own_network() {
-            let problem =
-                "it has no default route, without which RKE2's pod networks find no interface"
-                    .into();
-            findings.push(Finding::error("networks", problem, "add one; it need lead nowhere"));
+        let mut interfaces =
+            host.facts.addresses.iter().filter(|(_, it)| it.addr() == host.node.ip);
+        if !self.has_own_network()
+            && !interfaces.any(|(name, _)| host.facts.gateways.contains(name))
+        {
+            let finding =
+                if host.facts.gateways.is_empty() { Finding::error } else { Finding::warning };
+            let problem = format!(
+                "no default route leaves by the interface of {}, and RKE2's pod networks go by that route",
+                host.node.ip
+            );
+            findings.push(finding(
+                "networks",
+                problem,
+                "add one there; its gateway need not answer",
+            ));
         }
         if self.given(host.spec.role, "cloud-provider-name").is_some() {
             let problem = "a cloud controller deletes each Node that is not Ready and that its cloud does not know".into();
@@ -179,6 +194,12 @@ impl Distribution for Rke2 {
             pods: self.subnets("cluster-cidr", ["10.42.0.0/16", "fd00:42::/56"])?,
             services: self.subnets("service-cidr", ["10.43.0.0/16", "fd00:43::/112"])?,
         })
+    }
+
+    fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
+        let keys = ["cluster-cidr", "service-cidr", "cluster-dns", "cluster-domain", "cni"];
+        let network = ("pod network", vec![self.kubernetes.launches_network.to_string()]);
+        keys.into_iter().map(|key| (key, self.listed(Role::Master, key))).chain([network]).collect()
     }
 
     fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {

@@ -22,7 +22,10 @@ purge /run/k3s
 if [ "$depth" != pods ]; then
   # The wipe takes away the files that sealift wrote, and puts back what stood there.
   # shellcheck disable=SC2034 # for purge
-  spared=$(cat "$state/owned")
+  spared=$(
+    cat "$state/owned"
+    [ "$depth" = all ] || cat "$state/hooked" 2>/dev/null || true
+  )
   for folder in "$data" /etc/rancher/rke2 /var/lib/kubelet /etc/cni/net.d /var/log/pods /var/log/containers; do
     purge "$folder"
   done

@@ -4,8 +4,9 @@
 state=/etc/sealift
 take_entry
 if ! start_rke2; then
-  # Left running, it would join later with nobody looking.
+  # Otherwise it would join later, with nobody looking.
   systemctl stop "$KUBELET_UNIT"
+  rm "${entry:?}"
   exit 1
 fi
 [ -z "$OBJECTS" ] || printf '%s\n' "$OBJECTS" | kubectl apply -f - >/dev/null
