@@ -9,6 +9,7 @@ mod build;
 mod bundles;
 mod cluster_files;
 mod delivery;
+mod examples;
 mod lab;
 #[cfg(target_arch = "x86_64")]
 mod platforms;

@@ -26,8 +26,8 @@ pub struct Executed {
 
 impl Operator {
     /// Runs `words` as root on the hosts that have one of `roles` or are among `hosts`; on all,
-    /// if neither is given. One word is shell text; several are a program and its arguments,
-    /// which reads `input`.
+    /// if neither is given. One word is shell text; several are a program and its arguments.
+    /// Either reads `input`.
     pub async fn exec(
         &self,
         roles: &[String],
@@ -58,11 +58,9 @@ impl Operator {
         session.reach(members.iter().map(|member| member.address.clone())).await?;
 
         let command = match words {
-            [_] if !input.is_empty() => {
-                return Err(Error::input("shell text takes no input")
-                    .with_help("write -- sh -c TEXT, or -- PROGRAM ARGUMENT"));
-            }
-            [text] => Command::script(include_str!("../launch/command.sh")).stdin(text.as_str()),
+            [text] => Command::script(include_str!("../launch/command.sh"))
+                .env("SEALIFT_COMMAND", text)
+                .stdin(input),
             _ => Command::script(r#"exec "$@""#).args(words).stdin(input),
         };
         let admin = distribution::of(&record)?

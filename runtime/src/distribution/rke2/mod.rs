@@ -155,7 +155,7 @@ impl Distribution for Rke2 {
             (settings.api_name.is_some(), "apiName"),
         ];
         if let Some((_, what)) = foreign.into_iter().find(|(is_set, _)| *is_set) {
-            return Err(Error::input(format!("the image has RKE2, which takes no {what}"))
+            return Err(Error::input(format!("the image has RKE2, which does not take {what}"))
                 .with_help("write RKE2's own keys in an RKE2Configuration"));
         }
         self.networks().map(drop)
