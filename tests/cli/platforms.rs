@@ -13,7 +13,7 @@ fn mixed() -> (Lab, User) {
     lab.on(2, uname).succeeds();
     user.write("amd64", "for amd64").write("arm64", "for arm64");
     user.write("Kubefile", "FROM scratch\nCOPY ${ARCH} tool\n");
-    let build = "sealift build --platform linux/amd64,linux/arm64 --no-lock";
+    let build = "sealift build --platform linux/amd64,linux/arm64 --no-lock --dialect new";
     user.shell(&format!("{build} -t web:1 --compression gzip .; sealift save web:1 -o web.tar"))
         .succeeds();
     user.write(
