@@ -77,8 +77,11 @@ fn preflight_reports_all_hosts_together_and_a_locked_host_is_left_alone() {
 fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() {
     let site = Site::up(3);
     let bare = [1, 3].map(|host| site.traces(host));
-    let (image, root) =
-        (format!("{}/oci:etcd", shop::payload("1.34.3")), site.lab.path("2/var/etcd"));
+    // kubeadm asks a newer version of an outside etcd than of its own.
+    let (image, root) = (
+        format!("{}/oci:etcd", shop::payload_from("1.34.3", "forky")),
+        site.lab.path("2/var/etcd"),
+    );
     Ran::of(site.user.program("umoci").args(["raw", "unpack", "--image", &image]).arg(root))
         .succeeds();
     let etcd = "/var/etcd/usr/local/bin/etcd --data-dir /var/etcd/data --listen-client-urls http://10.77.0.12:2379 \
