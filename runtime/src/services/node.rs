@@ -33,8 +33,10 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         sockets.push((socket.with_context(|| format!("cannot listen on port {port}"))?, target));
     }
-    let masters = Masters(Path::new(&config.root).join("state/masters"));
-    let (order, ordered) = watch::channel(masters.read()?);
+    let (order, ordered) = watch::channel(Vec::new());
+    let masters =
+        Masters { file: Path::new(&config.root).join("state/masters"), ranked: ordered.clone() };
+    order.send_replace(masters.read()?);
     notify_ready()?;
     let proxies = sockets
         .into_iter()
@@ -46,24 +48,32 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
     }
 }
 
-/// The file of the control-plane hosts' addresses. `apply` seeds it; this service keeps it.
-struct Masters(PathBuf);
+/// The control-plane hosts' addresses.
+struct Masters {
+    /// `apply` seeds it; this service keeps it.
+    file: PathBuf,
+    /// The best first.
+    ranked: watch::Receiver<Vec<IpAddr>>,
+}
 
 impl Masters {
     fn read(&self) -> Result<Vec<IpAddr>> {
-        let text = std::fs::read_to_string(&self.0);
-        let text = text.with_context(|| format!("cannot read {}", self.0.display()))?;
+        let text = std::fs::read_to_string(&self.file);
+        let text = text.with_context(|| format!("cannot read {}", self.file.display()))?;
         Ok(text.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
     fn learn(&self, nodes: &BTreeMap<String, Node>) -> Result<()> {
         let masters = nodes.values().filter(|node| node.is_control_plane());
-        let masters: Vec<IpAddr> = masters.filter_map(|node| node.ips().next()).collect();
+        let mut masters: Vec<IpAddr> = masters.filter_map(|node| node.ips().next()).collect();
+        // The one in use stays. After a restore on a new host, the Nodes name only lost ones.
+        let in_use = self.ranked.borrow().first().copied();
+        masters.extend(in_use.filter(|ip| !masters.is_empty() && !masters.contains(ip)));
         if masters.is_empty() || masters == self.read()? {
             return Ok(());
         }
         super::network::replace_file(
-            &self.0,
+            &self.file,
             &masters.iter().map(|ip| format!("{ip}\n")).collect::<String>(),
         )
     }
@@ -181,5 +191,30 @@ async fn watch_nodes(
             "DELETED" => nodes.remove(&node.metadata.name),
             _ => nodes.insert(node.metadata.name.clone(), node),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_control_plane_in_use_is_kept_though_no_node_names_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let [lost, new] = [1, 3].map(|last| IpAddr::from([10, 0, 0, last]));
+        let (order, ranked) = watch::channel(vec![new]);
+        let masters = Masters { file: folder.path().join("masters"), ranked };
+        std::fs::write(&masters.file, "10.0.0.3\n").unwrap();
+        let node = serde_json::json!({
+            "metadata": {"name": "lost", "labels": {crate::kube::CONTROL_PLANE: ""}},
+            "status": {"addresses": [{"type": "InternalIP", "address": lost}]},
+        });
+        let nodes = [("lost".to_owned(), serde_json::from_value(node).unwrap())].into();
+        masters.learn(&nodes).unwrap();
+        assert_eq!(masters.read().unwrap(), [lost, new]);
+
+        order.send_replace(vec![lost, new]);
+        masters.learn(&nodes).unwrap();
+        assert_eq!(masters.read().unwrap(), [lost]);
     }
 }
