@@ -108,7 +108,12 @@ async fn rank_masters(
             let liking = |ip: &IpAddr| {
                 sealift_image::Digest::of(format!("{ip} {}", config.node.ip).as_bytes())
             };
-            ranked.sort_by_key(|(ill, ip)| (*ill, *ip != config.node.ip, liking(ip)));
+            // While all are ill, the one that was in use stays so.
+            let in_use = order.borrow().first().copied();
+            let is_new = |ill: bool, ip: &IpAddr| ill && Some(*ip) != in_use;
+            ranked.sort_by_key(|(ill, ip)| {
+                (*ill, *ip != config.node.ip, is_new(*ill, ip), liking(ip))
+            });
             hosts = ranked.into_iter().map(|(_, ip)| ip).collect();
         }
         order.send_replace(hosts);
