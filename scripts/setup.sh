@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The set-up that scripts/test, demo and bench share, for Debian 12. Source it, add to the
+# The set-up that scripts/test, demo, bench and release share, for Debian 12. Source it, add to the
 # lists, and call set_up. It leaves the shell at the top of the repository.
 
 REPOSITORY=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -37,13 +37,14 @@ install_from_debian() {
   done
 }
 
-# install_from_conda FOLDER SPEC
+# install_from_conda FOLDER SPEC...
 install_from_conda() {
   rm -rf "${TOOLS:?}/$1"
-  micromamba create -y -q -p "$TOOLS/$1" -c conda-forge "$2" </dev/null >/dev/null
+  micromamba create -y -q -p "$TOOLS/$1" -c conda-forge "${@:2}" </dev/null >/dev/null
 }
 
-set_up() {
+# All of set_up that a script with no lab needs.
+install_tools() {
   local package debian=() conda=() rust=
   cd "$REPOSITORY" || exit
   PATH=$TOOLS/bin:$TOOLS/rust/bin:$PATH:$HOME/.cargo/bin:$HOME/.local/bin:/usr/sbin:/sbin
@@ -59,12 +60,9 @@ set_up() {
 
   package=$(xargs <<<"${conda[*]%:*} $rust")
   cat >&2 <<END
-$0 needs root: it boots throw-away hosts in namespaces of this machine (scripts/lab/README.md).
-It will install what is missing:
+$0 needs root. It will install what is missing:
   from Debian: ${debian[*]:-nothing}
   from conda-forge, into $TOOLS: ${package:-nothing}
-It also loads the kernel modules overlay and br_netfilter, and keeps a Debian root for the hosts and
-Kubernetes packages from Debian and conda-forge in /var/tmp/lab-*, about 3 GB.
 
 END
   [ "$(id -u)" = 0 ] || die "run it again as root"
@@ -80,12 +78,20 @@ END
   done
   hash -r
 
+  # Root's files in a user's target/ would break that user's next build.
+  [ -O "$REPOSITORY" ] || export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$TOOLS/target}
+}
+
+set_up() {
+  cat >&2 <<END
+$0 boots throw-away hosts in namespaces of this machine (scripts/lab/README.md).
+It loads the kernel modules overlay and br_netfilter, and keeps a Debian root for the hosts and
+Kubernetes packages from Debian and conda-forge in /var/tmp/lab-*, about 3 GB.
+END
+  install_tools
   # Hosts cannot load modules. The kernel loads the others that they use by itself.
   grep -qw overlay /proc/filesystems || modprobe overlay
   [ -d /proc/sys/net/bridge ] || modprobe br_netfilter
-
-  # Root's files in a user's target/ would break that user's next build.
-  [ -O "$REPOSITORY" ] || export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$TOOLS/target}
 }
 
 # Compiles the release build, and puts it on PATH.

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
+use indicatif::MultiProgress;
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Error, Result, Store};
 use serde::Serialize;
@@ -30,6 +31,7 @@ pub(crate) struct Options {
 pub(crate) struct App {
     options: Options,
     pub(crate) reporter: Reporter,
+    pub(crate) bars: MultiProgress,
 }
 
 impl App {
@@ -38,7 +40,8 @@ impl App {
             console::set_colors_enabled(options.color == clap::ColorChoice::Always);
             console::set_colors_enabled_stderr(options.color == clap::ColorChoice::Always);
         }
-        Self { reporter: ui::progress::reporter(options.json, options.quiet), options }
+        let bars = MultiProgress::new();
+        Self { reporter: ui::progress::reporter(&bars, options.json, options.quiet), bars, options }
     }
 
     /// The folder of all that sealift keeps on this machine.

@@ -1,29 +1,31 @@
 //! The `sealift` program: flags in, progress and tables out.
+//!
+//! `cli` reads the command line into one of the `commands`. Each is handed an `app`, calls a
+//! library crate, and gives its result back to the `app`, which has `ui` show it.
 
 mod app;
 mod arguments;
+mod cli;
 mod commands;
+mod interrupt;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod name_service;
 mod registry_flags;
 mod ui;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use clap::Parser;
 use sealift_image::ErrorKind;
 
-/// Pack a Kubernetes cluster into one image, and install it where there is no internet.
-#[derive(Parser)]
-#[command(name = "sealift", version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-    #[command(flatten)]
-    options: app::Options,
-}
-
 fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
-    let app = app::App::new(options);
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    name_service::use_built_in();
+    let cli::Cli { command, options } = cli::read();
+    let app = Arc::new(app::App::new(options));
+    if !command.is_internal() {
+        interrupt::watch(&app);
+    }
     match command.run(&app) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

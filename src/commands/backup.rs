@@ -58,7 +58,12 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     // An older backup of that name stays until the new one is whole.
     let (path, cannot) = (&args.output, || format!("cannot write {}", args.output.display()));
     let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let file = tempfile::NamedTempFile::new_in(folder).with_context(cannot)?;
+    // Named so that a user knows it for what it is, should the command be killed.
+    let file = tempfile::Builder::new()
+        .prefix(path.file_name().unwrap_or_default())
+        .suffix(".partial")
+        .tempfile_in(folder)
+        .with_context(cannot)?;
     block_on(operator.backup(BufWriter::new(file.as_file()), protection))?;
     file.as_file().sync_all().with_context(cannot)?;
     file.persist(path).with_context(cannot)?;

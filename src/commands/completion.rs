@@ -1,6 +1,5 @@
 //! `sealift completion`.
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use sealift_image::Result;
 
@@ -14,7 +13,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "sealift", &mut script);
+    clap_complete::generate(args.shell, &mut crate::cli::definition(), "sealift", &mut script);
     let script = String::from_utf8_lossy(&script);
     app.show(&script, || script.to_string())
 }

@@ -33,6 +33,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     if args.username.contains(':') {
         return Err(Error::input("a user's name cannot have a colon in it"));
     }
+    crate::arguments::hide(args.passwd.as_deref(), &app.reporter);
     let password = match args.passwd {
         Some(password) => password.into(),
         None if args.password_stdin => read_password()?,

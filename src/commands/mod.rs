@@ -14,12 +14,14 @@ mod diff;
 mod exec;
 mod fsck;
 mod images;
+mod init;
 mod inspect;
 mod join;
 mod kubeconfig;
 mod load;
 mod login;
 mod logout;
+mod man;
 mod preflight;
 mod prune;
 mod pull;
@@ -46,9 +48,20 @@ use sealift_image::Result;
 
 use crate::app::App;
 
+/// The headings of `--help`, each with the command that it starts at.
+pub(crate) const GROUPS: [(&str, &str); 6] = [
+    ("init", "Build images"),
+    ("images", "Keep images"),
+    ("login", "Move images"),
+    ("run", "Install clusters"),
+    ("status", "Operate clusters"),
+    ("version", "Other"),
+];
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    // Build
+    /// Write a starter Kubefile and Clusterfile
+    Init(init::Args),
     /// Build an image from a Kubefile
     Build(build::Args),
     /// Check a Kubefile or a cluster file, with no network
@@ -58,12 +71,11 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Confine(confine::Args),
 
-    // Keep
     /// List the images in the store
     Images(images::Args),
-    /// Show an image's platforms, applications and container images
+    /// Show an image's applications and container images
     Inspect(inspect::Args),
-    /// Show what differs between two images, and what an upgrade would send
+    /// Compare two images, and show what an upgrade would send
     Diff(diff::Args),
     /// Give an image another name
     Tag(tag::Args),
@@ -74,7 +86,6 @@ pub(crate) enum Command {
     /// Check the store, and drop what is damaged
     Fsck(fsck::Args),
 
-    // Move
     /// Keep credentials for a registry
     Login(login::Args),
     /// Forget a registry's credentials
@@ -91,14 +102,13 @@ pub(crate) enum Command {
     Sign(sign::Args),
     /// Check an image's signature and content
     Verify(verify::Args),
-    /// List an image's files, packages and container images as SPDX or CycloneDX
+    /// List what an image holds, as SPDX or CycloneDX
     Sbom(sbom::Args),
 
-    // Install
     /// Install a cluster from an image
     #[command(after_help = run::RUN_EXAMPLES)]
     Run(run::Args),
-    /// Bring a cluster to what a Clusterfile, or its own record, says
+    /// Bring a cluster to what a Clusterfile or its record says
     #[command(after_help = run::APPLY_EXAMPLES)]
     Apply(run::Args),
     /// Add hosts to a cluster
@@ -116,7 +126,6 @@ pub(crate) enum Command {
     #[command(hide = true)]
     Reset(delete::Args),
 
-    // Operate
     /// Compare a cluster with what is wanted
     Status(status::Args),
     /// Move a running cluster to another image, one host at a time
@@ -125,9 +134,9 @@ pub(crate) enum Command {
     Rollback(rollback::Args),
     /// Remove an application and what it made
     Uninstall(uninstall::Args),
-    /// Save etcd, the certificates and the record in one encrypted file
+    /// Save etcd, certificates and record in one encrypted file
     Backup(backup::Args),
-    /// Bring a cluster back from a backup, on the same or on new hosts
+    /// Bring a cluster back from a backup, also on new hosts
     Restore(restore::Args),
     /// Show when certificates run out, renew them, or add names
     Cert(cert::Args),
@@ -138,19 +147,26 @@ pub(crate) enum Command {
     /// Gather logs and facts into a file with no secrets
     SupportBundle(support_bundle::Args),
 
-    // Other
     /// Print sealift's version
     Version(version::Args),
     /// Print a completion script for a shell
     Completion(completion::Args),
+    /// Write the manual pages into a folder
+    Man(man::Args),
     /// What runs on hosts
     #[command(hide = true)]
     Agent(agent::Args),
 }
 
 impl Command {
+    /// Whether sealift itself starts it, and no person.
+    pub(crate) fn is_internal(&self) -> bool {
+        matches!(self, Self::Confine(_) | Self::Agent(_))
+    }
+
     pub(crate) fn run(self, app: &App) -> Result<()> {
         match self {
+            Self::Init(args) => init::run(args, app),
             Self::Build(args) => build::run(args, app),
             Self::Validate(args) => validate::run(args, app),
             Self::Convert(args) => convert::run(args, app),
@@ -191,6 +207,7 @@ impl Command {
             Self::SupportBundle(args) => support_bundle::run(args, app),
             Self::Version(args) => version::run(args, app),
             Self::Completion(args) => completion::run(args, app),
+            Self::Man(args) => man::run(args, app),
             Self::Agent(args) => agent::run(args, app),
         }
     }

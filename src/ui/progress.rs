@@ -15,9 +15,8 @@ const LINE_EVERY: Duration = Duration::from_secs(10);
 const SPINNER: &str = "{spinner} {prefix}: {wide_msg} {elapsed}";
 const BAR: &str = "{spinner} {prefix}: {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}";
 
-pub(crate) fn reporter(json: bool, quiet: bool) -> Reporter {
-    let bars = MultiProgress::new();
-    let bars = (!json && !quiet && !bars.is_hidden()).then_some(bars);
+pub(crate) fn reporter(bars: &MultiProgress, json: bool, quiet: bool) -> Reporter {
+    let bars = (!json && !quiet && !bars.is_hidden()).then(|| bars.clone());
     let display = Mutex::new(Display { json, bars, tasks: HashMap::new() });
     Reporter::new(move |event| {
         if !quiet || matches!(event, Event::Warning { .. }) {

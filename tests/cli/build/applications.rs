@@ -1,5 +1,6 @@
 //! Applications and the launch list.
 
+use sealift_image::{Platform, oci};
 use serde_json::json;
 
 use super::*;
@@ -64,11 +65,18 @@ fn the_applications_of_a_base_that_sealer_made_are_inherited() {
     let user = User::new();
     let extension =
         json!({"applications": [{"name": "web", "type": "kube", "files": ["/web.yaml"]}]});
-    user.builds(
-        "FROM scratch",
-        &format!("-t theirs:v1 --annotation sealer.image.extension={extension}"),
-    )
-    .succeeds();
+    let store = Store::open(user.home().join("store")).unwrap();
+    let transaction = store.begin().unwrap();
+    let add = |kind, json: Value| transaction.add_bytes(kind, json.to_string().as_bytes()).unwrap();
+    let (arch, rootfs) =
+        (Platform::local().architecture, json!({"type": "layers", "diff_ids": []}));
+    let config = add(oci::CONFIG, json!({"os": "linux", "architecture": arch, "rootfs": rootfs}));
+    let annotations = json!({"sealer.image.extension": extension.to_string()});
+    let manifest = add(
+        oci::MANIFEST,
+        json!({"schemaVersion": 2, "config": config, "layers": [], "annotations": annotations}),
+    );
+    transaction.commit([("theirs:v1".parse().unwrap(), manifest)]).unwrap();
     user.builds("FROM theirs:v1\nLAUNCH web", "").succeeds();
     let actions = json!([{"manifest": "application/apps/web/web.yaml"}]);
     assert_eq!(user.built_description()["applications"][0]["actions"], actions);

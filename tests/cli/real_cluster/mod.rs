@@ -6,6 +6,7 @@ mod drift;
 mod high_availability;
 mod install;
 mod interruptions;
+mod manual;
 mod migration;
 mod options;
 mod peers;

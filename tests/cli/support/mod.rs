@@ -4,6 +4,7 @@ mod http;
 mod images;
 mod lab;
 mod registry;
+pub(crate) mod release;
 pub(crate) mod shop;
 mod site;
 mod user;

@@ -1,0 +1,21 @@
+//! `sealift man`.
+
+use std::path::PathBuf;
+
+use sealift_image::{Context, Result};
+
+use crate::app::App;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealift man /usr/local/share/man/man1")]
+pub(crate) struct Args {
+    /// Where to write one page for each command
+    folder: PathBuf,
+}
+
+pub(super) fn run(Args { folder }: Args, app: &App) -> Result<()> {
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(crate::cli::definition(), &folder))
+        .with_context(|| format!("cannot write to {}", folder.display()))?;
+    app.show(&serde_json::json!({ "folder": folder.to_string_lossy() }), String::new)
+}
