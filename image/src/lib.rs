@@ -3,7 +3,7 @@
 //! A cluster image is a standard OCI image. Its config carries a [`Description`] of what
 //! to launch, and each layer ends in an index of its files, so that an [`Image`] gives its
 //! [`Tree`] without unpacking anything. Images rest in a [`Store`] and enter it through a
-//! [`Transaction`], whole or not at all. `docs/image-format.md` has the format.
+//! [`Transaction`], whole or not at all. `docs/formats.md` has the format.
 //!
 //! Every other crate depends on this one, so it also holds what they all speak:
 //! [`Error`], the [`report`] of progress, and the reading of users' [`text`].
