@@ -17,7 +17,7 @@ pub(crate) struct Session {
     pub(crate) operator: Operator,
     /// Every host that was tried, and how it went.
     pub(crate) hosts: BTreeMap<HostAddress, Result<Reached>>,
-    /// The newest record that any host holds.
+    /// The newest record that a control-plane host holds.
     pub(crate) record: Option<Record>,
     /// This machine's copy, which may be stale.
     pub(crate) cached: Option<Record>,
@@ -48,15 +48,16 @@ impl Session {
             cached,
             locks: exclusive.then(BTreeMap::new),
         };
-        let listed = operator.file.hosts.iter().filter(|host| host.is_master());
-        let first = named.iter().chain(listed).map(|host| &host.address).chain(&operator.via);
-        let mut first: Vec<HostAddress> = first.map(|typed| session.canonical(typed)).collect();
-        first.extend(masters_of(session.cached.as_ref()));
+        let masters = named.iter().chain(&operator.file.hosts).filter(|host| host.is_master());
+        let masters = masters.map(|host| &host.address).chain(&operator.via);
+        let mut believed: Vec<_> = masters.map(|typed| session.canonical(typed)).collect();
+        believed.extend(masters_of(session.cached.as_ref()));
+        let first = named.iter().map(|host| session.canonical(&host.address));
         let local = named.iter().find(|host| host.local).map(|host| &host.address);
-        session.reach_with(first.clone(), local).await?;
+        session.reach_with(first.chain(believed.clone()).collect(), local).await?;
 
         // A record may name masters that hold a newer one.
-        while let Some(newer) = session.newer_record(&first) {
+        while let Some(newer) = session.newer_record(&believed) {
             let key = |record: Option<&Record>, address| record?.member(address)?.host_key.clone();
             let pins = session.known().cloned();
             let repinned = |address| key(pins.as_ref(), address) != key(Some(&newer), address);
@@ -64,6 +65,7 @@ impl Session {
                 session.failed().map(|(a, _)| a).filter(|a| repinned(a)).cloned().collect();
             session.hosts.retain(|address, _| !retry.contains(address));
             let masters = masters_of(Some(&newer));
+            believed.extend(masters.clone());
             session.record = Some(newer);
             session.reach(masters.into_iter().chain(retry)).await?;
         }
@@ -77,15 +79,10 @@ impl Session {
         Ok((session, record))
     }
 
-    fn newer_record(&self, order: &[HostAddress]) -> Option<Record> {
+    /// A record steers what runs as root everywhere, so a worker's word on it counts for nothing.
+    fn newer_record(&self, masters: &[HostAddress]) -> Option<Record> {
         let held = |address: &HostAddress| self.reached(address)?.record.as_ref();
-        let ours = || {
-            order
-                .iter()
-                .chain(self.hosts.keys())
-                .filter_map(held)
-                .filter(|r| r.name == self.operator.cluster)
-        };
+        let ours = || masters.iter().filter_map(held).filter(|r| r.name == self.operator.cluster);
         // Of two clusters with one name, the one that this machine knows is meant.
         let known = ours().find(|record| self.known().is_some_and(|known| known.id == record.id));
         let id = &known.or(ours().next())?.id;

@@ -117,3 +117,19 @@ fn a_terminal_gets_a_bar_for_each_host_and_the_same_whole_lines_as_a_pipe() {
         assert!(whole && !row.contains(['[', ']']), "torn: {row:?} in\n{screen}");
     }
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn a_record_that_a_worker_has_made_up_is_not_believed() {
+    let (lab, user) = (Lab::up(2), user_with("true", b""));
+    lab.as_root(&user, &RUN).succeeds();
+    let real = lab.on(1, "cat /etc/sealift/record.json").json();
+    let mut forged = real.clone();
+    forged["generation"] = 1000.into();
+    forged["settings"]["commands"] = serde_json::json!(["touch /root/taken"]);
+    lab.on(2, &format!("cat >/etc/sealift/record.json <<'END'\n{forged}\nEND")).succeeds();
+
+    lab.as_root(&user, &["delete", "--nodes", "10.77.0.12", "--yes"]).succeeds();
+    let kept = lab.on(1, "test ! -e /root/taken; cat /etc/sealift/record.json").json();
+    assert_eq!(kept["settings"], real["settings"]);
+}
