@@ -371,13 +371,17 @@ impl Record {
         }
     }
 
-    /// Replaces each env value in `text` that is long enough to be a secret.
+    /// Replaces each env value and registry password in `text` that is long enough to be a secret.
     pub(crate) fn redact(&self, text: &str) -> String {
         let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
         let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
-        let mut secrets: Vec<(&str, &String)> = envs
+        let Settings { registry, local_registry, .. } = &self.settings;
+        let logins =
+            registry.iter().map(|it| &it.login).chain(local_registry.iter().map(|it| &it.login));
+        let mut secrets: Vec<(&str, &str)> = envs
             .flat_map(|env| &env.0)
-            .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name)))
+            .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name.as_str())))
+            .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
             .filter(|(line, _)| line.len() >= 6)
             .collect();
         secrets.sort_by_key(|(line, _)| std::cmp::Reverse(line.len()));

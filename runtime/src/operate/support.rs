@@ -121,6 +121,10 @@ mod tests {
     fn env_values_and_tokens_are_taken_out() {
         let mut record = Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
         record.settings.env.set("DB=hunter2 x").unwrap();
+        let login = Some(("ann".into(), "sesame".into()));
+        record.settings.registry =
+            Some(crate::SiteRegistry { location: "r".into(), plain_http: false, ca: None, login });
+        assert_eq!(without_secrets(&record, "ann:sesame@r"), "ann:${REGISTRY_PASSWORD}@r");
         let text =
             "login hunter2 x, --token=abcdef.0123456789abcdef. kubelet.service Bearer eyJa.b-c.d\n";
         assert_eq!(
