@@ -47,6 +47,18 @@ fn each_host_gets_its_own_files_and_a_control_plane_the_container_images_of_all(
     }
 }
 
+#[test]
+#[ignore = "needs root and the lab"]
+fn a_program_of_another_release_for_the_other_processor_is_refused() {
+    let (lab, user) = mixed();
+    user.write("kit/sealift-linux-arm64", "#!/bin/sh\necho 0.0.1\n");
+    user.shell(concat!("cp ", env!("CARGO_BIN_EXE_sealift"), " kit")).succeeds();
+    let mut stage = lab.program(&user, user.path("kit/sealift"));
+    stage.args(["stage", "mixed:v1", "--nodes", "10.77.0.12"]);
+    Ran::of(stage.args(["--pk", &lab.key(), "--known-hosts", &lab.known_hosts()]))
+        .fails(1, &["is of version 0.0.1"]);
+}
+
 /// `PEERS` has `sealift-linux-arm64`, a static build; and the kernel hands such programs to QEMU.
 #[test]
 #[ignore = "needs root, the lab, qemu-user-static and PEERS"]

@@ -130,6 +130,11 @@ fn kind_of(document: &Yaml) -> Result<&'static str> {
             written.error("this is a file of KubeKey 4, and sealift reads those of KubeKey 1 to 3")
         );
     }
+    if version.starts_with("sealift.io/") && version != "sealift.io/v1" {
+        return Err(written
+            .error(format!("this document is of {version}, and this sealift reads sealift.io/v1"))
+            .with_help("correct its apiVersion, or use a newer sealift"));
+    }
     let known = [&KINDS[..], &kubeadm::KINDS].concat();
     let found = known.iter().find(|kind| kind.eq_ignore_ascii_case(name));
     found.copied().ok_or_else(|| written.unknown("kind", name, &known))

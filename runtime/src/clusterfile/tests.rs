@@ -78,6 +78,11 @@ fn help(text: &str) -> String {
 }
 
 #[test]
+fn a_later_version_of_sealifts_own_format_is_refused() {
+    assert!(help("apiVersion: sealift.io/v2\nkind: Cluster\nspec: {}").contains("newer sealift"));
+}
+
+#[test]
 fn values_arrive_as_they_were_typed() {
     let file = parse(SEALER).unwrap();
     let Cluster { hosts, ssh, settings, .. } = &file.cluster;

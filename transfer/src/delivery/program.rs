@@ -81,7 +81,7 @@ impl Program {
         let (Target { host, root, slot, .. }, verify) = (&errand.target, errand.run.verify);
         let command = Command::script(include_str!("program.sh"))
             .args([root, &self.digest.hex(), &self.size.to_string(), &verify.to_string()])
-            .args(["agent", "receive"])
+            .args([env!("CARGO_PKG_VERSION"), "agent", "receive"])
             .args(verify.then_some("--verify"))
             .args(["--", root, slot, &errand.release.digest.to_string()]);
         let mut process = host.start(&command).await?;

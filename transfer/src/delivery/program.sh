@@ -1,10 +1,10 @@
 # shellcheck shell=sh
-# In the cluster's folder $1, starts the sealift that has the digest $2 and the size $3, hashing it
-# anew if $4 is true, with the arguments that follow. If it is not there, it is asked for.
+# In the cluster's folder $1, starts the sealift that has the digest $2, the size $3 and the version
+# $5, hashing it anew if $4 is true, with the arguments that follow. If it is not there, it is asked for.
 # Each line printed is a word to the operator.
-folder=$1/programs/$2 digest=$2 size=$3 verify=$4
+folder=$1/programs/$2 digest=$2 size=$3 verify=$4 version=$5
 program=$folder/sealift
-shift 4
+shift 5
 
 stamp() { stat -c '%i %s %y %z' "$program"; }
 is_right() { [ "$(sha256sum <"$1")" = "$digest  -" ]; }
@@ -41,9 +41,14 @@ if ! { [ -f "$program" ] && is_right "$program"; }; then
   sync "$part" 2>/dev/null || sync
   mv -f "$part" "$program"
 fi
-if ! "$program" version >/dev/null </dev/null; then
+if ! found=$("$program" version --short </dev/null); then
   echo unfit
   exit
+fi
+# The two ends of a copy speak one release's protocol.
+if [ "$found" != "$version" ]; then
+  echo "the sealift-linux-<arch> beside sealift $version is of version $found; install both from one archive" >&2
+  exit 1
 fi
 stamp >"$folder/stamp"
 echo ready
