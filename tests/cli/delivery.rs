@@ -174,4 +174,9 @@ fn a_host_that_cannot_run_the_program_gets_whole_files() {
     assert_eq!((sent(without_sftp), &without_sftp["program"]), (5 << 20, &Value::Null));
     site.assert_staged(1);
     assert_eq!(site.stage(&format!("a:2 {ONE}"))[0]["changed"], false);
+
+    site.sshd(2201, "Subsystem sftp internal-sftp -R");
+    site.build("a:3", "head -c 1M /dev/urandom >new");
+    site.stage(&format!("a:3 {ONE}:2201"));
+    site.assert_staged(1);
 }

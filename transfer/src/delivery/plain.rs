@@ -118,7 +118,7 @@ impl Errand {
         }
         self.tally.expect(bytes);
         self.tally.files.fetch_max(files.len() as u64, Relaxed);
-        let sftp = Sftp::start(host).await.ok();
+        let sftp = self.sftp().await.ok();
         let (size, ahead) = if sftp.is_some() { (PART as usize, AHEAD) } else { (SHELL_PART, 1) };
         let ((sender, mut parts), tree) = (mpsc::channel(1), tree.clone());
         let reading = Background::spawn(blocking(move || read_parts(&tree, &files, size, &sender)));
@@ -129,6 +129,15 @@ impl Errand {
             .try_collect::<()>()
             .await?;
         reading.finish().await?
+    }
+
+    /// A server that is set to read-only greets like any other.
+    async fn sftp(&self) -> Result<Sftp> {
+        let Target { host, root, slot, .. } = &self.target;
+        let (sftp, path) =
+            (Sftp::start(host).await?, format!("{root}/incoming/{slot}/files/probe"));
+        sftp.close(sftp.open(&path, OpenFlags::CREATE).await?).await?;
+        Ok(sftp)
     }
 
     async fn upload(&self, sftp: Option<&Sftp>, part: Part) -> Result<()> {

@@ -9,7 +9,7 @@ use sealift_image::{Context, Error, Result};
 use crate::Host;
 use crate::host::End;
 
-/// The most in one write. OpenSSH takes it in one request, and tells so by this extension.
+/// The most in one write. OpenSSH takes it in one request.
 pub(super) const PART: u32 = 252 << 10;
 const LIMITS: &str = "limits@openssh.com";
 /// What every server takes in one request.
@@ -35,9 +35,15 @@ impl Sftp {
             () = tokio::time::sleep(GREETING_TIMEOUT) => None,
         };
         let version = version.ok_or_else(|| Error::failed("the host has no SFTP server"))?;
-        let write_size =
-            if version.extensions.contains_key(LIMITS) { PART as usize } else { SMALL_PART };
-        Ok(Self { session, write_size, end: process.end })
+        let mut sftp = Self { session, write_size: SMALL_PART, end: process.end };
+        if version.extensions.contains_key(LIMITS) {
+            let limits = sftp.answer(sftp.session.limits()).await?;
+            // Zero is no limit, and a packet also holds the handle and the offset.
+            let stated = [limits.max_write_len, limits.max_packet_len.saturating_sub(1024)];
+            let most = stated.into_iter().filter(|&size| size > 0).fold(PART.into(), u64::min);
+            sftp.write_size = most as usize;
+        }
+        Ok(sftp)
     }
 
     /// Gives the file's handle.
