@@ -213,3 +213,33 @@ fn a_registry_that_takes_no_chunks_gets_the_whole_blob_again() {
     faulty.push().succeeds();
     faulty.assert_arrived();
 }
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_registry_that_sends_readers_on_to_one_with_tokens_is_followed_as_a_guest() {
+    let far = Faulty::new(LARGE, |request, _| match request.header("authorization") {
+        _ if request.is("GET", "/token?") => Some(Message::answer(200, r#"{"token": "guest"}"#)),
+        Some("Bearer guest") => None,
+        _ => Some(Message::answer(401, "").with("www-authenticate", r#"Bearer realm="/token""#)),
+    });
+    far.maker
+        .sealift(&["push", "--plain-http", "shop:v1", &far.registry.name("team/shop")])
+        .succeeds();
+    let there = format!("http://{}/v2/team", far.proxy.address);
+    let near = Server::start(move |request| match &request.target()["/v2".len()..] {
+        _ if request.header("authorization").is_none() => {
+            Message::answer(401, "").with("www-authenticate", "Basic")
+        }
+        "/" => Message::answer(200, ""),
+        rest => Message::answer(307, "").with("location", &format!("{there}{rest}")),
+    });
+    let site = User::new();
+    site.types(&format!("sealift login {} -u ann -p secret --plain-http", near.address)).succeeds();
+    let name = format!("{}/shop", near.address);
+    site.sealift(&["pull", "--plain-http", &name]).succeeds();
+    assert_eq!(site.digest_of(&name), far.digest);
+    assert!(!far.proxy.seen("GET", "scope=repository%3Ateam%2Fshop%3Apull").is_empty());
+    let shown =
+        |seen: &Message| seen.header("authorization").is_some_and(|it| it != "Bearer guest");
+    assert!(!far.proxy.seen("", "").iter().any(shown));
+}

@@ -107,7 +107,7 @@ impl Session {
     ) -> Result<Response> {
         let mut response = send(self.authorize(request.clone(), scope)?)?;
         if response.url().origin() != self.base.origin() {
-            return Ok(response);
+            return self.as_guest(request, response, send);
         }
         if let Some(challenge) = Challenge::of(&response) {
             // The token has run out early, or this is the first path that needs any.
@@ -118,6 +118,32 @@ impl Session {
             }
         }
         self.unless_denied(response)
+    }
+
+    /// A registry may send readers on to another, which wants a token even for public images.
+    /// That one is never shown this one's credentials.
+    fn as_guest(
+        &self,
+        mut request: Request,
+        response: Response,
+        send: &mut dyn FnMut(Request) -> Result<Response>,
+    ) -> Result<Response> {
+        let reads = matches!(request.method, Method::GET | Method::HEAD);
+        let Some(Challenge::Bearer { realm, service }) = Challenge::of(&response).filter(|_| reads)
+        else {
+            return Ok(response);
+        };
+        request.url = response.url().clone();
+        // The path is /v2/NAME/KIND/REFERENCE.
+        let name = request.url.path().strip_prefix("/v2/").and_then(|it| it.rsplitn(3, '/').nth(2));
+        let Some(name) = name else { return Ok(response) };
+        let mut url = request.url.join(&realm).context("the registry names a bad token server")?;
+        url.query_pairs_mut()
+            .extend_pairs(service.map(|service| ("service", service)))
+            .append_pair("scope", &format!("repository:{name}:pull"));
+        let answer = self.http.send(Request::new(Method::GET, url));
+        let (token, _) = read_token(answer, &http::host_of(&request.url))?;
+        send(request.with(header::AUTHORIZATION, &format!("Bearer {}", token.expose_secret()))?)
     }
 
     fn unless_denied(&self, response: Response) -> Result<Response> {
@@ -173,12 +199,6 @@ impl Session {
         service: Option<&str>,
         scope: &str,
     ) -> Result<(SecretString, Instant)> {
-        #[derive(Deserialize)]
-        struct Answer {
-            token: Option<String>,
-            access_token: Option<String>,
-            expires_in: Option<u32>,
-        }
         let realm = self.base.join(realm).context("the registry names a bad token server")?;
         let credentials = self.credentials()?.map(|found| &found.credentials);
         if credentials.is_some() && realm.scheme() != "https" && !self.plain_http {
@@ -204,16 +224,28 @@ impl Session {
         };
         let asked = Instant::now();
         let response = self.http.send(request).and_then(|answer| self.unless_denied(answer));
-        let bytes = response
-            .and_then(|response| http::body(http::success(response)?, 1 << 20))
-            .with_context(|| format!("cannot get a token for {}", self.host))?;
-        let answer = serde_json::from_slice::<Answer>(&bytes).ok();
-        let life = answer.as_ref().and_then(|answer| answer.expires_in).unwrap_or(60);
-        let token = answer
-            .and_then(|answer| answer.token.filter(|t| !t.is_empty()).or(answer.access_token))
-            .ok_or_else(|| Error::failed(format!("{}'s token server gave no token", self.host)))?;
-        Ok((token.into(), asked + Duration::from_secs(life.into()) * 3 / 4))
+        let (token, life) = read_token(response, &self.host)?;
+        Ok((token, asked + life * 3 / 4))
     }
+}
+
+/// The token for `host` in a token server's answer, and how long it lasts.
+fn read_token(response: Result<Response>, host: &str) -> Result<(SecretString, Duration)> {
+    #[derive(Deserialize)]
+    struct Answer {
+        token: Option<String>,
+        access_token: Option<String>,
+        expires_in: Option<u32>,
+    }
+    let bytes = response
+        .and_then(|response| http::body(http::success(response)?, 1 << 20))
+        .with_context(|| format!("cannot get a token for {host}"))?;
+    let answer = serde_json::from_slice::<Answer>(&bytes).ok();
+    let life = answer.as_ref().and_then(|answer| answer.expires_in).unwrap_or(60);
+    let token = answer
+        .and_then(|answer| answer.token.filter(|t| !t.is_empty()).or(answer.access_token))
+        .ok_or_else(|| Error::failed(format!("{host}'s token server gave no token")))?;
+    Ok((token.into(), Duration::from_secs(life.into())))
 }
 
 impl Challenge {
