@@ -51,7 +51,14 @@ pub(super) fn convert(
     if is_image {
         let config: Config = read(origin, &manifest.config, &mut documents)?;
         if !platform.accepts(&config.platform) {
-            return Err(lacks(platform, [&config.platform]));
+            if chosen.platform.is_none() {
+                return Err(lacks(platform, [&config.platform]));
+            }
+            // Some projects cross-compile and leave the builder's platform there; runtimes go by the index.
+            let other = &config.platform;
+            session
+                .reporter
+                .warn(format!("{name} is listed for {platform}, but says it is for {other}"));
         }
         diff_ids = config.rootfs.diff_ids;
     }

@@ -60,9 +60,10 @@ impl Archives {
         name: &Reference,
     ) -> Result<Origin<'a>> {
         let archive = &self.0[path];
-        let root = match tag {
-            Some(tag) => archive.find(Some(tag)),
-            None => archive.find(Some(&name.qualified())).or_else(|_| archive.find(None)),
+        let root = match (name.digest().and_then(|digest| archive.by_digest(digest)), tag) {
+            (Some(pinned), _) => Ok(pinned),
+            (None, Some(tag)) => archive.find(Some(tag)),
+            (None, None) => archive.find(Some(&name.qualified())).or_else(|_| archive.find(None)),
         };
         Ok(Origin { root: root?.clone(), session, blobs: Blobs::Archive(archive.clone()) })
     }

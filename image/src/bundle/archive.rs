@@ -21,6 +21,8 @@ use crate::{
 
 /// Where containerd and Docker put an image's whole name; they keep only its tag in OCI's place.
 pub(super) const CONTAINERD_NAME: &str = "io.containerd.image.name";
+/// Marks an attestation or a signature of another entry.
+const CONTAINERD_SUBJECT: &str = "io.containerd.manifest.subject";
 
 /// An OCI layout, Docker's `save`, skopeo's `dir:` or sealer's `save`: in a folder or a tar,
 /// which may be compressed with gzip or zstd.
@@ -31,6 +33,8 @@ pub struct Archive {
     blobs: HashMap<Digest, Member>,
     /// Manifests that the archive's own format lacks.
     made: HashMap<Digest, Arc<[u8]>>,
+    /// What `index.json` lists, also where platforms of it are missing.
+    listed: HashMap<Digest, Descriptor>,
     /// Holds the members of a stream, and is never committed.
     spool: Transaction,
 }
@@ -73,9 +77,9 @@ impl Archive {
     ) -> Result<Self> {
         let spool = store.begin()?;
         let members = list(&spool)?.without_top_folder();
-        let (blobs, made) = (HashMap::new(), HashMap::new());
+        let (blobs, made, listed) = Default::default();
         let contents = Contents::read(&members)?;
-        let mut archive = Self { images: Vec::new(), contents, blobs, made, spool };
+        let mut archive = Self { images: Vec::new(), contents, blobs, made, listed, spool };
         archive.images = match members.get("Metadata") {
             Some(_) => vec![archive.sealer_list(&members, task)?],
             None => archive.images_in(&members)?,
@@ -88,6 +92,11 @@ impl Archive {
 
     pub fn images(&self) -> &[ArchivedImage] {
         &self.images
+    }
+
+    /// The image that has this digest in its registry. Some of its platforms may be missing.
+    pub fn by_digest(&self, digest: Digest) -> Option<&Descriptor> {
+        self.listed.get(&digest)
     }
 
     /// The image with the name or the tag `wanted`, or else the only one.
@@ -142,6 +151,10 @@ impl Archive {
         let mut images = Vec::new();
         for mut root in index.manifests.into_iter().filter(|e| e.is_index() || e.is_manifest()) {
             let mut notes = std::mem::take(&mut root.annotations);
+            if notes.contains_key(CONTAINERD_SUBJECT) {
+                continue;
+            }
+            self.listed.insert(root.digest, root.clone());
             if notes.contains_key(CONTAINERD_NAME) && members.get("manifest.json").is_some() {
                 root = self.platforms_present(root)?;
             }

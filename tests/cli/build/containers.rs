@@ -122,6 +122,43 @@ fn a_container_image_is_stored_once_however_many_images_have_it() {
 }
 
 #[test]
+fn what_docker_saves_of_an_attested_image_serves_by_any_name_and_by_its_digest() {
+    let user = User::new();
+    user.archive("web.tar", b"web");
+    let root = user.shell("mkdir saved; tar -C saved -xf web.tar; cat saved/index.json").json();
+    let mut root = root["manifests"][0].clone();
+    let digest = root["digest"].as_str().unwrap().to_owned();
+    let blob = |digest: &str| format!("saved/blobs/{}", digest.replace(':', "/"));
+    let platforms = user.shell(&format!("cat {}", blob(&digest))).json()["manifests"].take();
+    root["annotations"] = json!({"io.containerd.image.name": "docker.io/library/made:1"});
+    let mut attestation = platforms[0].clone();
+    attestation["annotations"] = json!({"io.containerd.manifest.subject": digest});
+    let index = json!({"schemaVersion": 2, "manifests": [attestation, root]});
+    user.write("saved/index.json", index.to_string()).write("saved/manifest.json", "[]");
+    let arm64 = blob(platforms[1]["digest"].as_str().unwrap());
+    user.shell(&format!("rm {arm64} saved/sealift.json")).succeeds();
+    for name in ["web:1".into(), format!("web@{digest}")] {
+        let file = format!("FROM scratch\nIMAGE --from=oci:saved {name}");
+        user.builds(&file, "--platform linux/amd64").succeeds();
+    }
+}
+
+#[test]
+fn an_index_outweighs_a_config_on_the_platform_with_a_warning() {
+    let user = User::new();
+    user.container("made:1", b"x", "linux/amd64", "sealift save made:1 -o web.tar");
+    let listed =
+        user.shell("mkdir web; tar -C web -xf web.tar; rm web/sealift.json; cat web/index.json");
+    let mut inner = listed.json();
+    inner["manifests"][0]["platform"] = json!({"os": "linux", "architecture": "arm64"});
+    let root = oci::Descriptor::of(oci::INDEX, inner.to_string().as_bytes());
+    user.write(format!("web/blobs/sha256/{}", root.digest.hex()), inner.to_string());
+    user.write("web/index.json", json!({"schemaVersion": 2, "manifests": [root]}).to_string());
+    user.builds("FROM scratch\nIMAGE --from=oci:web web:1", "--platform linux/arm64")
+        .warns(&["web:1 is listed for linux/arm64, but says it is for linux/amd64"]);
+}
+
+#[test]
 fn an_image_that_lacks_a_platform_fails_by_name() {
     let user = User::new();
     user.container("made:1", b"x", "linux/amd64", "sealift save made:1 -o web.tar");
