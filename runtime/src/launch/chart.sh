@@ -13,7 +13,14 @@ kubectl delete secret -n "$namespace" --ignore-not-found \
 own=$chart.values.yaml
 [ -e "$own" ] || [ -f "$chart" ] || own=${chart%/*}/$(helm show chart "$chart" </dev/null | sed -n 's/^name: //p').values.yaml
 [ -e "$own" ] || own=/dev/null
-helm upgrade --install "$name" "$chart" -n "$namespace" --create-namespace --timeout "${seconds}s" -f "$own" -f - >/dev/null
+upgrade() {
+  helm upgrade --install "$name" "$chart" -n "$namespace" --create-namespace --timeout "${seconds}s" -f "$own" -f - "$@" >/dev/null
+}
+# Helm 4 applies on the server, and would stop at a field that anyone else has changed.
+case $(helm version --short </dev/null) in
+  v3.*) upgrade ;;
+  *) upgrade --server-side=true --force-conflicts ;;
+esac
 
 # kubectl refuses -n beside objects of other namespaces, but not a context's default.
 context=$(mktemp)

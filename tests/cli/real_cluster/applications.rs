@@ -80,8 +80,9 @@ fn slow_a_new_version_of_an_application_leaves_nothing_stale() {
     assert_eq!(site.kubectl("get configmap kept -o jsonpath={.data.a},{.data.b}"), "image,site");
     site.lab.on(1, &format!("kubectl create -f - <<<'{GUARDED}'")).fails(1, &["guard.example.com"]);
 
-    // Version 2 holds an object that version 1's webhook refuses, and finds the chart's release stuck.
+    // Version 2 holds an object that version 1's webhook refuses, and finds the chart's release stuck and edited.
     site.kubectl("label -n greetings secret -l owner=helm status=pending-upgrade --overwrite");
+    site.kubectl(r#"patch -n greetings configmap greeting -p '{"data": {"text": "by hand"}}'"#);
     site.user.write("guard.yaml", GUARDED);
     site.build("extras:v2", apps);
     let upgrade = site
