@@ -7,10 +7,15 @@ socket=$(cat /etc/sealift/runtime 2>/dev/null || true)
 hosts_dir=/etc/containerd/certs.d
 if [ -n "$socket" ]; then
   export CONTAINERD_ADDRESS="$socket" CONTAINER_RUNTIME_ENDPOINT="unix://$socket"
-  # shellcheck disable=SC2034 # for the scripts that follow
   hosts_dir=/etc/sealift/certs.d
 fi
 is_containerd() { case $socket in '' | *containerd*) ;; *) return 1 ;; esac }
+
+# pull_image TIME NAME. ctr 2 would also ask for the manifests of platforms that are not bundled.
+pull_image() {
+  # shellcheck disable=SC2046 # one word, or none
+  timeout "$1" ctr -n k8s.io images pull $(ctr images pull --help | grep -om1 -- --skip-metadata) --hosts-dir "$hosts_dir" "$2" >/dev/null
+}
 
 # kubelet_log: its last lines, from the journal, or from the file KUBELET_LOG if there is one.
 kubelet_log() {

@@ -308,7 +308,11 @@ impl Kubeadm {
             ignored.extend(
                 ["NumCPU", "Mem"].into_iter().filter(|check| self.ignores(check)).map(Value::from),
             );
-            ignored.extend(self.allows_cgroup_v1().then(|| json!("SystemVerification")));
+            // Only these two versions refuse RHEL 8's kernel; later ones just warn.
+            let rhel_8 = matches!(self.kubernetes.version.minor, 32 | 33)
+                && host.facts.kernel.starts_with("4.18.");
+            ignored
+                .extend((rhel_8 || self.allows_cgroup_v1()).then(|| json!("SystemVerification")));
         }
         own["nodeRegistration"] = json!({
             "name": host.node.name,

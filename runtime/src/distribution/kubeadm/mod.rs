@@ -232,6 +232,9 @@ impl Distribution for Kubeadm {
         }
         let programs = PROGRAMS.iter().chain(RUNTIME_PROGRAMS.iter().filter(|_| runtime.is_own()));
         let programs = programs.chain((self.has_own_etcd() && !by_scripts).then_some(&"etcdctl"));
+        // Until 1.31, kubeadm speaks to the runtime through it. A host's own runtime may come with one.
+        let by_crictl = self.kubernetes.version.minor < 31 && runtime.is_own();
+        let programs = programs.chain(by_crictl.then_some(&"crictl"));
         let plugins = NETWORK_PLUGINS.iter().filter(|_| self.kubernetes.own_network);
         let plugins = plugins.chain((!by_scripts).then_some(&"loopback"));
         let paths =

@@ -15,7 +15,7 @@ pull() {
   for image in $IMAGES; do
     had=$(ctr -n k8s.io images ls "name==\"${image%@*}\"" | sed -n '2s/.* \(sha256:[0-9a-f]*\) .*/\1/p')
     [ "$had" != "${image#*@}" ] || continue
-    ctr -n k8s.io images pull --hosts-dir "${hosts_dir:?}" "${image%:*@*}@${image#*@}" >/dev/null
+    pull_image 1h "${image%:*@*}@${image#*@}"
     if [ -n "$had" ]; then
       ctr -n k8s.io images tag --force "${image%@*}" "${image%:*@*}@$had" >/dev/null
       echo "${image%:*@*}@$had ${image%@*}" >>"$UNDO/tags"

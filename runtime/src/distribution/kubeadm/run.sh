@@ -10,7 +10,7 @@ note_prepared
 
 # Pulling one image now shows a broken way to the mirrors in seconds, not minutes.
 tries=0
-until [ -z "$PAUSE" ] || timeout 60 ctr -n k8s.io images pull --hosts-dir "${hosts_dir:?}" "$PAUSE" >/dev/null 2>"$log"; do
+until [ -z "$PAUSE" ] || pull_image 60 "$PAUSE" 2>"$log"; do
   tries=$((tries + 1))
   if [ $tries -ge 5 ]; then
     echo "cannot pull $PAUSE from $SOURCE" >&2
@@ -33,6 +33,8 @@ if ! kubeadm "$@" --config "$config" >"$log" 2>&1; then
   exit 1
 fi
 if [ "$1" = init ]; then
+  # init has published this host's way to systemd-resolved as every Node's. Each join is to choose for itself.
+  if systemctl is-active -q systemd-resolved; then kubeadm init phase upload-config kubelet --config "$config" >/dev/null; fi
   printf '%s\n' "$OBJECTS" | kubectl --kubeconfig /etc/kubernetes/admin.conf apply -f - >/dev/null
 fi
 sync -f /etc/kubernetes /var/lib/kubelet

@@ -28,7 +28,7 @@ case $1 in
   pull)
     while read -r registry repository tag digest; do
       name=$registry/$repository
-      ctr -n k8s.io images pull --hosts-dir "${hosts_dir:?}" "$name@$digest" >/dev/null
+      pull_image 1h "$name@$digest"
       [ "$tag" = - ] || ctr -n k8s.io images tag --force "$name@$digest" "$name:$tag" >/dev/null
       ctr -n k8s.io images label "$name@$digest" io.cri-containerd.pinned=pinned >/dev/null
     done
