@@ -110,6 +110,16 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
 
     fn networks(&self) -> Result<Networks>;
 
+    /// Where a control-plane host finds its own etcd, which listens in the Services' family alone.
+    fn etcd_endpoint(&self) -> &'static str {
+        let first = self.networks().ok().and_then(|networks| networks.services.first().copied());
+        if first.is_some_and(|network| network.addr().is_ipv6()) {
+            "https://[::1]:2379"
+        } else {
+            "https://127.0.0.1:2379"
+        }
+    }
+
     /// Settings of its own that cannot change once the cluster runs, by name.
     fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
         Vec::new()

@@ -114,8 +114,11 @@ pub(super) fn set_up_timers(
 }
 
 /// `ca` and `client` name etcd's certificates, in the folder `etcd` of `pki`.
-pub(super) fn snapshot_script(pki: &str, ca: &str, client: &str) -> String {
-    fill(include_str!("snapshot.sh"), &[("pki", pki), ("ca", ca), ("client", client)])
+pub(super) fn snapshot_script(endpoint: &str, pki: &str, ca: &str, client: &str) -> String {
+    fill(
+        include_str!("snapshot.sh"),
+        &[("endpoint", endpoint), ("pki", pki), ("ca", ca), ("client", client)],
+    )
 }
 
 pub(super) fn kubeconfig_link(host: NodeHost, admin_config: &str) -> Option<(String, String)> {

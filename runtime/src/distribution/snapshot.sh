@@ -6,7 +6,7 @@ umask 077
 pki='{{pki}}'
 rm -rf "$1.new"
 mkdir -p "$1.new"
-timeout 1800 etcdctl --endpoints=https://127.0.0.1:2379 --cacert="$pki/etcd/{{ca}}" \
+timeout 1800 etcdctl --endpoints='{{endpoint}}' --cacert="$pki/etcd/{{ca}}" \
   --cert="$pki/etcd/{{client}}.crt" --key="$pki/etcd/{{client}}.key" \
   snapshot save "$1.new/etcd.db" >/dev/null
 (cd "$pki" && find . -type f) | while read -r file; do

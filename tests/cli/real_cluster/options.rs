@@ -115,3 +115,20 @@ fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() 
     site.is_as_before(1, &bare[0]);
     site.is_as_before(3, &bare[1]);
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn slow_a_cluster_on_ipv6_serves_and_is_backed_up() {
+    let site = Site::up(2);
+    site.lab.hosts(&words("exec ip addr add fd77::1/64 dev br0 nodad")).succeeds();
+    for host in [1, 2] {
+        let line = format!(
+            "ip addr add fd77::1{host}/64 dev eth0 nodad; ip route add default via fd77::1"
+        );
+        site.lab.on(host, &line).succeeds();
+    }
+    site.sealift("run shop:v1 --masters fd77::11 --nodes fd77::12 --timeout 4m").succeeds();
+    site.shop_answers_a_pod_on(1);
+    site.sealift("status").succeeds();
+    site.sealift("backup --no-encrypt -o backup").succeeds();
+}

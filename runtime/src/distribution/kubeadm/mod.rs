@@ -418,7 +418,7 @@ impl Distribution for Kubeadm {
                 false => self.script(include_str!("etcdctl.sh")),
             };
             etcdctl.args([
-                "--endpoints=https://127.0.0.1:2379".into(),
+                format!("--endpoints={}", self.etcd_endpoint()),
                 "--dial-timeout=2s".into(),
                 format!("--cacert={pki}/ca.crt"),
                 format!("--cert={pki}/healthcheck-client.crt"),

@@ -8,7 +8,7 @@ use sealift_transfer::Command;
 
 use super::{KUBEADM_DEADLINE, KUBELET, Kubeadm};
 use crate::distribution::node::{self, OWNING, UNDOING, WATCHING};
-use crate::distribution::{NodeHost, Part, Parts, Roll, Seed, Upkeep};
+use crate::distribution::{Distribution, NodeHost, Part, Parts, Roll, Seed, Upkeep};
 use crate::observe::Facts;
 use crate::services::{self, RENEW_SCRIPT};
 use crate::setup::Setup;
@@ -16,17 +16,23 @@ use crate::setup::Setup;
 const RENEW_CONFIG: &str = "/etc/sealift/renew.yaml";
 const PKI: &str = "/etc/kubernetes/pki";
 
-fn snapshot_script() -> String {
-    node::snapshot_script(PKI, "ca.crt", "healthcheck-client")
-}
-
 impl Kubeadm {
+    fn snapshot_script(&self) -> String {
+        node::snapshot_script(self.etcd_endpoint(), PKI, "ca.crt", "healthcheck-client")
+    }
+
     /// Timers for a control-plane host, since nobody may visit for a year.
     pub(super) fn set_up_timers(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
         setup.secret(RENEW_CONFIG, self.invite_config(host)?, None);
         setup.secret(RENEW_SCRIPT, [WATCHING, include_str!("renew.sh")].concat(), None);
         let snapshots = self.has_own_etcd() && self.has_etcdctl();
-        node::set_up_timers(&self.layout, host, KUBELET, snapshots.then(snapshot_script), setup);
+        node::set_up_timers(
+            &self.layout,
+            host,
+            KUBELET,
+            snapshots.then(|| self.snapshot_script()),
+            setup,
+        );
         Ok(())
     }
 
@@ -116,8 +122,9 @@ impl Upkeep for Kubeadm {
     }
 
     fn snapshot(&self, folder: &str) -> Option<Command> {
-        self.has_own_etcd()
-            .then(|| self.script(&snapshot_script()).arg(folder).timeout(Duration::from_secs(1900)))
+        self.has_own_etcd().then(|| {
+            self.script(&self.snapshot_script()).arg(folder).timeout(Duration::from_secs(1900))
+        })
     }
 
     fn seed(&self, host: NodeHost, step: Seed, folder: &str) -> Command {

@@ -227,7 +227,7 @@ impl Distribution for Rke2 {
             [&env, WATCHING, STARTING, include_str!("renew.sh")].concat(),
             None,
         );
-        let snapshot = host.spec.is_master().then(upkeep::snapshot_script);
+        let snapshot = host.spec.is_master().then(|| self.snapshot_script());
         node::set_up_timers(&self.layout, host, kubelet, snapshot, setup);
         Ok(())
     }
@@ -300,7 +300,7 @@ impl Distribution for Rke2 {
     fn etcdctl(&self) -> Option<Command> {
         let pki = format!("{DATA}/server/tls/etcd");
         Some(Command::new(self.layout.program("etcdctl")).args([
-            "--endpoints=https://127.0.0.1:2379".into(),
+            format!("--endpoints={}", self.etcd_endpoint()),
             "--dial-timeout=2s".into(),
             format!("--cacert={pki}/server-ca.crt"),
             format!("--cert={pki}/client.crt"),

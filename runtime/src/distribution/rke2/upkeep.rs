@@ -10,11 +10,16 @@ use crate::distribution::{Distribution, NodeHost, Parts, Roll, Seed, Upkeep};
 use crate::observe::Facts;
 use crate::services::{self, RENEW_SCRIPT};
 
-pub(super) fn snapshot_script() -> String {
-    node::snapshot_script(&format!("{DATA}/server/tls"), "server-ca.crt", "client")
-}
-
 impl Rke2 {
+    pub(super) fn snapshot_script(&self) -> String {
+        node::snapshot_script(
+            self.etcd_endpoint(),
+            &format!("{DATA}/server/tls"),
+            "server-ca.crt",
+            "client",
+        )
+    }
+
     fn run_renew_script(&self) -> Command {
         Command::new("sh").arg(RENEW_SCRIPT).envs(self.admin_env()).timeout(DEADLINE)
     }
@@ -52,7 +57,7 @@ impl Upkeep for Rke2 {
     }
 
     fn snapshot(&self, folder: &str) -> Option<Command> {
-        let command = Command::script(snapshot_script()).envs(self.admin_env());
+        let command = Command::script(self.snapshot_script()).envs(self.admin_env());
         Some(command.arg(folder).timeout(std::time::Duration::from_secs(1900)))
     }
 
