@@ -2,6 +2,7 @@
 //! documents change. They are no part of the release's listing, so they are never passed on.
 
 mod edit;
+mod nesting;
 pub(crate) mod template;
 
 use std::collections::BTreeMap;

@@ -44,6 +44,7 @@ fn render_here(text: &str, name: &str, data: &Json, author: Author) -> Result<St
         let first = error.to_string().lines().next().unwrap_or("").to_owned();
         Error::input(first).context(format!("cannot render {name}"))
     };
+    super::nesting::check(text).map_err(|error| fault(&error))?;
     template.parse(text).map_err(|error| fault(&error))?;
     template.render(&Context::from(from_json(data))).map_err(|error| fault(&error))
 }
@@ -297,8 +298,24 @@ mod tests {
 
     #[test]
     fn deep_nesting_and_endless_templates_are_errors() {
-        let deep = format!("{{{{ {}1{} }}}}", "(".repeat(100_000), ")".repeat(100_000));
-        assert!(rendered(&deep).is_err());
+        let nested = |open: &str, depth| {
+            rendered(&format!(
+                "{{{{/* it's */}}}}{{{{ {}1{} }}}}",
+                open.repeat(depth),
+                ")".repeat(depth)
+            ))
+        };
+        assert_eq!(nested("(", 20).unwrap(), "1");
+        for open in ["(", r#"(print ")\"}}" "#] {
+            assert!(nested(open, 100_000).unwrap_err().to_string().contains("64 deep"));
+        }
+        let chain = |count| {
+            rendered(
+                &["{{ if true }}a", &"{{- else if true }}".repeat(count), "{{ end }}"].concat(),
+            )
+        };
+        assert_eq!(chain(1000).unwrap(), "a");
+        assert!(chain(100_000).unwrap_err().to_string().contains("1000 `else`"));
         assert!(
             rendered("{{ define \"a\" }}{{ template \"a\" }}{{ end }}{{ template \"a\" }}")
                 .is_err()
