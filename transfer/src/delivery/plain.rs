@@ -99,7 +99,7 @@ impl Errand {
     }
 
     async fn upload_missing(&self, sources: &mut Sources, free: u64) -> Result<()> {
-        let Target { host, root, tree, .. } = &self.target;
+        let Target { root, tree, .. } = &self.target;
         sources.insert(Digest::of(b""), b"/dev/null".into());
         let mut files: Vec<TreeFile> = Vec::new();
         for (_, file) in tree.files() {
