@@ -10,7 +10,9 @@ use crate::ui::printable;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift diff shop:v1 shop:v2")]
 pub(crate) struct Args {
+    /// The image that a site has
     old: Reference,
+    /// The image that it would get
     new: Reference,
     /// Compare only this platform [default: each that the new image has]
     #[arg(long)]

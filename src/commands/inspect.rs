@@ -14,6 +14,7 @@ use crate::ui::printable;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift inspect shop:v1 --files")]
 pub(crate) struct Args {
+    /// The image's name
     image: Reference,
     /// Show only this platform
     #[arg(long)]

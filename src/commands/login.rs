@@ -15,7 +15,9 @@ use crate::ui::prompt;
     after_help = "Example:\n  sealift login registry.example -u ann --password-stdin < token.txt"
 )]
 pub(crate) struct Args {
+    /// The registry's host, with its port if it has one
     registry: Host,
+    /// The user's name
     #[arg(short, long)]
     username: String,
     /// The password. Other users of this machine can see it; prefer --password-stdin

@@ -11,6 +11,7 @@ use crate::registry_flags::auth_files;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift logout registry.example")]
 pub(crate) struct Args {
+    /// The registry's host
     #[arg(required_unless_present = "all")]
     registry: Option<Host>,
     /// Log out of every registry

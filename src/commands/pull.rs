@@ -11,6 +11,7 @@ use crate::registry_flags::RegistryFlags;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift pull registry.example/team/shop:v1 --key cosign.pub")]
 pub(crate) struct Args {
+    /// The image, as HOST/REPOSITORY:TAG
     image: Reference,
     /// Pull only this platform; the image then has that platform's digest
     #[arg(long)]

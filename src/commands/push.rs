@@ -12,6 +12,7 @@ use crate::ui::table;
 #[command(after_help = "Examples:\n  sealift push shop:v1 registry.example/team/shop:v1\n  \
     sealift push shop:v1 --container-images registry.site/k8s")]
 pub(crate) struct Args {
+    /// An image in the store
     image: Reference,
     /// The name to push it as, if not its own
     destination: Option<Reference>,

@@ -8,6 +8,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift rmi shop:v1 shop:v2")]
 pub(crate) struct Args {
+    /// The names to remove
     #[arg(required_unless_present = "prune", value_name = "IMAGE")]
     images: Vec<Reference>,
     /// Ignore images that are not there, and let a digest remove all of its names

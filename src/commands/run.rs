@@ -97,7 +97,7 @@ pub(super) const RUN_EXAMPLES: &str = "Examples:
 pub(super) const APPLY_EXAMPLES: &str = "Examples:
   sealift apply -f Clusterfile
   sealift apply -f config-sample.yaml --image kubernetes:v1.34.3
-  sealift apply --dry-run       # what would bring the cluster back to its record";
+  sealift apply --dry-run       # what would bring it back to its record";
 
 pub(super) fn run(Args { wanted, how }: Args, app: &App) -> Result<()> {
     if wanted.images.is_empty() && wanted.image.is_empty() && wanted.reach.file.is_none() {

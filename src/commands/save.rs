@@ -16,6 +16,7 @@ use crate::app::App;
     sealift save shop:v2 --since shop:v1 -o update.tar\n  \
     sealift save shop:v1 tools:v3 -o /media/stick/site.tar --split 4G")]
 pub(crate) struct Args {
+    /// The images to write
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<Reference>,
     /// The file to write, or - for standard output

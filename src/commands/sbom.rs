@@ -11,7 +11,9 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift sbom shop:v1 --format cyclonedx -o shop.cdx.json")]
 pub(crate) struct Args {
+    /// An image in the store
     image: Reference,
+    /// The standard to follow; both are written as JSON
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Write to this file instead of standard output

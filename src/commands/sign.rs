@@ -19,6 +19,7 @@ use crate::ui::prompt;
     sealift sign --generate-key --key cosign.key\n  sealift sign shop:v1 --key cosign.key"
 )]
 pub(crate) struct Args {
+    /// The images to sign
     #[arg(required_unless_present = "generate_key", value_name = "IMAGE")]
     images: Vec<Reference>,
     /// The private key

@@ -7,7 +7,9 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift tag shop:v1 registry.example/team/shop:v1")]
 pub(crate) struct Args {
+    /// An image in the store
     image: Reference,
+    /// Its new names
     #[arg(required = true, value_name = "NAME")]
     names: Vec<Reference>,
 }
