@@ -34,15 +34,20 @@ fn files(folder: &Path, extensions: &[&str]) -> Vec<PathBuf> {
 /// Checks that the program takes each call of `sealift` in shell text, and gives their number.
 fn parse_calls(text: &str, place: &str) -> usize {
     let lines = text.replace("\\\n", " ");
-    let calls = lines.lines().flat_map(|line| line.split(" | ")).map(str::trim);
-    let parse = |call: &str| {
-        let words = shlex::split(call).unwrap_or_else(|| panic!("{place}: {call}"));
-        let words = words.into_iter().take_while(|word| !word.starts_with(['<', '>']));
-        if let Err(error) = definition().try_get_matches_from(words) {
-            assert_eq!(error.kind(), ErrorKind::DisplayHelp, "{place}: {call}\n{error}");
+    let mut calls = 0;
+    for line in
+        lines.lines().filter(|line| line.starts_with([' ', 's']) && line.contains("sealift "))
+    {
+        let words = shlex::split(line).unwrap_or_else(|| panic!("{place}: {line}"));
+        for call in words.split(|word| word == "|").filter(|call| call[0] == "sealift") {
+            let call = call.iter().take_while(|word| !word.starts_with(['<', '>']));
+            if let Err(error) = definition().try_get_matches_from(call) {
+                assert_eq!(error.kind(), ErrorKind::DisplayHelp, "{place}: {line}\n{error}");
+            }
+            calls += 1;
         }
-    };
-    calls.filter(|call| call.starts_with("sealift ")).map(parse).count()
+    }
+    calls
 }
 
 #[test]
