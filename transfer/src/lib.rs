@@ -26,12 +26,9 @@ mod listing;
 mod protocol;
 mod ssh;
 mod stamp;
+mod tasks;
 #[cfg(test)]
 mod tests;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use sealift_image::{Context, Result};
 
 pub use activate::activate;
 pub use address::HostAddress;
@@ -39,41 +36,3 @@ pub use delivery::{Delivered, DeliveryOptions, Target, deliver};
 pub use host::{Command, Host, HostLock, Output};
 pub use inspect::changed_files;
 pub use ssh::{Connector, HostKeys, Login};
-
-/// No lock here guards a state that a panic could leave half changed.
-fn locked<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.context("a thread crashed")?
-}
-
-/// A task that ends when this is dropped.
-struct Background<T = ()>(Option<tokio::task::JoinHandle<T>>);
-
-impl<T: Send + 'static> Background<T> {
-    fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self(Some(tokio::spawn(work)))
-    }
-
-    async fn finish(mut self) -> Result<T> {
-        match &mut self.0 {
-            Some(task) => task.await.context("a task crashed"),
-            None => std::future::pending().await,
-        }
-    }
-
-    /// Lets it run on.
-    fn detach(mut self) {
-        self.0 = None;
-    }
-}
-
-impl<T> Drop for Background<T> {
-    fn drop(&mut self) {
-        self.0.iter().for_each(tokio::task::JoinHandle::abort);
-    }
-}

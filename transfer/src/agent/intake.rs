@@ -17,8 +17,8 @@ use sealift_image::{Context, Digest, Error, Result};
 
 use super::peers::Peers;
 use super::place::Place;
-use crate::locked;
 use crate::protocol::{self, Extent, MAX_BODY, Reply, Request, out_of_turn};
+use crate::tasks::locked;
 
 /// Seconds of silence after which the operator counts as gone.
 const SILENCE: u32 = 120;

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use sealift_image::{Digest, Result};
 use tokio::sync::Notify;
 
-use crate::locked;
 use crate::protocol::{Extent, Pass};
+use crate::tasks::locked;
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// At once from one host. The others wait for a second holder, so pieces spread as a tree.

@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::memo::Memo;
 use super::meter::Meter;
-use crate::{blocking, locked};
+use crate::tasks::{blocking, locked};
 
 const PATCHES: Cache = Cache { name: "patches", limit: 2 << 30 };
 

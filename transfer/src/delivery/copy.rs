@@ -14,7 +14,7 @@ use super::plan::Plan;
 use super::program::Start;
 use super::send::Sender;
 use crate::protocol::{Held, Holdings, Outcome, Reply, Request, out_of_turn};
-use crate::{Background, blocking, locked};
+use crate::tasks::{Background, blocking, locked};
 
 /// Less than this is not worth the round trips that SFTP and passing on take to set up.
 const MUCH: u64 = 4 << 20;

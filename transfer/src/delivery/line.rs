@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use super::Tally;
 use crate::host::{End, Input, Process};
 use crate::protocol::{self, Reply, Request};
-use crate::{Background, locked};
+use crate::tasks::{Background, locked};
 
 /// Often, since an agent makes way for the next one after five silent seconds.
 const HEARTBEAT: Duration = Duration::from_secs(2);

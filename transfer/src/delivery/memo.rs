@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use sealift_image::Result;
 use tokio::sync::OnceCell;
 
-use crate::{blocking, locked};
+use crate::tasks::{blocking, locked};
 
 pub(super) struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use crate::locked;
+use crate::tasks::locked;
 
 /// Bytes a second below which patches are made faster than the link carries stored frames.
 const SLOW: f64 = 25e6;

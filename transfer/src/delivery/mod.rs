@@ -25,7 +25,8 @@ use serde::Serialize;
 
 use self::plan::{Planner, Release};
 use self::program::Programs;
-use crate::{Background, Host, locked};
+use crate::Host;
+use crate::tasks::{Background, locked};
 
 /// How often a lost connection is made anew without any progress in between.
 const RECONNECTS: u32 = 3;

@@ -14,10 +14,11 @@ use tokio::sync::{OnceCell, mpsc};
 
 use super::sftp::{PART, Sftp};
 use super::{Errand, Target};
+use crate::Command;
 use crate::inspect::{self, LONG, Record};
 use crate::listing::{Item, Listing};
 use crate::protocol::Outcome;
-use crate::{Background, Command, blocking};
+use crate::tasks::{Background, blocking};
 
 /// Writes in flight.
 const AHEAD: usize = 16;

@@ -16,8 +16,9 @@ use tokio::sync::OnceCell;
 use super::bodies::Cache;
 use super::memo::Memo;
 use super::{Errand, Target};
+use crate::Command;
 use crate::host::Process;
-use crate::{Background, Command, blocking};
+use crate::tasks::{Background, blocking};
 
 const GZIPPED: Cache = Cache { name: "programs", limit: 64 << 20 };
 /// For each word of the script, by which time what was sent must have arrived.

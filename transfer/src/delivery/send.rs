@@ -19,9 +19,10 @@ use super::meter::Meter;
 use super::plan::Release;
 use super::sftp::{PART, Sftp};
 use super::{Errand, Run, Tally};
+use crate::Host;
 use crate::host::connection_lost;
 use crate::protocol::{Extent, MAX_UNAPPLIED, Request};
-use crate::{Background, Host, locked};
+use crate::tasks::{Background, locked};
 
 /// Pieces that may be on their way to one host.
 const AHEAD: usize = 16;

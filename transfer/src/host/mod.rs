@@ -16,8 +16,9 @@ use tokio::time::{sleep, timeout};
 pub use command::{Command, Output};
 pub(crate) use process::{End, Input, Process, connection_lost};
 
+use crate::HostAddress;
 use crate::ssh::Pool;
-use crate::{Background, HostAddress, locked};
+use crate::tasks::{Background, locked};
 
 const MAX_STDOUT: usize = 64 << 20;
 /// The host gives up after 120 seconds without one.

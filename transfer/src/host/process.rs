@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio_util::io::StreamReader;
 
-use crate::locked;
+use crate::tasks::locked;
 
 /// Printed on both outputs once our own shell runs. What comes before it is the login
 /// shell's or sudo's.

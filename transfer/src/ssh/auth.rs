@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 
 use super::config::Settings;
 use super::connection::Handle;
+use crate::tasks::blocking;
 
 /// How to log in. What is `None` comes from `~/.ssh/config`, and failing that is root, port 22,
 /// the agent and the default keys.
@@ -41,8 +42,7 @@ impl KeyRing {
         }
         let (file, passphrase) = (path.to_owned(), passphrase.cloned());
         let key =
-            crate::blocking(move || read_key(&text::read(&file, 1 << 20)?, passphrase.as_ref()))
-                .await;
+            blocking(move || read_key(&text::read(&file, 1 << 20)?, passphrase.as_ref())).await;
         let key = Arc::new(key.map_err(|error| {
             error
                 .context(format!("cannot use the key {}", path.display()))
@@ -119,7 +119,7 @@ impl Attempt<'_> {
         let password = login.password.as_ref().map(ExposeSecret::expose_secret);
         if let Some(text) = login.key_text.clone() {
             let passphrase = login.key_passphrase.clone();
-            let key = crate::blocking(move || read_key(text.expose_secret(), passphrase.as_ref()));
+            let key = blocking(move || read_key(text.expose_secret(), passphrase.as_ref()));
             let key = key.await.context("cannot use the key in the cluster file")?;
             let hash = self.hash_for(key.algorithm()).await?;
             let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);

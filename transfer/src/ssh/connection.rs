@@ -14,7 +14,8 @@ use tokio::time::{sleep, timeout};
 use super::config::Settings;
 use super::known_hosts::{Shown, Trust, fingerprint, same_type};
 use super::{Connector, Login, Pool, auth};
-use crate::{HostAddress, locked};
+use crate::HostAddress;
+use crate::tasks::locked;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// sshd drops connections beyond `MaxStartups` before it says a word.

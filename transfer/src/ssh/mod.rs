@@ -23,7 +23,8 @@ pub(crate) use pool::Pool;
 use self::config::Settings;
 use self::connection::Route;
 use crate::host::Link;
-use crate::{Host, HostAddress, locked};
+use crate::tasks::locked;
+use crate::{Host, HostAddress};
 
 const MAX_JUMPS: usize = 8;
 const SLOW_SUDO: Duration = Duration::from_secs(8);

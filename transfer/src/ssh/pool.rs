@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::Bastion;
 use super::connection::{Handle, Route};
 use crate::host::connection_lost;
-use crate::locked;
+use crate::tasks::locked;
 
 const MAX_CONNECTIONS: usize = 16;
 
