@@ -26,13 +26,15 @@ mod listing;
 mod protocol;
 mod ssh;
 mod stamp;
+mod target;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
 pub use activate::activate;
 pub use address::HostAddress;
-pub use delivery::{Delivered, DeliveryOptions, Target, deliver};
+pub use delivery::{Delivered, DeliveryOptions, deliver};
 pub use host::{Command, Host, HostLock, Output};
 pub use inspect::changed_files;
 pub use ssh::{Connector, HostKeys, Login};
+pub use target::Target;

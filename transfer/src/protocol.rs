@@ -154,6 +154,11 @@ pub(crate) fn out_of_turn() -> Error {
     Error::damaged("a message came out of turn")
 }
 
+pub(crate) fn too_little_space(lack: String) -> Error {
+    Error::failed(format!("too little space: {lack}"))
+        .with_help("free some space there, or choose a data root on a larger disk")
+}
+
 fn garbled() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a message is garbled")
 }

@@ -7,13 +7,14 @@ use sealift_image::{Digest, Error, Result, TreePath};
 
 use crate::inspect::{LONG, block, line};
 use crate::listing::{Item, Listing};
+use crate::target::check_place;
 use crate::{Command, Host};
 
 /// Makes `release` the current one of `slot` by one rename, and the current one the previous.
 /// Files that scripts made in the old one are copied over first, unless the new one has
 /// those paths. Releases that no link names are removed. Doing it twice changes nothing.
 pub async fn activate(host: &Host, root: &str, slot: &str, release: Digest) -> Result<()> {
-    crate::delivery::check_place(root, slot)?;
+    check_place(root, slot)?;
     let script =
         |text: &str| Command::script(text).args([root, slot, &release.hex()]).timeout(LONG);
     let seen = host.run(script(include_str!("look.sh"))).await?.stdout;

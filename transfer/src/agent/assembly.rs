@@ -15,7 +15,7 @@ use super::folder::Folder;
 use super::place::{self, Place};
 use super::release::{self, Release, State};
 use crate::listing::{Item, Listing};
-use crate::protocol::MAX_UNAPPLIED;
+use crate::protocol::{MAX_UNAPPLIED, too_little_space};
 use crate::stamp::Stamp;
 
 /// Where a file with some content lies.
@@ -136,7 +136,7 @@ impl<'a> Assembly<'a> {
         } else {
             return Ok(());
         };
-        Err(super::too_little_space(lack))
+        Err(too_little_space(lack))
     }
 
     /// Appends a piece's spans to their files. A file that comes out wrong, or whose piece is

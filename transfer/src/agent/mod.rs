@@ -12,7 +12,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 
-use sealift_image::{Digest, Error, Result};
+use sealift_image::{Digest, Result};
 
 use self::assembly::Assembly;
 use self::intake::{Intake, Voice, Work};
@@ -20,6 +20,7 @@ use self::place::Place;
 use self::release::{Release, State};
 use crate::listing::Listing;
 use crate::protocol::{Held, Holdings, Outcome, Reply, out_of_turn};
+use crate::target::check_place;
 
 /// Which release is to be staged where.
 #[derive(Debug, Clone)]
@@ -61,7 +62,7 @@ fn stage(
     voice: &Voice,
     intake: &mut Option<Intake>,
 ) -> Result<Outcome> {
-    crate::delivery::check_place(&order.root.to_string_lossy(), &order.slot)?;
+    check_place(&order.root.to_string_lossy(), &order.slot)?;
     let place = Place::take(order)?;
     let own = Release::open(&place.release, order.release, order.verify)?;
     if own.as_ref().is_some_and(Release::is_intact) {
@@ -111,11 +112,6 @@ fn stage(
     let outcome = place.stage(true)?;
     place.tidy(false)?;
     Ok(outcome)
-}
-
-pub(crate) fn too_little_space(lack: String) -> Error {
-    Error::failed(format!("too little space: {lack}"))
-        .with_help("free some space there, or choose a data root on a larger disk")
 }
 
 fn summary(release: &Release) -> Held {

@@ -20,27 +20,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sealift_image::report::{Reporter, Size, Task};
-use sealift_image::{Digest, Error, ErrorKind, Result, Store, Tree};
+use sealift_image::{Digest, ErrorKind, Result, Store, Tree};
 use serde::Serialize;
 
 use self::plan::{Planner, Release};
 use self::program::Programs;
-use crate::Host;
+use crate::target::{Target, check_place};
 use crate::tasks::{Background, locked};
 
 /// How often a lost connection is made anew without any progress in between.
 const RECONNECTS: u32 = 3;
-
-/// One tree for one host.
-#[derive(Debug, Clone)]
-pub struct Target {
-    pub host: Host,
-    /// The cluster's folder on the host.
-    pub root: String,
-    /// `base`, or an application image's name.
-    pub slot: String,
-    pub tree: Arc<Tree>,
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct DeliveryOptions {
@@ -214,14 +203,4 @@ impl Delivered {
         }
         text
     }
-}
-
-pub(crate) fn check_place(root: &str, slot: &str) -> Result<()> {
-    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b".-".contains(&b);
-    if slot.is_empty() || slot.starts_with('.') || !slot.bytes().all(allowed) {
-        return Err(Error::input(format!("{slot:?} cannot name a slot")));
-    } else if !root.starts_with('/') {
-        return Err(Error::input(format!("the folder {root:?} is not an absolute path")));
-    }
-    Ok(())
 }

@@ -12,12 +12,13 @@ use sealift_image::report::Size;
 use sealift_image::{Digest, Error, ErrorKind, Result, Tree, TreeFile};
 use tokio::sync::{OnceCell, mpsc};
 
+use super::Errand;
 use super::sftp::{PART, Sftp};
-use super::{Errand, Target};
 use crate::Command;
 use crate::inspect::{self, LONG, Record};
 use crate::listing::{Item, Listing};
-use crate::protocol::Outcome;
+use crate::protocol::{Outcome, too_little_space};
+use crate::target::Target;
 use crate::tasks::{Background, blocking};
 
 /// Writes in flight.
@@ -113,7 +114,7 @@ impl Errand {
         let bytes: u64 = files.iter().map(|file| file.size).sum();
         if bytes + tree.size() > free {
             let (free, needed) = (Size(free), Size(bytes + tree.size()));
-            return Err(crate::agent::too_little_space(format!(
+            return Err(too_little_space(format!(
                 "{root} has {free} free, and the release needs {needed}"
             )));
         }

@@ -13,11 +13,12 @@ use sealift_image::{Context, Digest, Error, Hasher, Platform, Result, Store};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
 
+use super::Errand;
 use super::bodies::Cache;
 use super::memo::Memo;
-use super::{Errand, Target};
 use crate::Command;
 use crate::host::Process;
+use crate::target::Target;
 use crate::tasks::{Background, blocking};
 
 const GZIPPED: Cache = Cache { name: "programs", limit: 64 << 20 };

@@ -7,7 +7,8 @@ use sealift_image::{Digest, Error, Result, TreePath};
 
 use crate::listing::{Item, Listing};
 use crate::stamp::{self, Stamp};
-use crate::{Command, Host, Target};
+use crate::target::{Target, check_place};
+use crate::{Command, Host};
 
 /// For work that reads or writes a whole release.
 pub(crate) const LONG: Duration = Duration::from_secs(3600);
@@ -22,7 +23,7 @@ const READ_LINKS: &str =
 /// `verify`, files that look unchanged are hashed as well.
 pub async fn changed_files(target: &Target, verify: bool) -> Result<Vec<TreePath>> {
     let Target { host, root, slot, .. } = target;
-    crate::delivery::check_place(root, slot)?;
+    check_place(root, slot)?;
     let link = format!("{root}/slots/{slot}/current");
     let Some(Record { listing, stamps }) = record(host, &link).await? else {
         return Ok(Vec::new());
