@@ -26,7 +26,6 @@ mod layers;
 mod lock;
 mod options;
 mod packages;
-mod parallel;
 mod program;
 mod sandbox;
 mod stage;

@@ -1,15 +1,32 @@
-//! A few blobs at a time.
+//! A few jobs at a time.
 
-use std::io::{self, Read, Write};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use crate::Result;
 use crate::oci::Descriptor;
-use crate::report::Task;
 
 const THREADS: usize = 4;
+
+/// Applies `work` to every job, on at most `threads` threads. The results are in order.
+pub fn map<J: Sync, R: Send>(jobs: &[J], threads: usize, work: impl Fn(&J) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let worker = || -> Vec<(usize, R)> {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        numbers.map_while(|number| Some((number, work(jobs.get(number)?)))).collect()
+    };
+    let mut results = thread::scope(|scope| {
+        let others: Vec<_> = (1..threads.min(jobs.len())).map(|_| scope.spawn(worker)).collect();
+        let mut results = worker();
+        for other in others {
+            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
+}
 
 /// Does `work` for each blob, the largest first. None starts after one has failed.
 pub(crate) fn each_blob<'a>(
@@ -22,35 +39,13 @@ pub(crate) fn each_blob<'a>(
 }
 
 pub(crate) fn each<T: Sync>(items: Vec<&T>, work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
-    let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-    thread::scope(|scope| {
-        for _ in 0..THREADS.min(items.len()) {
-            scope.spawn(|| {
-                while failure.get().is_none()
-                    && let Some(item) = items.get(next.fetch_add(1, Ordering::Relaxed))
-                {
-                    if let Err(error) = work(item) {
-                        failure.get_or_init(|| error);
-                    }
-                }
-            });
+    let failure = OnceLock::new();
+    map(&items, THREADS, |item| {
+        if failure.get().is_none()
+            && let Err(error) = work(item)
+        {
+            failure.get_or_init(|| error);
         }
     });
     failure.into_inner().map_or(Ok(()), Err)
-}
-
-/// Copies in large pieces, and tells `task` of each.
-pub(crate) fn copy(mut from: impl Read, mut to: impl Write, task: &Task) -> io::Result<()> {
-    let mut buffer = vec![0; 1 << 18];
-    loop {
-        match from.read(&mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(count) => {
-                to.write_all(&buffer[..count])?;
-                task.advance(count as u64);
-            }
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
 }

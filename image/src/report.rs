@@ -1,6 +1,7 @@
 //! Progress as events. Libraries never print; the program decides how to show these.
 
 use std::fmt;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -93,6 +94,22 @@ impl Task {
 
     pub fn advance(&self, bytes: u64) {
         (self.reporter.sink)(Event::Advanced { task: self.id, bytes });
+    }
+
+    /// Copies in large pieces, and advances by each.
+    pub(crate) fn copy(&self, mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+        let mut buffer = vec![0; 1 << 18];
+        loop {
+            match from.read(&mut buffer) {
+                Ok(0) => return Ok(()),
+                Ok(count) => {
+                    to.write_all(&buffer[..count])?;
+                    self.advance(count as u64);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     /// `outcome` is a few words on the result, and may be empty.

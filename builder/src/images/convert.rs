@@ -5,13 +5,13 @@ use std::io;
 
 use sealift_image::oci::{self, Config, Descriptor, Index, Manifest};
 use sealift_image::report::Size;
-use sealift_image::{Context, Digest, Error, Hasher, Platform, Reference, Result, layer};
+use sealift_image::{Context, Digest, Error, Hasher, Platform, Reference, Result, layer, parallel};
 use serde::de::DeserializeOwned;
 
 use super::origin::Origin;
 use crate::build::Session;
+use crate::cache;
 use crate::files::{File, Reader};
-use crate::{cache, parallel};
 
 const MAX_INDEX_DEPTH: usize = 4;
 const LAYERS_AT_ONCE: usize = 3;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sealift_image::description::{CONTAINER_IMAGES, ContainerImage};
 use sealift_image::oci::{self, Index};
 use sealift_image::registry::Client;
-use sealift_image::{Context, Digest, Error, Platform, Reference, Result, TreePath};
+use sealift_image::{Context, Digest, Error, Platform, Reference, Result, TreePath, parallel};
 
 use self::convert::Converted;
 use self::origin::{Archives, Origin};
@@ -16,7 +16,6 @@ use crate::build::Session;
 use crate::discover::{Need, Needs, Private};
 use crate::files::{File, Files, Item};
 use crate::kubefile::ImageSource;
-use crate::parallel;
 use crate::stage::Stage;
 
 const AT_ONCE: usize = 6;

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use sealift_image::layer::{Layer, LayerWriter};
 use sealift_image::report::{Size, Task};
-use sealift_image::{Context, Digest, Hasher, Result, Transaction, TreePath};
+use sealift_image::{Context, Digest, Hasher, Result, Transaction, TreePath, parallel};
 
 use crate::build::Session;
+use crate::cache;
 use crate::files::{File, Files, Item, Reader, hash_entry};
 use crate::stage::Stage;
-use crate::{cache, parallel};
 
 /// overlayfs and several registries stop near 128.
 const MAX_LAYERS: usize = 120;

@@ -13,7 +13,7 @@ use crate::layer::{MAX_HEADERS, Rationed};
 use crate::oci::{self, Descriptor};
 use crate::report::{Size, Task};
 use crate::source::MAX_BLOB;
-use crate::{Context, Digest, Error, ErrorKind, Result, Transaction, TreePath, layer, parallel};
+use crate::{Context, Digest, Error, ErrorKind, Result, Transaction, TreePath, layer};
 
 const MAX_MEMBERS: usize = 200_000;
 const MAX_LINKS_IN_A_ROW: usize = 16;
@@ -70,7 +70,7 @@ impl Members {
             if let Some(name) = members.admit(&entry)? {
                 allowance.set(entry.size() + 1);
                 let mut blob = spool.blob_writer()?;
-                parallel::copy(&mut entry, &mut blob, task).map_err(malformed)?;
+                task.copy(&mut entry, &mut blob).map_err(malformed)?;
                 let Descriptor { digest, size, .. } = blob.finish("")?;
                 if size != entry.size() {
                     return Err(cut_off(&name));

@@ -12,7 +12,7 @@ use super::output::{Output, Sink};
 use super::update::{self, Inventory};
 use crate::oci::{self, Descriptor, Index};
 use crate::report::{Reporter, Size, Task};
-use crate::{Reference, Result, Source, Store, Transaction, layer, parallel, signature};
+use crate::{Reference, Result, Source, Store, Transaction, layer, signature};
 
 const BLOCK: u64 = 512;
 
@@ -116,7 +116,7 @@ impl Tar<'_, '_> {
 
     fn add(&mut self, name: &str, size: u64, content: impl Read) -> Result<()> {
         self.header(name, EntryType::Regular, 0o644, size)?;
-        parallel::copy(content, &mut self.out, self.task)?;
+        self.task.copy(content, &mut self.out)?;
         self.pad(size)
     }
 

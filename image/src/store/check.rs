@@ -128,7 +128,7 @@ impl Store {
         for (name, path) in files {
             let matches = |file| {
                 let mut hasher = Hasher::default();
-                parallel::copy(file, &mut hasher, task).map(|()| hasher.finish().hex() == name)
+                task.copy(file, &mut hasher).map(|()| hasher.finish().hex() == name)
             };
             if !is_sound(&path, matches)? {
                 damaged.push(path);

@@ -63,7 +63,7 @@ impl Transaction {
             task.advance(blob.size);
         } else {
             let mut file = StoreFile::new(&self.view)?;
-            parallel::copy(source.read_blob(blob)?, &mut file, task)?;
+            task.copy(source.read_blob(blob)?, &mut file)?;
             file.keep(&place)?;
         }
         // The disk works on this blob while other threads copy theirs, and not at the commit.
