@@ -4,14 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::layer::IndexLocation;
-use crate::oci::{self, Descriptor};
-use crate::{Digest, Reference, Result, TreePath};
-
-/// The config label that holds the [`Description`] as JSON. Labels survive every tool
-/// that copies or converts images; other config fields and annotations do not.
-pub(crate) const LABEL: &str = "io.sealift.image";
-const VERSION: u32 = 1;
+use crate::oci::Descriptor;
+use crate::{Reference, TreePath};
 
 /// The label by which a base image says what installs its Kubernetes: `kubeadm`.
 pub const DISTRIBUTION_LABEL: &str = "io.sealift.distribution";
@@ -147,27 +141,6 @@ pub enum HostPartKind {
     Service,
 }
 
-/// The whole content of [`LABEL`].
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Label {
-    version: u32,
-    #[serde(flatten)]
-    pub(crate) description: Description,
-    /// Where each layer has its index, by the layer's uncompressed digest.
-    #[serde(default)]
-    pub(crate) indexes: BTreeMap<Digest, IndexLocation>,
-}
-
-impl Label {
-    pub(crate) fn new(description: Description, indexes: BTreeMap<Digest, IndexLocation>) -> Self {
-        Self { version: VERSION, description, indexes }
-    }
-
-    pub(crate) fn parse(json: &str) -> Result<Self> {
-        oci::parse_versioned(json.as_bytes(), "the image", VERSION)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -186,11 +159,5 @@ mod tests {
         assert!(
             !set.serves("rocky", "90") && !set.serves("rhel", "9") && !set.serves("debian2", "")
         );
-    }
-
-    #[test]
-    fn a_newer_format_is_refused_by_its_version() {
-        let error = Label::parse(r#"{"version":2,"launch":7}"#).unwrap_err();
-        assert!(error.message().contains("format version 2"), "{error}");
     }
 }

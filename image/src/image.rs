@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::description::{self, Label};
+use crate::label::{LABEL, Label};
 use crate::layer::Layer;
 use crate::oci::{self, Config, Descriptor, Index, Manifest, RootFs, Settings};
 use crate::{Description, Digest, Error, Platform, Result, Store, Transaction, Tree, foreign};
@@ -63,7 +63,7 @@ impl Image {
         if rootfs.diff_ids.len() != manifest.layers.len() {
             return Err(Error::damaged("the image's manifest and config list different layers"));
         }
-        let label = settings.labels.remove(description::LABEL);
+        let label = settings.labels.remove(LABEL);
         let is_foreign = label.is_none();
         let label = label.as_deref().map(Label::parse).transpose()?.unwrap_or_default();
         let layers = manifest.layers.into_iter().zip(rootfs.diff_ids).map(|(blob, diff_id)| {
@@ -131,7 +131,7 @@ impl ImageContent {
         let indexes = self.layers.iter().filter_map(|layer| Some((layer.diff_id, layer.index?)));
         let label = oci::to_bytes(&Label::new(self.description.clone(), indexes.collect()))?;
         let mut labels = self.labels.clone();
-        labels.insert(description::LABEL.into(), String::from_utf8_lossy(&label).into_owned());
+        labels.insert(LABEL.into(), String::from_utf8_lossy(&label).into_owned());
         let env = self.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let diff_ids = self.layers.iter().map(|layer| layer.diff_id).collect();
         let config = Config {

@@ -25,6 +25,7 @@ pub mod text;
 mod digest;
 mod error;
 mod image;
+mod label;
 mod path;
 mod platform;
 mod reference;

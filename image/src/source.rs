@@ -1,12 +1,13 @@
 //! One read-only view of any place where images live, so that pull and load are one copy.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Read;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::oci::{self, Descriptor, Index, Manifest};
 use crate::report::Size;
-use crate::signature::Signature;
 use crate::{Digest, Error, Platform, Result, Verified};
 
 const MAX_NESTING: usize = 8;
@@ -16,6 +17,16 @@ pub(crate) const MAX_BLOB: u64 = 1_000_000_000_000;
 
 /// The bytes of one blob.
 pub type BlobReader = Box<dyn Read + Send>;
+
+/// One signature, as the layer in which cosign keeps it in a registry.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Signature {
+    pub(crate) media_type: String,
+    /// JSON, byte for byte as it was signed.
+    pub(crate) content: String,
+    pub(crate) annotations: BTreeMap<String, String>,
+}
 
 /// A place that gives blobs by their digest: the store, a repository or an archive.
 pub trait Source: Sync {

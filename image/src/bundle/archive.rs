@@ -13,7 +13,7 @@ use super::extent::Extent;
 use super::members::{Member, Members};
 use crate::oci::{self, Config, Descriptor, Index, Manifest};
 use crate::report::{Reporter, Task};
-use crate::signature::Signature;
+use crate::source::Signature;
 use crate::{
     BlobReader, Context, Digest, Error, ErrorKind, Hasher, Reference, Result, Source, Store,
     Transaction,

@@ -11,7 +11,7 @@ use super::auth::Session;
 use super::http::{self, Request};
 use super::{Download, locked};
 use crate::oci::{self, Descriptor};
-use crate::signature::Signature;
+use crate::source::Signature;
 use crate::{BlobReader, Digest, Error, Reference, Result, Source};
 
 /// A repository in a registry. Read it as a [`Source`].

@@ -5,28 +5,16 @@
 mod formats;
 mod keys;
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 pub(crate) use formats::{BUNDLE, SIGN_PREDICATE, SIMPLE_SIGNING};
 pub use keys::{PrivateKey, PublicKey};
+
+pub use crate::source::Signature;
 
 use crate::oci::Descriptor;
 use crate::{Context, Digest, Error, Reference, Result, Source, Store};
 
 /// The media type of a [`Signature`] as JSON.
 pub(crate) const RECORD: &str = "application/vnd.sealift.signature.v1+json";
-
-/// One signature, as the layer in which cosign keeps it in a registry.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Signature {
-    pub(crate) media_type: String,
-    /// JSON, byte for byte as it was signed.
-    pub(crate) content: String,
-    pub(crate) annotations: BTreeMap<String, String>,
-}
 
 /// Signs the image `root`, and each of its platforms, in the formats of cosign 2 and 3.
 /// `name` is noted in the signature for people; verifying does not depend on it.

@@ -22,7 +22,7 @@ pub use transaction::{BlobWriter, Transaction};
 
 use self::pins::Pins;
 use crate::oci::{self, Descriptor};
-use crate::signature::Signature;
+use crate::source::Signature;
 use crate::{BlobReader, Context, Digest, Error, Result, Source, Verified};
 
 const VERSION: u32 = 1;

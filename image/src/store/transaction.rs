@@ -9,7 +9,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::{BLOBS, REBUILT, SIGNATURES, Store, entries, unwritable};
 use crate::oci::{self, Descriptor};
 use crate::report::Task;
-use crate::signature::Signature;
+use crate::source::Signature;
 use crate::{Digest, Error, Hasher, Reference, Result, Source, parallel};
 
 /// Blobs on their way into the store. Dropping it leaves the store as it was.
