@@ -2,18 +2,13 @@ use std::collections::HashMap;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::*;
 use crate::layer::{Compression, LayerWriter};
+use crate::testing::noise;
 use crate::{Digest, Result, Store, Tree};
 
 type Files = HashMap<Digest, Vec<u8>>;
-
-fn noise(seed: u64, size: usize) -> Vec<u8> {
-    let words = (0u64..).map(|n| xxh3_64_with_seed(&n.to_le_bytes(), seed));
-    words.flat_map(u64::to_le_bytes).take(size).collect()
-}
 
 /// Compresses by half, as programs roughly do.
 fn code(seed: u64, size: usize) -> Vec<u8> {
