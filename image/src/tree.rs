@@ -199,7 +199,7 @@ impl Tree {
         self.files().fold(0, |sum, (_, file)| sum.saturating_add(file.size))
     }
 
-    pub fn layers(&self) -> &[Arc<LayerReader>] {
+    pub(crate) fn layers(&self) -> &[Arc<LayerReader>] {
         &self.layers
     }
 

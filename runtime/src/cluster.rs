@@ -81,11 +81,11 @@ impl HostSpec {
         }
     }
 
-    pub fn is_master(&self) -> bool {
+    pub(crate) fn is_master(&self) -> bool {
         self.role == Role::Master
     }
 
-    pub fn has_role(&self, role: &str) -> bool {
+    pub(crate) fn has_role(&self, role: &str) -> bool {
         self.role.to_string() == role || self.extra_roles.iter().any(|extra| extra == role)
     }
 }

@@ -88,7 +88,7 @@ impl From<Chunk> for (u32, u64) {
 }
 
 /// Copies exactly `size` bytes from `content` to `copy`, and gives their digest and chunks.
-pub fn chunk_and_hash(
+pub(crate) fn chunk_and_hash(
     content: impl Read,
     size: u64,
     mut copy: impl Write,

@@ -13,7 +13,7 @@ mod writer;
 use serde::{Deserialize, Serialize};
 
 pub use frames::Frame;
-pub use index::{Chunk, Entry, FileEntry, IndexLocation, chunk_and_hash};
+pub use index::{Chunk, Entry, FileEntry, IndexLocation};
 pub(crate) use reader::HeldFrame;
 pub use reader::LayerReader;
 pub use scan::decompress;

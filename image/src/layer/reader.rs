@@ -66,7 +66,7 @@ impl LayerReader {
     }
 
     /// The frames that hold any of the `size` bytes at `offset` of the uncompressed layer.
-    pub fn frames(&self, offset: u64, size: u64) -> &[Frame] {
+    pub(crate) fn frames(&self, offset: u64, size: u64) -> &[Frame] {
         let first = self.frames.partition_point(|f| f.offset + u64::from(f.size) <= offset);
         let end = self.frames.partition_point(|f| f.offset < offset.saturating_add(size));
         if size == 0 { &[] } else { &self.frames[first..end] }

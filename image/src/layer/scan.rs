@@ -9,9 +9,9 @@ use tar::EntryType;
 
 use super::frames::{FrameWriter, OWN_FRAMES_FROM};
 use super::gzip::GzipWriter;
-use super::index::{self, Entry, FileEntry};
+use super::index::{self, Entry, FileEntry, chunk_and_hash};
 use super::writer::{BLOCK, WHITEOUT};
-use super::{Layer, LayerReader, chunk_and_hash};
+use super::{Layer, LayerReader};
 use crate::report::Size;
 use crate::{
     Context, Digest, Error, ErrorKind, Hasher, LinkTarget, Result, Store, Transaction, TreePath,

@@ -5,10 +5,10 @@ use std::io::{self, Read, Write};
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
 
+use super::Layer;
 use super::frames::{FrameWriter, OWN_FRAMES_FROM};
 use super::gzip::GzipWriter;
-use super::index::{self, Entry, FileEntry, IndexLocation};
-use super::{Layer, chunk_and_hash};
+use super::index::{self, Entry, FileEntry, IndexLocation, chunk_and_hash};
 use crate::{BlobWriter, Digest, Error, Hasher, LinkTarget, Result, Transaction, TreePath, oci};
 
 pub(super) const BLOCK: usize = 512;

@@ -34,7 +34,7 @@ impl Site {
     }
 
     /// What the container image `name` is called at the site.
-    pub fn name_for(&self, name: &Reference) -> Result<Reference> {
+    pub(crate) fn name_for(&self, name: &Reference) -> Result<Reference> {
         let path = &name.qualified()[name.registry().len()..];
         format!("{}/{}{path}", self.host.0, self.namespace(name.registry())).parse()
     }

@@ -149,7 +149,7 @@ impl Store {
         Source::read_bytes(self, blob).context("cannot read from the store")
     }
 
-    pub fn read_document<T: DeserializeOwned>(&self, blob: &Descriptor) -> Result<T> {
+    pub(crate) fn read_document<T: DeserializeOwned>(&self, blob: &Descriptor) -> Result<T> {
         oci::parse(&self.read_bytes(blob)?, blob.digest)
     }
 

@@ -44,7 +44,12 @@ impl Transaction {
     }
 
     /// Copies `blobs` side by side, each checked against its digest, and gives their size.
-    pub fn copy_from(&self, source: &dyn Source, blobs: &[Descriptor], task: &Task) -> Result<u64> {
+    pub(crate) fn copy_from(
+        &self,
+        source: &dyn Source,
+        blobs: &[Descriptor],
+        task: &Task,
+    ) -> Result<u64> {
         let total = blobs.iter().map(|blob| blob.size).sum();
         task.set_total(total);
         parallel::each_blob(blobs, |blob| self.copy_blob(source, blob, task))?;

@@ -142,7 +142,7 @@ impl Output {
     }
 
     /// The last lines of standard output, then those of standard error, fit for a terminal.
-    pub fn last_lines(&self) -> String {
+    pub(crate) fn last_lines(&self) -> String {
         let tail = |bytes: &[u8], count: usize| {
             let text = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(8192)..]);
             let text = text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
