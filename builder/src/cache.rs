@@ -11,8 +11,7 @@ use sealift_image::{Context, Digest, Hasher, Result, Store};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::files::File;
-use crate::layers;
+use crate::files::{Entry, File, pack};
 
 /// Part of every key, so that no other sealift's results are taken for ours.
 const VERSION: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
@@ -79,10 +78,10 @@ impl Cache {
         File::blob(self.blobs.clone(), blob)
     }
 
-    pub(crate) fn add_layer(&self, entries: &[layers::Entry]) -> Result<Layer> {
+    pub(crate) fn add_layer(&self, entries: &[Entry]) -> Result<Layer> {
         let transaction = self.blobs.begin()?;
         let mut writer = LayerWriter::new(&transaction, Compression::Zstd)?;
-        layers::pack(&mut writer, entries, drop)?;
+        pack(&mut writer, entries, drop)?;
         let layer = writer.finish()?;
         transaction.commit([])?;
         Ok(layer)

@@ -16,6 +16,7 @@
 
 mod build;
 mod cache;
+mod counted;
 mod diff;
 mod discover;
 mod fetch;

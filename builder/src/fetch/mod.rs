@@ -13,9 +13,9 @@ use sealift_image::{Context, Digest, Error, Reference, Result, text};
 
 use crate::build::Session;
 use crate::cache;
+use crate::counted::Counted;
 use crate::files::{File, Reader};
 use crate::kubefile::Checksum;
-use crate::layers::Counted;
 use crate::lock::Kind;
 
 impl Session<'_> {

@@ -6,6 +6,7 @@ mod context;
 mod disk;
 mod ignore;
 mod lookup;
+mod pack;
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -18,6 +19,7 @@ pub(crate) use content::{File, Reader};
 pub(crate) use context::{AUTH_LIST, Folder};
 pub(crate) use disk::unlock;
 pub(crate) use lookup::{Found, Source, join, name_of};
+pub(crate) use pack::{Entry, entries, pack};
 
 #[derive(Clone)]
 pub(crate) enum Item {

@@ -13,8 +13,8 @@ use sealift_image::registry::{Client, Repository};
 use sealift_image::{Reference, Result, Source as _};
 
 use crate::build::Session;
+use crate::counted::Counted;
 use crate::files::{File, Source};
-use crate::layers::Counted;
 use crate::lock::Kind;
 use crate::{cache, fetch};
 

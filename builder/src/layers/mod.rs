@@ -2,17 +2,16 @@
 
 mod cut;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read};
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use sealift_image::layer::{Layer, LayerWriter};
 use sealift_image::report::{Size, Task};
-use sealift_image::{Context, Digest, Hasher, Result, Transaction, TreePath, parallel};
+use sealift_image::{Digest, Hasher, Result, Transaction, TreePath, parallel};
 
 use crate::build::Session;
 use crate::cache;
-use crate::files::{File, Files, Item, Reader, hash_entry};
+use crate::files::{Entry, File, Files, Reader, entries, hash_entry, pack};
 use crate::stage::Stage;
 
 /// overlayfs and several registries stop near 128.
@@ -72,9 +71,6 @@ struct Packer<'a> {
     task: &'a Task,
 }
 
-/// A path and what the layer puts there. `None` removes what the base has.
-pub(crate) type Entry<'a> = (&'a TreePath, Option<&'a Item>);
-
 impl Packer<'_> {
     /// The layer of `paths`, and whether it had to be written.
     ///
@@ -127,40 +123,6 @@ impl Packer<'_> {
     }
 }
 
-/// Writes `entries`, and gives the digests of the files among them.
-pub(crate) fn pack(
-    writer: &mut LayerWriter,
-    entries: &[Entry],
-    advance: impl Fn(u64),
-) -> Result<Vec<Digest>> {
-    let (mut reader, mut digests) = (Reader::default(), Vec::new());
-    for &(path, item) in entries {
-        match item {
-            None => writer.remove(path)?,
-            Some(Item::Folder { mode }) => writer.add_folder(path, *mode)?,
-            Some(Item::Link(target)) => writer.add_link(path, target)?,
-            Some(Item::File(file)) => {
-                let content = Counted(reader.open(file)?, &advance);
-                let digest = writer.add_file(path, file.mode, file.size, content);
-                digests.push(digest.with_context(|| format!("cannot add {path} to the image"))?);
-            }
-        }
-    }
-    Ok(digests)
-}
-
-/// `paths` and the folders above them, in order, each with what `files` has there.
-pub(crate) fn entries<'a>(files: &'a Files, paths: &[&'a TreePath]) -> Vec<Entry<'a>> {
-    let mut all = BTreeSet::new();
-    for &path in paths {
-        let mut next = Some(path);
-        while let Some(path) = next.filter(|&path| all.insert(path)) {
-            next = path.parent().and_then(|folder| files.key(folder.as_bytes()));
-        }
-    }
-    all.into_iter().map(|path| (path, files.get(path))).collect()
-}
-
 fn shape(entries: &[Entry]) -> Digest {
     let mut hasher = Hasher::default();
     entries.iter().for_each(|(path, item)| hash_entry(&mut hasher, path, *item));
@@ -174,13 +136,4 @@ fn stamps(files: &[&File]) -> Digest {
         file.digest().inspect(|digest| hasher.update(digest.as_bytes()));
     }
     hasher.finish()
-}
-
-/// Tells a function how much is read.
-pub(crate) struct Counted<R, F>(pub(crate) R, pub(crate) F);
-
-impl<R: Read, F: Fn(u64)> Read for Counted<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| (self.1)(count as u64))
-    }
 }

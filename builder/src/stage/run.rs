@@ -11,11 +11,11 @@ use sealift_image::{Context, Error, Platform, Result, Tree, TreePath};
 
 use super::Stage;
 use crate::build::Session;
-use crate::files::{self, File, Files, Folder, Item, Source};
+use crate::cache;
+use crate::files::{self, File, Files, Folder, Item, Source, entries};
 use crate::kubefile::Run;
 use crate::lock::Kind;
 use crate::sandbox::{self, Sandbox};
-use crate::{cache, layers};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const NAME_LOOKUP: [&str; 2] = ["/etc/resolv.conf", "/etc/hosts"];
@@ -180,7 +180,7 @@ fn execute(
     let paths =
         changed.map(|(path, _)| path).chain(after.lacks(before.iter().map(|(path, _)| path)));
     let paths: Vec<&TreePath> = paths.collect();
-    session.cache.add_layer(&layers::entries(&after, &paths))
+    session.cache.add_layer(&entries(&after, &paths))
 }
 
 /// Makes a place to mount on. Links are followed here, where they cannot lead out of the image.
