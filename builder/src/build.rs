@@ -15,7 +15,8 @@ use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::kubefile::{Compiler, Evidence, Kubefile, Reading};
 use crate::lock::Lock;
-use crate::stage::{Stage, Stages};
+use crate::stage::Stage;
+use crate::steps::Stages;
 use crate::{Dialect, Options, discover, fetch, images, layers};
 
 /// A finished build.

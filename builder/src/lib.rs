@@ -6,7 +6,7 @@
 //! | Module | Its job |
 //! |---|---|
 //! | `kubefile` | Text in any [`Dialect`] to one list of steps |
-//! | `stage` | Steps to a tree of `files` that says where each content lies |
+//! | `steps` | Steps to a `stage`, whose tree of `files` says where each content lies |
 //! | `fetch`, `sandbox` | What steps need from outside: the network, pinned by the `lock`, and RUN |
 //! | `discover` | Finds the container images that the tree needs |
 //! | `images` | Adds them to the tree |
@@ -30,6 +30,8 @@ mod packages;
 mod program;
 mod sandbox;
 mod stage;
+mod steps;
+mod unpack;
 mod validate;
 mod version_range;
 

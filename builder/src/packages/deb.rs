@@ -7,7 +7,7 @@ use sealift_image::{Digest, Error, Result};
 use super::Package;
 use crate::cache::Cache;
 use crate::files::{File, Reader};
-use crate::stage::unpack;
+use crate::unpack;
 
 const MAX_CONTROL: u64 = 32 << 20;
 

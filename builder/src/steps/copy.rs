@@ -2,11 +2,12 @@
 
 use sealift_image::{Context, Error, Result, TreePath};
 
-use super::{Stage, unpack};
 use crate::build::Session;
 use crate::fetch::{self, git};
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
 use crate::kubefile::{Checksum, Copy, Rules, Word};
+use crate::stage::Stage;
+use crate::unpack;
 
 /// What a copy put into the tree for one of its sources.
 pub(super) type Placed = Vec<TreePath>;

@@ -6,11 +6,12 @@ use sealift_image::description::{Action, Application, Capability, Launch};
 use sealift_image::foreign::capability_label;
 use sealift_image::{Error, ImageContent, Result, TreePath, text};
 
-use super::{Stage, copy};
+use super::copy;
 use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item, Reader};
 use crate::kubefile::{App, Copy, Place, Word};
+use crate::stage::Stage;
 
 /// What can be settled only at the end of a stage, since later lines may add to it.
 #[derive(Default)]

@@ -5,50 +5,20 @@ mod architecture;
 mod copy;
 mod host_parts;
 mod run;
-pub(crate) mod unpack;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
 use sealift_image::foreign::Maker;
-use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, Tree, text};
+use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, text};
 
 use crate::build::Session;
 use crate::files::Files;
-use crate::kubefile::{Compiler, ImageSource, Place, Step, Word};
+use crate::kubefile::{Compiler, Step, Word};
+use crate::stage::Stage;
 use crate::version_range::VersionRange;
 use crate::{fetch, packages};
-
-/// An image in the making.
-#[derive(Clone)]
-pub(crate) struct Stage {
-    /// Its layers are still the base's alone.
-    pub(crate) image: ImageContent,
-    pub(crate) base: Arc<Tree>,
-    /// The base image, as it describes itself.
-    pub(crate) inherited: Arc<ImageContent>,
-    pub(crate) files: Files,
-    /// Its IMAGE lines.
-    pub(crate) wanted: Vec<(Place, Reference, Option<ImageSource>)>,
-    /// While validating: a base, a download or a RUN was skipped, so files may be missing.
-    pub(crate) partial: bool,
-}
-
-impl Stage {
-    fn empty(platform: &Platform) -> Self {
-        let image = ImageContent::empty(platform.clone());
-        let inherited = Arc::new(image.clone());
-        Self {
-            image,
-            base: Arc::default(),
-            inherited,
-            files: Files::default(),
-            wanted: Vec::new(),
-            partial: false,
-        }
-    }
-}
 
 /// The stages of one file for one platform.
 pub(crate) struct Stages<'a> {

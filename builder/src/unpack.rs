@@ -13,7 +13,7 @@ use crate::files::{File, Files, Reader};
 use crate::program;
 
 /// The tree in `file`, or `None` if it is no tar archive, compressed or not.
-pub(super) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
+pub(crate) fn archive(cache: &Cache, file: &File) -> Result<Option<Files>> {
     let mut reader = Reader::default();
     let is_ours = program_for(file)?.is_none();
     if is_ours && !is_tar(layer::decompress(reader.open(file)?)?)? {

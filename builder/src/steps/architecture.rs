@@ -2,8 +2,8 @@
 
 use sealift_image::{Error, Result};
 
-use super::Stage;
 use crate::files::Reader;
+use crate::stage::Stage;
 
 /// ELF's number for a processor, OCI's name, and other names that files go by.
 const MACHINES: &[(u16, &str, &[&str])] = &[
