@@ -29,6 +29,7 @@ mod options;
 mod packages;
 mod program;
 mod sandbox;
+mod session;
 mod stage;
 mod steps;
 mod unpack;

@@ -6,9 +6,9 @@ use sealift_image::report::Reporter;
 use sealift_image::{Reference, Result, Store};
 use serde::Serialize;
 
-use crate::build::Session;
+use crate::build::open;
 use crate::kubefile::{Evidence, Kubefile};
-use crate::{Dialect, Options, discover, images};
+use crate::{Dialect, Options, discover, images, steps};
 
 /// A Kubefile in which no fault was found.
 #[derive(Debug, Serialize)]
@@ -31,10 +31,10 @@ pub fn check_syntax(options: &Options) -> Result<Valid> {
 
 /// Checks the file, its sources, applications and programs, and its base if `store` has it.
 pub fn validate(store: &Store, options: &Options, reporter: &Reporter) -> Result<Valid> {
-    let session = Session::open(store, None, options, reporter)?;
+    let session = open(store, None, options, reporter)?;
     let mut names = BTreeSet::new();
     for platform in &session.platforms() {
-        let stage = session.stage(platform)?;
+        let stage = steps::target(&session, platform)?;
         let needs = discover::needs(&session, &stage)?;
         images::check_archives(&session, &needs, platform)?;
         names.extend(needs.images.into_keys());

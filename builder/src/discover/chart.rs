@@ -12,8 +12,8 @@ use super::commands::Install;
 use super::manifest::{self, Findings};
 use super::yaml::Yaml;
 use super::{Search, read_text};
-use crate::build::Session;
 use crate::files::{File, Files, Item, Reader, Source, join, name_of};
+use crate::session::Session;
 use crate::{cache, program};
 
 const DEADLINE: Duration = Duration::from_secs(300);

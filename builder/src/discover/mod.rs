@@ -18,9 +18,9 @@ pub(crate) use self::lists::Private;
 use self::manifest::Findings;
 pub(crate) use self::manifest::check_pod;
 use crate::Dialect;
-use crate::build::Session;
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join};
 use crate::kubefile::{ImageSource, Place};
+use crate::session::Session;
 use crate::stage::Stage;
 
 const MAX_TEXT: u64 = 32 << 20;

@@ -9,9 +9,9 @@ use sealift_image::layer::Layer;
 use sealift_image::{Context, Error, Result, Tree};
 
 use super::public;
-use crate::build::Session;
 use crate::files::{Files, Folder};
 use crate::lock::Kind;
+use crate::session::Session;
 use crate::{cache, program};
 
 const DEADLINE: Duration = Duration::from_secs(3600);

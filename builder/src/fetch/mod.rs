@@ -7,32 +7,15 @@ pub(crate) mod git;
 use std::sync::PoisonError;
 
 use sealift_image::oci::Descriptor;
-use sealift_image::registry::Client;
 use sealift_image::report::Size;
 use sealift_image::{Context, Digest, Error, Reference, Result, text};
 
-use crate::build::Session;
 use crate::cache;
 use crate::counted::Counted;
 use crate::files::{File, Reader};
 use crate::kubefile::Checksum;
 use crate::lock::Kind;
-
-impl Session<'_> {
-    /// The way to the network, unless the build must do without.
-    pub(crate) fn client(&self) -> Result<&Client> {
-        self.client.filter(|_| !self.options.offline).ok_or_else(|| {
-            Error::failed("it is not in the cache, and the build is offline")
-                .with_help("build once without --offline")
-        })
-    }
-
-    pub(crate) fn warn_if_floating(&self, place: impl std::fmt::Display, name: &Reference) {
-        if name.tag() == Some("latest") && name.digest().is_none() {
-            self.warn(place, format!("{name} is a floating tag; name a version or a digest"));
-        }
-    }
-}
+use crate::session::Session;
 
 /// The image that FROM names. The store's comes first, since the user put it there.
 pub(crate) fn base(session: &Session, name: &Reference) -> Result<Descriptor> {

@@ -9,9 +9,9 @@ use sealift_image::{Context, Digest, Error, Hasher, Platform, Reference, Result,
 use serde::de::DeserializeOwned;
 
 use super::origin::Origin;
-use crate::build::Session;
 use crate::cache;
 use crate::files::{File, Reader};
+use crate::session::Session;
 
 const MAX_INDEX_DEPTH: usize = 4;
 const LAYERS_AT_ONCE: usize = 3;

@@ -12,10 +12,10 @@ use sealift_image::{Context, Digest, Error, Platform, Reference, Result, TreePat
 
 use self::convert::Converted;
 use self::origin::{Archives, Origin};
-use crate::build::Session;
 use crate::discover::{Need, Needs, Private};
 use crate::files::{File, Files, Item};
 use crate::kubefile::ImageSource;
+use crate::session::Session;
 use crate::stage::Stage;
 
 const AT_ONCE: usize = 6;

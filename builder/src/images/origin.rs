@@ -12,10 +12,10 @@ use sealift_image::oci::Descriptor;
 use sealift_image::registry::{Client, Repository};
 use sealift_image::{Reference, Result, Source as _};
 
-use crate::build::Session;
 use crate::counted::Counted;
 use crate::files::{File, Source};
 use crate::lock::Kind;
+use crate::session::Session;
 use crate::{cache, fetch};
 
 /// An image's manifest or index, and the way to its blobs.

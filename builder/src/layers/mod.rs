@@ -9,9 +9,9 @@ use sealift_image::layer::{Layer, LayerWriter};
 use sealift_image::report::{Size, Task};
 use sealift_image::{Digest, Hasher, Result, Transaction, TreePath, parallel};
 
-use crate::build::Session;
 use crate::cache;
 use crate::files::{Entry, File, Files, Reader, entries, hash_entry, pack};
+use crate::session::Session;
 use crate::stage::Stage;
 
 /// overlayfs and several registries stop near 128.

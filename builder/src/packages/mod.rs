@@ -11,10 +11,10 @@ use sealift_image::description::{PackageFormat, PackageSet};
 use sealift_image::{Context, Digest, Error, Platform, Result, TreePath, text};
 use serde::{Deserialize, Serialize};
 
-use crate::build::Session;
 use crate::cache;
 use crate::files::{File, Files, Item, Reader};
 use crate::kubefile::Word;
+use crate::session::Session;
 use crate::stage::Stage;
 
 /// What a package says of itself.

@@ -7,10 +7,10 @@ use sealift_image::foreign::capability_label;
 use sealift_image::{Error, ImageContent, Result, TreePath, text};
 
 use super::copy;
-use crate::build::Session;
 use crate::discover;
 use crate::files::{Files, Item, Reader};
 use crate::kubefile::{App, Copy, Place, Word};
+use crate::session::Session;
 use crate::stage::Stage;
 
 /// What can be settled only at the end of a stage, since later lines may add to it.

@@ -2,10 +2,10 @@
 
 use sealift_image::{Context, Error, Result, TreePath};
 
-use crate::build::Session;
 use crate::fetch::{self, git};
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
 use crate::kubefile::{Checksum, Copy, Rules, Word};
+use crate::session::Session;
 use crate::stage::Stage;
 use crate::unpack;
 

@@ -4,10 +4,10 @@ use sealift_image::description::{HostPart, HostPartKind};
 use sealift_image::{Error, Result};
 
 use super::copy;
-use crate::build::Session;
 use crate::discover;
 use crate::files::{Item, Reader};
 use crate::kubefile::{Copy, Part};
+use crate::session::Session;
 use crate::stage::Stage;
 
 /// Replaces any part of the same name, files and all.

@@ -13,15 +13,21 @@ use sealift_image::description::{KUBERNETES_VERSION_LABEL, Launch};
 use sealift_image::foreign::Maker;
 use sealift_image::{Context, Error, Image, ImageContent, Platform, Reference, Result, text};
 
-use crate::build::Session;
 use crate::files::Files;
 use crate::kubefile::{Compiler, Step, Word};
+use crate::session::Session;
 use crate::stage::Stage;
 use crate::version_range::VersionRange;
 use crate::{fetch, packages};
 
+/// The stage that becomes the image, before it has container images or layers.
+pub(crate) fn target(session: &Session, platform: &Platform) -> Result<Stage> {
+    let compiler = Compiler::new(&session.file, &session.reading, &session.options.args, platform)?;
+    Stages::new(session, &compiler, platform)?.target()
+}
+
 /// The stages of one file for one platform.
-pub(crate) struct Stages<'a> {
+struct Stages<'a> {
     session: &'a Session<'a>,
     compiler: &'a Compiler<'a>,
     platform: &'a Platform,
@@ -30,7 +36,7 @@ pub(crate) struct Stages<'a> {
 }
 
 impl<'a> Stages<'a> {
-    pub(crate) fn new(
+    fn new(
         session: &'a Session<'a>,
         compiler: &'a Compiler<'a>,
         platform: &'a Platform,
@@ -40,7 +46,7 @@ impl<'a> Stages<'a> {
     }
 
     /// Builds the stage that was asked for, or else the last.
-    pub(crate) fn target(mut self) -> Result<Stage> {
+    fn target(mut self) -> Result<Stage> {
         let count = self.names.len();
         let number = match &self.session.options.target {
             None => count - 1,

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use sealift_image::layer::{Entry, Layer, LayerReader};
 use sealift_image::{Context, Error, Platform, Result, Tree, TreePath};
 
-use crate::build::Session;
 use crate::cache;
 use crate::files::{self, File, Files, Folder, Item, Source, entries};
 use crate::kubefile::Run;
 use crate::lock::Kind;
 use crate::sandbox::{self, Sandbox};
+use crate::session::Session;
 use crate::stage::Stage;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
