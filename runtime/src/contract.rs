@@ -9,12 +9,13 @@ use sealift_image::{Context, Error, Image, Result, Tree, TreePath, text};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Env, LocalRegistry};
-use crate::clusterfile::{kubeadm_documents, yaml_documents};
+use crate::clusterfile::kubeadm_documents;
 use crate::contents::Content;
 use crate::hooks::{Hook, Moment};
 use crate::names::HostPath;
 use crate::record::{Member, Record};
 use crate::render;
+use crate::yaml::yaml_documents;
 
 const SEALER_RUNTIME: &str = "cluster.alpha.sealer.io/container-runtime-type";
 const SEALER_DISTRIBUTION: &str = "cluster.alpha.sealer.io/cluster-runtime-type";

@@ -37,6 +37,7 @@ mod setup;
 mod stage;
 mod steps;
 mod wish;
+mod yaml;
 
 pub use backup::{Backup, Protection};
 pub use cluster::{

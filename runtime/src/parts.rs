@@ -6,13 +6,13 @@ use sealift_image::description::{HostPart, HostPartKind};
 use sealift_image::{Digest, Error, Hasher, Platform, Result, text};
 use sealift_transfer::Command;
 
-use crate::clusterfile::yaml_documents;
 use crate::contents::Content;
 use crate::distribution::{self, Kubelet};
 use crate::names::Name;
 use crate::observe::Facts;
 use crate::record::{Member, Record};
 use crate::setup::fill;
+use crate::yaml::yaml_documents;
 
 const MAX_FILE: u64 = 1 << 20;
 

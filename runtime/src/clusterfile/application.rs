@@ -2,10 +2,10 @@
 
 use sealift_image::{Result, text};
 
-use super::yaml::Yaml;
-use super::{MAX_SIZE, Reader, config, fields, merge, yaml_documents};
+use super::{MAX_SIZE, Reader, config, fields};
 use crate::cluster::AppConfig;
 use crate::render::FileEdit;
+use crate::yaml::{Yaml, merge, yaml_documents};
 
 impl Reader {
     pub(super) fn application(&mut self, document: &Yaml) -> Result<()> {

@@ -5,9 +5,9 @@ use base64::engine::general_purpose::STANDARD;
 use sealift_image::{Error, Result, TreePath};
 use serde_json::{Map, Value, json};
 
-use super::yaml::{self, Yaml};
-use super::{Reader, fields, to_yaml};
+use super::{Reader, fields};
 use crate::render::{FileEdit, Strategy};
+use crate::yaml::{self, Yaml, to_yaml};
 
 const STEPS: [&str; 4] = ["value", "toJson", "toBase64", "toSecret"];
 

@@ -3,9 +3,10 @@
 use sealift_image::{Error, Result, text};
 use serde_json::{Value, json};
 
-use super::{MAX_SIZE, ReadOptions, fields, merge, yaml};
+use super::{MAX_SIZE, ReadOptions, fields};
 use crate::cluster::Env;
 use crate::render::template::{self, Author, NO_VALUE};
+use crate::yaml::{self, merge};
 
 /// A file of sealos's is a template with `.Values`. In old sealer's, the other documents are
 /// templates with the Cluster's env.

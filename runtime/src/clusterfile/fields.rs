@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use sealift_image::{Error, Result};
 
 use super::Reader;
-use super::yaml::Yaml;
 use crate::cluster::{Env, HostSpec};
 use crate::names::Label;
+use crate::yaml::Yaml;
 
 /// Those of a Kubernetes object, which the tools write when they save a file.
 const METADATA: [&str; 16] = [

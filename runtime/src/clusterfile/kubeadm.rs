@@ -4,10 +4,10 @@
 use sealift_image::Result;
 use serde_json::{Value, json};
 
-use super::yaml::Yaml;
-use super::{Reader, fields, merge, shape};
+use super::{Reader, fields, shape};
 use crate::distribution::kubeadm::{API_NAME, ARGUMENT_LISTS};
 use crate::names::HostPath;
+use crate::yaml::{Yaml, merge};
 
 pub(super) const KINDS: [&str; 5] = [
     "InitConfiguration",

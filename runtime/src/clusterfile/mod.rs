@@ -17,17 +17,18 @@ mod shape;
 #[cfg(test)]
 mod tests;
 mod write;
-mod yaml;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use sealift_image::{Error, Location, Result, text};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use self::yaml::Yaml;
 use crate::hooks::{self, Hook};
+use crate::yaml::{self, Yaml};
 use crate::{Cluster, Name};
+
+pub(crate) use crate::yaml::merge;
 
 const MAX_SIZE: u64 = 4 << 20;
 const KINDS: [&str; 6] =
@@ -245,32 +246,6 @@ pub(crate) fn kubeadm_documents(text: &str, name: &str) -> Result<BTreeMap<Strin
         }
     }
     Ok(reader.file.cluster.settings.kubeadm)
-}
-
-/// Any YAML as Kubernetes reads it, within the limits of a cluster file. `name` is for errors.
-pub(crate) fn yaml_documents(text: &str, name: &str) -> Result<Vec<Value>> {
-    yaml::parse(text, name)?.iter().map(Yaml::to_kubernetes_json).collect()
-}
-
-pub(crate) fn to_yaml(value: &Value) -> Result<String> {
-    serde_saphyr::to_string(value).map_err(|error| Error::from_source(&error))
-}
-
-/// Lays `over` on `under`, key by key. A null takes the key away.
-pub(crate) fn merge(under: &mut Value, over: &Value) {
-    let Value::Object(over) = over else {
-        *under = over.clone();
-        return;
-    };
-    if !under.is_object() {
-        *under = json!({});
-    }
-    for (key, value) in over {
-        match under.as_object_mut() {
-            Some(under) if value.is_null() => drop(under.remove(key)),
-            _ => merge(&mut under[key], value),
-        }
-    }
 }
 
 /// Takes out what says nothing, and tells whether anything is left.

@@ -2,13 +2,13 @@
 
 use sealift_image::{Error, Result};
 
-use super::yaml::Yaml;
 use super::{Reader, fields};
 use crate::cluster::HostSpec;
 use crate::hooks::Moment::{self, *};
 use crate::hooks::Occasion::{self, *};
 use crate::hooks::{HOSTNAME_LABEL, Hook};
 use crate::names::{Label, parse_addresses, parse_duration};
+use crate::yaml::Yaml;
 
 const TYPES: [&str; 6] = ["SHELL", "HOSTNAME", "LABEL", "TAINT", "CLUSTERCHECK", "ETCD"];
 

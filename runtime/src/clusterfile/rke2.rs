@@ -3,10 +3,10 @@
 use sealift_image::Result;
 use serde_json::{Map, Value};
 
-use super::yaml::Yaml;
 use super::{Reader, fields};
 use crate::cluster::Rke2Settings;
 use crate::distribution::rke2::DECIDED;
+use crate::yaml::Yaml;
 
 pub(super) const KIND: &str = "RKE2Configuration";
 

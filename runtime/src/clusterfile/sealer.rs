@@ -8,10 +8,11 @@ use sealift_image::registry::Site;
 use sealift_image::{Error, Result, text};
 use serde_json::json;
 
+use super::Reader;
 use super::fields::{self, host_name, port, string};
-use super::{Reader, yaml::Yaml};
 use crate::cluster::{Folders, HostAlias, HostSpec, LocalRegistry, Role, SiteRegistry, Ssh};
 use crate::names::{Label, Name, parse_addresses};
+use crate::yaml::Yaml;
 
 const KEYS: [&str; 23] = [
     "image",

@@ -8,7 +8,7 @@ use sealift_image::{Result, text};
 use serde_json::{Map, Value};
 
 use super::Reader;
-use super::yaml::{self, Yaml};
+use crate::yaml::{self, Yaml};
 
 pub(super) fn table(text: &str, name: &str) -> Result<Yaml> {
     yaml::parse(text, name)?.pop().ok_or_else(|| sealift_image::Error::failed("a table is empty"))

@@ -1,8 +1,10 @@
 use secrecy::ExposeSecret;
+use serde_json::json;
 
 use super::*;
 use crate::Role;
 use crate::hooks::{Moment, Occasion};
+use crate::yaml::yaml_documents;
 
 const SEALER: &str = r#"
 kind: Config

@@ -4,8 +4,9 @@ use sealift_image::Result;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{ClusterFile, prune, to_yaml};
+use super::{ClusterFile, prune};
 use crate::cluster::{Env, HostSpec, Settings, Ssh};
+use crate::yaml::to_yaml;
 
 const API_VERSION: &str = "sealift.io/v1";
 

@@ -5,7 +5,7 @@ use std::fmt;
 use sealift_image::{Error, Result, TreePath};
 use serde::{Deserialize, Serialize};
 
-use crate::clusterfile::{merge, to_yaml, yaml_documents};
+use crate::yaml::{merge, to_yaml, yaml_documents};
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

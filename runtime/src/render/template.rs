@@ -9,7 +9,7 @@ use sealift_image::{Digest, Error, Result};
 use serde_json::Value as Json;
 
 use crate::cluster::Env;
-use crate::clusterfile::{to_yaml, yaml_documents};
+use crate::yaml::{to_yaml, yaml_documents};
 
 /// What Go prints for a key that the data lacks.
 pub(crate) const NO_VALUE: &str = "<no value>";

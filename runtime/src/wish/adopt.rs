@@ -11,11 +11,12 @@ use serde_json::{Value, json};
 
 use super::{Install, Wish};
 use crate::cluster::{HostAlias, HostSpec, Role};
-use crate::clusterfile::{kubeadm_documents, merge, yaml_documents};
+use crate::clusterfile::kubeadm_documents;
 use crate::contents::Content;
 use crate::kube::{self, Node};
 use crate::record::{Adopted, Member, NodeIdentity};
 use crate::session::{Session, unreachable};
+use crate::yaml::{merge, yaml_documents};
 
 /// What the cluster and its hosts say of themselves.
 pub(crate) struct Survey {

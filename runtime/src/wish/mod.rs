@@ -340,10 +340,7 @@ impl Wish {
         let shared = |settings: &crate::Settings| {
             ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"].map(|kind| {
                 let mut document = settings.kubeadm.get(kind).cloned().unwrap_or_default();
-                crate::clusterfile::merge(
-                    &mut document,
-                    &serde_json::json!({"kubernetesVersion": null}),
-                );
+                crate::yaml::merge(&mut document, &serde_json::json!({"kubernetesVersion": null}));
                 document
             })
         };

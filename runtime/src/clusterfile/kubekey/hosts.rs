@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use sealift_image::{Result, text};
 
 use crate::cluster::{HostAlias, HostSpec, Role, Ssh};
-use crate::clusterfile::yaml::Yaml;
 use crate::clusterfile::{Reader, fields, plugin};
 use crate::kube::CONTROL_PLANE;
 use crate::names::{Label, MAX_HOSTS};
+use crate::yaml::Yaml;
 
 impl Reader {
     pub(super) fn kubekey_hosts(&mut self, spec: &Yaml) -> Result<()> {

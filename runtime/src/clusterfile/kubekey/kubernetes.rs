@@ -6,8 +6,8 @@ use sealift_image::Result;
 use serde_json::{Map, Value, json};
 
 use crate::cluster::HostAlias;
-use crate::clusterfile::yaml::Yaml;
 use crate::clusterfile::{Reader, fields, prune};
+use crate::yaml::Yaml;
 
 const CLUSTER: &str = "ClusterConfiguration";
 const KUBELET: &str = "KubeletConfiguration";

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 
 use sealift_image::Result;
 
-use super::yaml::Yaml;
 use super::{Reader, fields, shape};
 use crate::cluster::HostAlias;
 use crate::hooks::{Hook, Moment, Occasion};
+use crate::yaml::Yaml;
 
 impl Reader {
     pub(super) fn kubekey(&mut self, document: &Yaml) -> Result<()> {

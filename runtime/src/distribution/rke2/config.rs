@@ -7,10 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::{DATA, Rke2};
 use crate::cluster::Role;
-use crate::clusterfile::{merge, to_yaml};
 use crate::distribution::{NodeHost, node};
 use crate::services::{self, MIRROR_PROXY_PORT};
 use crate::setup::Setup;
+use crate::yaml::{merge, to_yaml};
 
 const TOKENS: &str =
     "the tokens are made for each cluster, and lie in /var/lib/rancher/rke2/server";

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use sealift_image::{Error, Location, Result, text};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
 
 const MAX_DEPTH: usize = 64;
@@ -16,7 +16,7 @@ const MAX_VALUES: usize = 200_000;
 const MAX_TEXT: usize = 64 << 20;
 
 #[derive(Debug, Clone)]
-pub(super) struct Yaml {
+pub(crate) struct Yaml {
     file: Rc<str>,
     line: usize,
     column: usize,
@@ -46,7 +46,7 @@ struct Open {
 }
 
 /// The documents of `text` that are not empty.
-pub(super) fn parse(text: &str, file: &str) -> Result<Vec<Yaml>> {
+pub(crate) fn parse(text: &str, file: &str) -> Result<Vec<Yaml>> {
     let file: Rc<str> = file.into();
     let node = |at: &Marker, content| Yaml {
         file: file.clone(),
@@ -155,16 +155,16 @@ fn pairs(items: Vec<Yaml>) -> Result<Vec<(Yaml, Yaml)>> {
 
 impl Yaml {
     /// The line's text is left out: it may hold a password.
-    pub(super) fn location(&self) -> Location {
+    pub(crate) fn location(&self) -> Location {
         Location { file: self.file.to_string(), line: self.line, column: self.column, text: None }
     }
 
-    pub(super) fn error(&self, message: impl Into<String>) -> Error {
+    pub(crate) fn error(&self, message: impl Into<String>) -> Error {
         Error::input(message).at(self.location())
     }
 
     /// The error for a `name` that is none of the `known` keys, kinds or the like.
-    pub(super) fn unknown(&self, what: &str, name: &str, known: &[&str]) -> Error {
+    pub(crate) fn unknown(&self, what: &str, name: &str, known: &[&str]) -> Error {
         // What follows a colon with no space is a value, and may be a password.
         if let Some((key, _)) = name.split_once([':', '：']).filter(|_| what == "key") {
             return self.error(format!("{key} needs a colon and a space after it"));
@@ -182,7 +182,7 @@ impl Yaml {
     }
 
     /// Whether it says nothing: null, `""`, `[]` or `{}`.
-    pub(super) fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         match &self.content {
             Content::Scalar { text, .. } => text.is_empty() || self.is_null(),
             Content::List(items) => items.is_empty(),
@@ -191,7 +191,7 @@ impl Yaml {
     }
 
     /// Whether it is what a Go program writes for a setting that was never made.
-    pub(super) fn is_unset(&self) -> bool {
+    pub(crate) fn is_unset(&self) -> bool {
         match &self.content {
             Content::Scalar { text, .. } => {
                 self.is_blank() || ["false", "0", "0s"].contains(&&**text)
@@ -201,17 +201,17 @@ impl Yaml {
         }
     }
 
-    pub(super) fn is_list(&self) -> bool {
+    pub(crate) fn is_list(&self) -> bool {
         matches!(self.content, Content::List(_))
     }
 
     /// The map of only those entries whose keys `keep` takes.
-    pub(super) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Result<Self> {
+    pub(crate) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Result<Self> {
         let kept = self.entries()?.iter().filter(|(key, _)| key.text().is_ok_and(&keep));
         Ok(Self { content: Content::Map(kept.cloned().collect()), ..self.clone() })
     }
 
-    pub(super) fn text(&self) -> Result<&str> {
+    pub(crate) fn text(&self) -> Result<&str> {
         match &self.content {
             Content::Scalar { .. } if self.is_null() => Ok(""),
             Content::Scalar { text, .. } => Ok(text),
@@ -222,17 +222,17 @@ impl Yaml {
     }
 
     /// Reads a value that sealift's own types check.
-    pub(super) fn checked<T>(&self, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    pub(crate) fn checked<T>(&self, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
         read(self.text()?).map_err(|error| error.at(self.location()))
     }
 
     /// Reads a value that is no secret; `what` describes a right one.
-    pub(super) fn parse<T: FromStr>(&self, what: &str) -> Result<T> {
+    pub(crate) fn parse<T: FromStr>(&self, what: &str) -> Result<T> {
         let text = self.text()?;
         text.trim().parse().map_err(|_| self.error(format!("{text:?} is not {what}")))
     }
 
-    pub(super) fn flag(&self) -> Result<bool> {
+    pub(crate) fn flag(&self) -> Result<bool> {
         match self.text()?.to_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true),
             "false" | "no" | "off" => Ok(false),
@@ -241,7 +241,7 @@ impl Yaml {
     }
 
     /// The items of a list. A lone value counts as a list of one.
-    pub(super) fn items(&self) -> &[Self] {
+    pub(crate) fn items(&self) -> &[Self] {
         match &self.content {
             Content::List(items) => items,
             _ if self.is_null() => &[],
@@ -249,11 +249,11 @@ impl Yaml {
         }
     }
 
-    pub(super) fn texts(&self) -> Result<Vec<String>> {
+    pub(crate) fn texts(&self) -> Result<Vec<String>> {
         self.items().iter().map(|item| item.text().map(str::to_owned)).collect()
     }
 
-    pub(super) fn entries(&self) -> Result<&[(Self, Self)]> {
+    pub(crate) fn entries(&self) -> Result<&[(Self, Self)]> {
         match &self.content {
             Content::Map(entries) => Ok(entries),
             _ if self.is_null() => Ok(&[]),
@@ -262,23 +262,23 @@ impl Yaml {
     }
 
     /// The value of `key`, in any letter case, unless it is blank.
-    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         let mut entries = self.entries().unwrap_or_default().iter();
         let found = entries.find(|(k, _)| k.text().is_ok_and(|k| k.eq_ignore_ascii_case(key)));
         found.map(|(_, value)| value).filter(|value| !value.is_blank())
     }
 
     /// As `get`, along keys that are joined by dots.
-    pub(super) fn at(&self, path: &str) -> Option<&Self> {
+    pub(crate) fn at(&self, path: &str) -> Option<&Self> {
         path.split('.').try_fold(self, Self::get)
     }
 
     /// The items at `path`; none, if it is missing.
-    pub(super) fn list(&self, path: &str) -> &[Self] {
+    pub(crate) fn list(&self, path: &str) -> &[Self] {
         self.at(path).map_or(&[], Self::items)
     }
 
-    pub(super) fn optional<T>(
+    pub(crate) fn optional<T>(
         &self,
         path: &str,
         read: impl FnOnce(&Self) -> Result<T>,
@@ -287,22 +287,22 @@ impl Yaml {
     }
 
     /// The text at `path`; empty, if it is missing.
-    pub(super) fn text_at(&self, path: &str) -> Result<&str> {
+    pub(crate) fn text_at(&self, path: &str) -> Result<&str> {
         self.at(path).map_or(Ok(""), Self::text)
     }
 
     /// Reads one of the words that `T` is saved as.
-    pub(super) fn word<T: DeserializeOwned>(&self) -> Result<T> {
+    pub(crate) fn word<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_value(self.text()?.to_lowercase().into())
             .map_err(|error| self.error(error.to_string().replace("variant", "value")))
     }
 
-    pub(super) fn require(&self, key: &str) -> Result<&Self> {
+    pub(crate) fn require(&self, key: &str) -> Result<&Self> {
         self.get(key).ok_or_else(|| self.error(format!("{key} is missing here")))
     }
 
     /// Refuses keys other than `known`, and one key in two letter cases.
-    pub(super) fn only(&self, known: &[&str]) -> Result<&Self> {
+    pub(crate) fn only(&self, known: &[&str]) -> Result<&Self> {
         let mut seen = Vec::new();
         for (key, _) in self.entries()? {
             let name = key.text()?;
@@ -318,7 +318,7 @@ impl Yaml {
     }
 
     /// As JSON. An unquoted number is one only if it is written back the same: 1.30 is a version.
-    pub(super) fn to_json(&self) -> Result<Value> {
+    pub(crate) fn to_json(&self) -> Result<Value> {
         self.convert(&|text| match text {
             "true" | "True" | "TRUE" => Some(true.into()),
             "false" | "False" | "FALSE" => Some(false.into()),
@@ -331,7 +331,7 @@ impl Yaml {
     }
 
     /// As JSON, the way that kubectl and helm read it: `yes` is true, and `0644` is octal.
-    pub(super) fn to_kubernetes_json(&self) -> Result<Value> {
+    pub(crate) fn to_kubernetes_json(&self) -> Result<Value> {
         self.convert(&|text| {
             let octal = text.strip_prefix("0o").or(text.strip_prefix('0'));
             let octal = octal.and_then(|digits| u64::from_str_radix(digits, 8).ok());
@@ -363,6 +363,32 @@ impl Yaml {
     }
 }
 
+/// Any YAML as Kubernetes reads it, within the limits of a cluster file. `name` is for errors.
+pub(crate) fn yaml_documents(text: &str, name: &str) -> Result<Vec<Value>> {
+    parse(text, name)?.iter().map(Yaml::to_kubernetes_json).collect()
+}
+
+pub(crate) fn to_yaml(value: &Value) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(|error| Error::from_source(&error))
+}
+
+/// Lays `over` on `under`, key by key. A null takes the key away.
+pub(crate) fn merge(under: &mut Value, over: &Value) {
+    let Value::Object(over) = over else {
+        *under = over.clone();
+        return;
+    };
+    if !under.is_object() {
+        *under = json!({});
+    }
+    for (key, value) in over {
+        match under.as_object_mut() {
+            Some(under) if value.is_null() => drop(under.remove(key)),
+            _ => merge(&mut under[key], value),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -372,7 +398,7 @@ mod tests {
         let documents = parse("---\n---\na: &a {x: 1, y: 2}\nb: {<<: *a, y: '3'}", "f").unwrap();
         assert_eq!(documents.len(), 1);
         let merged = documents[0].get("B").unwrap().to_json().unwrap();
-        assert_eq!(merged, serde_json::json!({"x": 1, "y": "3"}));
+        assert_eq!(merged, json!({"x": 1, "y": "3"}));
     }
 
     #[test]
