@@ -13,8 +13,8 @@ use sealift_transfer::Command;
 pub(crate) use upkeep::{Part, Parts, Roll, Seed, Upkeep};
 
 use crate::cluster::Role;
+use crate::finding::Finding;
 use crate::observe::Facts;
-use crate::preflight::Finding;
 use crate::record::{Member, NodeIdentity, Receipt, Record};
 use crate::setup::Setup;
 

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::{Facts, Seen};
 use crate::cluster::HostSpec;
+use crate::finding::Finding;
 use crate::names::Name;
-use crate::preflight::Finding;
 use crate::record::NodeIdentity;
 use crate::wish::Wish;
 

@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use crate::cluster::Role;
 use crate::engine::{Options, Prepared};
+use crate::finding::Severity;
 use crate::layout::BASE_SLOT;
 use crate::observe::{Certificate, Depth, LaunchSeen};
 use crate::operator::Operator;
 use crate::plan::Step;
-use crate::preflight::Severity;
 use crate::record::Member;
 use crate::wish::Change;
 

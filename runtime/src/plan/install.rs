@@ -3,9 +3,9 @@
 use super::applications::needs_launch;
 use super::{Planner, Step};
 use crate::etcd::{EtcdMember, has_quorum};
+use crate::finding::Finding;
 use crate::hooks::Moment;
 use crate::observe::HostSeen;
-use crate::preflight::Finding;
 use crate::record::Member;
 
 pub(super) type Hosts<'a> = [(&'a Member, &'a HostSeen)];

@@ -6,8 +6,8 @@ use sealift_transfer::HostAddress;
 use super::{Planner, Step};
 use crate::cluster::Role;
 use crate::etcd::has_quorum;
+use crate::finding::Finding;
 use crate::hooks::Moment;
-use crate::preflight::Finding;
 use crate::record::Member;
 
 impl Planner<'_> {

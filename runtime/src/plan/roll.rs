@@ -3,9 +3,9 @@
 use super::install::Hosts;
 use super::{Planner, Step};
 use crate::distribution::Part;
+use crate::finding::Finding;
 use crate::layout::BASE_SLOT;
 use crate::observe::HostSeen;
-use crate::preflight::Finding;
 use crate::record::Member;
 use crate::wish::Snapshot;
 
