@@ -1,84 +1,21 @@
 //! One way through for `run`, `apply`, `join` and `delete`: observe, plan, apply.
 
-use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::time::Duration;
-
 use sealift_image::{Error, Result};
-use sealift_transfer::{Host, HostAddress};
-use serde::Serialize;
+use sealift_transfer::Host;
 
 use crate::cluster::{HostSpec, Role};
-use crate::contents::Content;
 use crate::distribution::{self, Needs};
 use crate::finding::{Finding, Severity};
 use crate::layout::{DEFAULT_DATA_ROOT, Layout};
-use crate::observe::{self, Depth, Facts, Seen};
+use crate::observe::{self, Depth, Facts};
 use crate::operator::Operator;
-use crate::plan::{self, Plan};
+use crate::options::Options;
+use crate::plan;
 use crate::preflight;
+use crate::prepared::{Outcome, Prepared};
 use crate::session::Session;
 use crate::steps;
 use crate::wish::{Change, Survey, Wish};
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    /// Only look: take no locks, and leave a plan that is not to be applied.
-    pub dry_run: bool,
-    /// Hash every file on the hosts again.
-    pub verify: bool,
-    /// Move a host's pods away before it is removed.
-    pub drain: bool,
-    /// How many workers an upgrade takes at a time.
-    pub batch: NonZeroUsize,
-    /// Also remove the volumes, namespaces and definitions that applications have dropped.
-    pub delete_data: bool,
-    /// Run hooks.
-    pub hooks: bool,
-    /// How long one wait, one hook or one of an application's scripts may take.
-    pub timeout: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            dry_run: false,
-            verify: false,
-            drain: true,
-            batch: NonZeroUsize::MIN,
-            delete_data: false,
-            hooks: true,
-            timeout: Duration::from_secs(600),
-        }
-    }
-}
-
-/// A change that has been planned. Its hosts stay locked until it is dropped.
-pub struct Prepared {
-    pub(crate) session: Session,
-    pub(crate) wish: Wish,
-    pub(crate) contents: Vec<Content>,
-    pub(crate) options: Options,
-    pub(crate) seen: Seen,
-    pub(crate) plan: Plan,
-    pub(crate) findings: Vec<Finding>,
-}
-
-/// What a change came to.
-#[derive(Debug, Clone, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Outcome {
-    pub cluster: String,
-    pub changed: bool,
-    /// The hosts that the cluster now has.
-    pub hosts: Vec<HostAddress>,
-    pub sent_files: u64,
-    pub sent_bytes: u64,
-    /// Hosts that left the cluster, but could not be wiped.
-    pub not_wiped: Vec<HostAddress>,
-    pub kubeconfig: Option<PathBuf>,
-}
 
 impl Operator {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
@@ -158,84 +95,6 @@ impl Prepared {
         self.findings.extend(faults.map(|error| Finding::from_error("hooks", &error)));
         self.findings.sort_by(|a, b| (&a.host, a.severity).cmp(&(&b.host, b.severity)));
         Ok(())
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.plan
-    }
-
-    /// What preflight found, members that cannot be reached included.
-    pub fn findings(&self) -> Vec<Finding> {
-        let lost = self
-            .wish
-            .scope
-            .iter()
-            .filter(|a| self.findings.iter().all(|f| f.host.as_ref() != Some(a)));
-        let lost = lost.filter_map(|a| {
-            Some(Finding::from_error("ssh", self.seen.hosts.get(a)?.as_ref().err()?).on(a))
-        });
-        self.findings.iter().cloned().chain(lost).collect()
-    }
-
-    /// What carrying it out would destroy, for the user to agree to.
-    pub fn loss(&self) -> Option<String> {
-        let removed: Vec<String> =
-            self.plan.removed_hosts().iter().map(ToString::to_string).collect();
-        let record = &self.wish.record;
-        let hosts = (!removed.is_empty()).then(|| {
-            format!(
-                "This removes {} from cluster {}, with all its data there.",
-                removed.join(", "),
-                record.name
-            )
-        });
-        let data = self.options.delete_data.then(|| {
-            "Volumes, namespaces and definitions that no application wants are deleted.".to_owned()
-        });
-        let losses: Vec<String> =
-            [self.wish.loss.clone(), hosts, data].into_iter().flatten().collect();
-        (!losses.is_empty() && !self.plan.is_empty()).then(|| losses.join(" "))
-    }
-
-    /// The hosts that were looked at.
-    pub fn hosts(&self) -> impl Iterator<Item = &HostAddress> {
-        self.seen.hosts.keys()
-    }
-
-    /// Reports the warnings, and fails with all the errors.
-    pub fn check(&self) -> Result<()> {
-        let (record, reporter) = (&self.wish.record, &self.session.operator.reporter);
-        self.wish.warnings.iter().for_each(|warning| reporter.warn(warning));
-        let mut errors = Vec::new();
-        for finding @ Finding { host, problem, remedy, .. } in &self.findings {
-            if finding.severity == Severity::Error {
-                errors.push(finding.to_error(record));
-                continue;
-            }
-            let host = host
-                .as_ref()
-                .map(|host| format!("{}: ", record.describe(host)))
-                .unwrap_or_default();
-            let remedy =
-                if remedy.is_empty() { String::new() } else { format!("\n  help: {remedy}") };
-            reporter.warn(format!("{host}{problem}{remedy}"));
-        }
-        if errors.is_empty() {
-            return Ok(());
-        }
-        errors.extend(self.plan.failures.clone());
-        Err(Error::several("Nothing was changed.", errors))
-    }
-
-    /// Fails if members that the change is for do not answer, as applying it would in the end.
-    pub fn unreachable(&self) -> Result<()> {
-        match self.plan.failures.len() {
-            0 => Ok(()),
-            count => Err(Error::several(
-                format!("The plan leaves out {count} of the hosts."),
-                self.plan.failures.clone(),
-            )),
-        }
     }
 
     /// Carries the plan out. Call [`Prepared::check`] first, to see the warnings.

@@ -6,12 +6,13 @@ use sealift_transfer::HostAddress;
 use serde::Serialize;
 
 use crate::cluster::Role;
-use crate::engine::{Options, Prepared};
 use crate::finding::Severity;
 use crate::layout::BASE_SLOT;
 use crate::observe::{Certificate, Depth, LaunchSeen};
 use crate::operator::Operator;
+use crate::options::Options;
 use crate::plan::Step;
+use crate::prepared::Prepared;
 use crate::record::Member;
 use crate::wish::Change;
 

@@ -19,10 +19,10 @@ use serde::Serialize;
 
 pub(crate) use step::Step;
 
-use crate::engine::Options;
 use crate::finding::Finding;
 use crate::hooks::Placed;
 use crate::observe::Seen;
+use crate::options::Options;
 use crate::session::unreachable;
 use crate::wish::Wish;
 

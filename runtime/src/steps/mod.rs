@@ -17,10 +17,10 @@ use sealift_image::{Error, Result, Tree};
 use sealift_transfer::{Delivered, Host, HostAddress};
 
 use crate::distribution::{self, Distribution, NodeHost, Roll, Seed};
-use crate::engine::{Outcome, Prepared};
 use crate::kube::Api;
 use crate::launch::Enough;
 use crate::plan::{Job, Step};
+use crate::prepared::{Outcome, Prepared};
 use crate::record::{Member, Record};
 
 /// One go through a plan.

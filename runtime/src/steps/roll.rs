@@ -9,11 +9,11 @@ use tokio::time::Instant;
 use super::Run;
 use super::waiting::{POLL, retry};
 use crate::distribution::{self, Roll};
-use crate::engine::Prepared;
 use crate::launch::{self, ObjectName};
 use crate::layout::BASE_SLOT;
 use crate::observe::Facts;
 use crate::plan::Step;
+use crate::prepared::Prepared;
 use crate::{etcd, parts};
 
 /// How long a host has to become healthy, unless `--timeout` is shorter.
