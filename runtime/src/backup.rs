@@ -217,7 +217,7 @@ fn pack<W: Write>(out: W, record: &Record, files: Vec<File>) -> io::Result<W> {
         let mut header = tar::Header::new_gnu();
         header.set_size(size);
         header.set_mode(0o600);
-        header.set_mtime(crate::services::now().cast_unsigned());
+        header.set_mtime(crate::clock::now().cast_unsigned());
         archive.append_data(&mut header, name, content)
     };
     for (name, content) in [("version", VERSION.into()), (FILES[0], record::to_json(record)?)] {

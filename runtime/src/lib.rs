@@ -9,6 +9,7 @@
 //! are the part that stays on the hosts.
 
 mod backup;
+mod clock;
 mod cluster;
 mod clusterfile;
 mod contents;

@@ -4,7 +4,8 @@ use sealift_image::Result;
 use sealift_transfer::{Command, Host};
 use serde::Serialize;
 
-use crate::services::{Validity, now};
+use crate::clock::now;
+use crate::services::Validity;
 
 /// One certificate on one host.
 #[derive(Debug, Clone, Serialize)]

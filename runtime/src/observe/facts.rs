@@ -7,11 +7,11 @@ use ipnet::IpNet;
 use sealift_image::{Digest, Result};
 use sealift_transfer::{Command, Host};
 
+use crate::clock::now;
 use crate::distribution::{Needs, Parts};
 use crate::layout::Layout;
 use crate::parts::FoundPart;
 use crate::render::FoundLayer;
-use crate::services::now;
 
 /// Services of the host's own that bear on a cluster.
 const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";

@@ -20,7 +20,7 @@ use sealift_image::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use keys::MirrorKeys;
-pub(crate) use renewal::{RENEW_SCRIPT, Validity, now};
+pub(crate) use renewal::{RENEW_SCRIPT, Validity};
 
 use crate::layout::Layout;
 use crate::record::{self, NodeIdentity};

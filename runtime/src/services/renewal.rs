@@ -1,10 +1,10 @@
 //! When certificates run out, and renewing a host's in good time.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Error, Result};
 use x509_cert::der::DecodePem;
+
+use crate::clock::now;
 
 /// Written by the distribution; it renews whatever the dates are.
 pub(crate) const RENEW_SCRIPT: &str = "/etc/sealift/renew.sh";
@@ -31,10 +31,6 @@ impl Validity {
     fn is_due(self, now: i64) -> bool {
         (self.end - now) * 3 < self.end - self.start
     }
-}
-
-pub(crate) fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed())
 }
 
 /// Renews once less than a third of the certificates' life is left.

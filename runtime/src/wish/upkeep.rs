@@ -3,11 +3,11 @@
 use sealift_image::{Error, Result, text};
 
 use super::{Snapshot, Wish};
+use crate::clock::now;
 use crate::cluster::HostSpec;
 use crate::contents::Content;
 use crate::layout::{BASE_SLOT, BEFORE_UPGRADE};
 use crate::record::Record;
-use crate::services::now;
 use crate::session::Session;
 
 impl Wish {
