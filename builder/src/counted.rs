@@ -1,4 +1,4 @@
-//! Progress for whoever reads through a reader.
+//! A reader that reports its progress.
 
 use std::io::{self, Read};
 

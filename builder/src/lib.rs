@@ -5,6 +5,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `session` | What all the others share: the [`Options`], the context, the store |
 //! | `kubefile` | Text in any [`Dialect`] to one list of steps |
 //! | `steps` | Steps to a `stage`, whose tree of `files` says where each content lies |
 //! | `fetch`, `sandbox` | What steps need from outside: the network, pinned by the `lock`, and RUN |
@@ -12,6 +13,7 @@
 //! | `images` | Adds them to the tree |
 //! | `layers` | Cuts the tree into layers, and writes those that the `cache` lacks |
 //!
+//! [`diff()`] compares two images, and [`confine`] is the inner half of RUN's sandbox.
 //! `docs/kubefile.md` is the manual.
 
 mod build;

@@ -5,8 +5,11 @@
 //! [`Tree`] without unpacking anything. Images rest in a [`Store`] and enter it through a
 //! [`Transaction`], whole or not at all. `docs/formats.md` has the format.
 //!
+//! They travel by [`registry`] and [`bundle`], each a [`Source`] of blobs, and [`delta`] turns
+//! one tree into another. [`foreign`] reads the images of sealer and sealos.
+//!
 //! Every other crate depends on this one, so it also holds what they all speak:
-//! [`Error`], the [`report`] of progress, and the reading of users' [`text`].
+//! [`Error`], the [`report`] of progress, [`parallel`] jobs, and the reading of users' [`text`].
 
 pub mod bundle;
 pub mod containers;

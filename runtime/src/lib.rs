@@ -4,9 +4,11 @@
 //! control-plane hosts (`session`), works out the wanted cluster (`wish`), looks at the
 //! hosts and the API (`observe`), checks them (`preflight`), and has a pure function make
 //! a [`Plan`] (`plan`). The result is [`Prepared`]: show it, or apply it (`steps`).
+//! `engine` is that path from end to end.
 //!
-//! What is particular to kubeadm lies behind one trait (`distribution`). The [`Service`]s
-//! are the part that stays on the hosts.
+//! A [`ClusterFile`] of any kind is read into one [`Cluster`]. What is particular to kubeadm or
+//! RKE2 lies behind one trait (`distribution`). The [`Service`]s are the part that stays on
+//! the hosts.
 
 mod backup;
 mod clock;

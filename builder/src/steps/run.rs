@@ -10,7 +10,7 @@ use sealift_image::layer::{Entry, Layer, LayerReader};
 use sealift_image::{Context, Error, Platform, Result, Tree, TreePath};
 
 use crate::cache;
-use crate::files::{self, File, Files, Folder, Item, Source, entries};
+use crate::files::{self, File, Files, Folder, Item, Source};
 use crate::kubefile::Run;
 use crate::lock::Kind;
 use crate::sandbox::{self, Sandbox};
@@ -180,7 +180,7 @@ fn execute(
     let paths =
         changed.map(|(path, _)| path).chain(after.lacks(before.iter().map(|(path, _)| path)));
     let paths: Vec<&TreePath> = paths.collect();
-    session.cache.add_layer(&entries(&after, &paths))
+    session.cache.add_layer(&files::entries(&after, &paths))
 }
 
 /// Makes a place to mount on. Links are followed here, where they cannot lead out of the image.
