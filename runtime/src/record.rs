@@ -430,3 +430,46 @@ pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
 pub(crate) fn to_json(saved: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec_pretty(saved).context("cannot write JSON")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Later releases may add keys.
+    fn assert_kept(old: &Value, new: &Value, path: &str) {
+        match old {
+            Value::Object(entries) => {
+                entries
+                    .iter()
+                    .for_each(|(key, it)| assert_kept(it, &new[key], &format!("{path}/{key}")));
+            }
+            Value::Array(items) => {
+                assert_eq!(Some(items.len()), new.as_array().map(Vec::len), "{path}");
+                items.iter().enumerate().for_each(|(at, it)| assert_kept(it, &new[at], path));
+            }
+            _ => assert_eq!(old, new, "{path}"),
+        }
+    }
+
+    fn opens_whole<T: Serialize + DeserializeOwned>(json: &[u8]) -> T {
+        let read: T = parse(json, "the fixture").unwrap();
+        assert_kept(&serde_json::from_slice(json).unwrap(), &serde_json::json!(read), "");
+        read
+    }
+
+    #[test]
+    fn a_record_and_a_receipt_of_0_1_open_whole() {
+        let record: Record = opens_whole(include_bytes!("../../tests/fixtures/0.1/record.json"));
+        let receipt = opens_whole(include_bytes!("../../tests/fixtures/0.1/receipt.json"));
+        assert_eq!(record.receipt(Role::Master), receipt);
+        assert!(record.is_running() && record.previous.is_some());
+    }
+
+    #[test]
+    fn a_later_version_is_refused_before_it_is_read() {
+        let error = parse::<Record>(br#"{"version": 2}"#, "the record").unwrap_err();
+        assert_eq!(error.help(), Some("use a newer sealift"));
+    }
+}

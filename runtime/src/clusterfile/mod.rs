@@ -28,7 +28,6 @@ use crate::hooks::{self, Hook};
 use crate::yaml::{self, Yaml};
 use crate::{Cluster, Name};
 
-pub(crate) use crate::yaml::merge;
 
 const MAX_SIZE: u64 = 4 << 20;
 const KINDS: [&str; 6] =

@@ -16,7 +16,7 @@ use crate::record::{Member, Record};
 use crate::setup::time_service;
 use crate::wish::Wish;
 
-pub(crate) use crate::finding::Finding;
+use crate::finding::Finding;
 
 /// kubeadm's certificates are valid from five minutes before they are made.
 const MAX_CLOCK_GAP: u64 = 120;

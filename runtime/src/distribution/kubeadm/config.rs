@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::Kubeadm;
 use super::images::folder_of;
-use crate::clusterfile::merge;
 use crate::distribution::NodeHost;
 use crate::distribution::node::{RESOLV_CONF, lacks_nameserver};
 use crate::kube::CONTROL_PLANE;
 use crate::observe::Facts;
 use crate::services::API_PROXY_PORT;
+use crate::yaml::merge;
 
 /// Where v1beta3 has a map of arguments, and v1beta4 a list.
 pub(crate) const ARGUMENT_LISTS: [&str; 5] = [
