@@ -41,10 +41,11 @@ impl<'a> Session<'a> {
         let file = Kubefile::read(&options.file)?;
         let beside = || options.file.with_added_extension("lock");
         let lock = Lock::open(options.lock_file.clone().unwrap_or_else(beside), options.lock)?;
-        // What a build writes must not change the next one.
+        // What a build writes must not change the next one, and a secret must not travel.
         let home = store.root().parent().filter(|home| home.join("store") == store.root());
         let beside = beside();
-        let mut hidden = vec![&lock.path, &beside, store.root()];
+        let signing_key = options.context.join("cosign.key");
+        let mut hidden = vec![&lock.path, &beside, store.root(), &signing_key];
         hidden.extend(home.into_iter().chain(options.auth_list.as_deref()));
         let context = Folder::context(&options.context, &hidden)?;
         let has = |pattern| context.matches(pattern).is_ok_and(|found| !found.is_empty());

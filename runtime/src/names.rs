@@ -115,6 +115,12 @@ pub fn parse_addresses(list: &str) -> Result<Vec<HostAddress>> {
     let mut addresses = Vec::new();
     for item in list.split(',').map(str::trim).filter(|item| !item.is_empty()) {
         if let Ok(block) = item.parse::<IpNet>() {
+            // As `ip addr` prints one host's address.
+            if block.addr() != block.network() {
+                let (host, all) = (block.addr(), block.trunc());
+                return Err(Error::input(format!("{item} may mean one host or its whole network"))
+                    .with_help(format!("write {host} for the host, or {all} for every address")));
+            }
             if block.hosts().nth(MAX_HOSTS).is_some() {
                 return Err(Error::input(format!("{item} has more than {MAX_HOSTS} addresses")));
             }
@@ -186,6 +192,16 @@ mod tests {
         for range in ["10.0.0.2-10.0.0.1", "10.0.0.1-9", "10.0.0.1-11.0.0.1"] {
             assert!(parse_addresses(range).is_err(), "{range}");
         }
+    }
+
+    #[test]
+    fn an_address_with_its_prefix_is_not_taken_for_the_whole_network() {
+        let error = parse_addresses("10.0.0.12/24").unwrap_err();
+        assert_eq!(
+            error.help(),
+            Some("write 10.0.0.12 for the host, or 10.0.0.0/24 for every address")
+        );
+        assert_eq!(parse_addresses("10.0.0.12/32").unwrap().len(), 1);
     }
 
     #[test]

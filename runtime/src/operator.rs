@@ -43,7 +43,10 @@ impl Operator {
         let known = ClusterHome::names(&self.home);
         let help = match text::nearest(&self.cluster, &known).or(known.first()) {
             Some(_) => format!("name one with --cluster: {}", known.join(", ")),
-            None => "name one of its control-plane hosts with --via".into(),
+            None => {
+                "name one of its control-plane hosts with --via, or install it with `sealift run`"
+                    .into()
+            }
         };
         Error::input(format!("there is no cluster {} that this machine knows of", self.cluster))
             .with_help(help)

@@ -22,6 +22,7 @@ pub(crate) struct Session {
     /// This machine's copy, which may be stale.
     pub(crate) cached: Option<Record>,
     locks: Option<BTreeMap<HostAddress, HostLock>>,
+    asked_a_master: bool,
 }
 
 #[derive(Clone)]
@@ -47,11 +48,13 @@ impl Session {
             record: None,
             cached,
             locks: exclusive.then(BTreeMap::new),
+            asked_a_master: false,
         };
         let masters = named.iter().chain(&operator.file.hosts).filter(|host| host.is_master());
         let masters = masters.map(|host| &host.address).chain(&operator.via);
         let mut believed: Vec<_> = masters.map(|typed| session.canonical(typed)).collect();
         believed.extend(masters_of(session.cached.as_ref()));
+        session.asked_a_master = !believed.is_empty();
         let first = named.iter().map(|host| session.canonical(&host.address));
         let local = named.iter().find(|host| host.local).map(|host| &host.address);
         session.reach_with(first.chain(believed.clone()).collect(), local).await?;
@@ -114,6 +117,7 @@ impl Session {
             .filter_map(|(a, host)| Some((a, host.as_ref().ok()?.receipt.as_ref()?)));
         let other = receipts.into_iter().find(|(_, receipt)| receipt.cluster != *name);
         match other {
+            None if !self.asked_a_master => self.operator.unknown_cluster(),
             _ if !failures.is_empty() => Error::several(
                 format!("No host that holds the record of cluster {name} answered."),
                 failures,

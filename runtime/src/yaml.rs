@@ -67,6 +67,9 @@ pub(crate) fn parse(text: &str, file: &str) -> Result<Vec<Yaml>> {
                 error.with_help("indent with spaces, not tabs")
             } else if line.contains(": *") {
                 error.with_help("put a value that starts with * in quotes")
+            } else if ["multiline", "mapping values"].iter().any(|it| error.message().contains(it))
+            {
+                error.with_help("check the indentation of this line and the next")
             } else {
                 error
             }

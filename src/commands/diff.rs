@@ -54,7 +54,7 @@ fn render(diff: &Diff) -> String {
         none if none.is_empty() => "  No differences.\n".into(),
         some => {
             some + &format!(
-                "  An upgrade sends up to about {master} to a master and {worker} to a worker.\n"
+                "  An upgrade sends about {master} to a master and {worker} to a worker.\n"
             )
         }
     };

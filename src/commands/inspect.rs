@@ -129,10 +129,14 @@ impl Details<'_> {
             });
         let pairs =
             |map: &BTreeMap<String, String>| map.iter().map(|(k, v)| format!("{k}={v}")).collect();
+        let mut containers: Vec<String> = containers.collect();
+        if containers.is_empty() {
+            containers.push("none".into());
+        }
         let sections: [(&str, Vec<String>); 8] = [
             ("Applications", applications.iter().map(render_application).collect()),
             ("Launch order", launch.collect()),
-            ("Container images", containers.collect()),
+            ("Container images", containers),
             (
                 "OS packages",
                 packages

@@ -6,7 +6,7 @@ use super::reach::Reach;
 use crate::app::{App, block_on};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  sealift kubeconfig > ~/.kube/config")]
+#[command(after_help = "Example:\n  sealift kubeconfig > shop.kubeconfig")]
 pub(crate) struct Args {
     #[command(flatten)]
     reach: Reach,

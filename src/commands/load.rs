@@ -16,6 +16,9 @@ pub(crate) struct Args {
     /// A bundle, any of its parts, an OCI or Docker archive or folder, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     input: PathBuf,
+    /// As for --input
+    #[arg(value_name = "FILE", conflicts_with = "input")]
+    file: Option<PathBuf>,
     /// Give the image this name instead of its own
     #[arg(short, long, value_name = "NAME")]
     tag: Option<Reference>,
@@ -29,8 +32,9 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let key = args.key.as_deref().map(PublicKey::read).transpose()?;
-    let input = if args.input != Path::new("-") {
-        Input::Path(&args.input)
+    let path = args.file.unwrap_or(args.input);
+    let input = if path != Path::new("-") {
+        Input::Path(&path)
     } else if io::stdin().is_terminal() {
         return Err(Error::input("there is no bundle to load").with_help("pass -i FILE"));
     } else {

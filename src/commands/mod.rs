@@ -106,7 +106,7 @@ pub(crate) enum Command {
     Sbom(sbom::Args),
 
     /// Install a cluster from an image
-    #[command(after_help = run::RUN_EXAMPLES)]
+    #[command(after_help = run::RUN_EXAMPLES, alias = "install")]
     Run(run::Args),
     /// Bring a cluster to what a Clusterfile or its record says
     #[command(after_help = run::APPLY_EXAMPLES)]

@@ -39,6 +39,10 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         text = format!("Wrote {} and {}\n", args.key.display(), public.display());
         generate(&args.key, &public)?
     } else {
+        if !args.key.exists() {
+            return Err(Error::input(format!("there is no key {}", args.key.display()))
+                .with_help("name one with --key, or make one with --generate-key"));
+        }
         PrivateKey::read(&args.key, || password("Password of the key"))?
     };
     let mut signed = Vec::new();

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sealift_image::{Error, Result, text};
+use sealift_runtime::Role;
 use serde::Serialize;
 
 use super::build::ReadingFlags;
@@ -37,9 +38,15 @@ enum Verdict {
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let name = args.file.display().to_string();
     let text = text::read(&args.file, MAX_FILE)?;
+    if text.trim().is_empty() {
+        return Err(Error::input(format!("{name} is empty")));
+    }
     let has = |key: &str| text.lines().any(|line| line.starts_with(key));
     if !sealift_builder::looks_like_kubefile(&text) || (has("kind: Cluster") && !has("FROM ")) {
         let file = args.cluster.read(Some(args.file), args.syntax_only, app)?;
+        if !file.cluster.hosts.iter().any(|host| host.role == Role::Master) {
+            app.reporter.warn("it names no master, so a new cluster needs --masters as well");
+        }
         let refusals = if args.syntax_only { file.refusals } else { file.usable()?.refusals };
         refusals
             .iter()

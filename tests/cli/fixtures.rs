@@ -45,7 +45,7 @@ fn a_host_of_0_1_is_recognised_upgraded_and_wiped() {
     // Each lab has new host keys.
     let unpin = r#"sed -i 's/"SHA256:[^"]*"/null/' /etc/sealift/record.json"#;
     lab.on(1, &format!("base64 -d <<<'{archive}' | tar -C / -xz; {unpin}")).succeeds();
-    user.types("sealift load -i bundle.tar").succeeds();
+    user.types("sealift load bundle.tar").succeeds();
     let again = lab.as_root(&user, &["apply", "--via", "10.77.0.11", "--json"]).json();
     assert_eq!(again["sentFiles"], 0, "{again}");
     lab.on(1, "test ! -e /root/ran").succeeds();

@@ -21,7 +21,8 @@ fn a_starter_with_no_hosts_installs_nowhere() {
     let user = User::new();
     user.shop();
     assert!(user.types("sealift init").succeeds().stdout.contains("Put your hosts in Clusterfile"));
-    user.types("sealift validate Clusterfile").succeeds();
+    user.types("sealift validate Clusterfile").fails(0, &["names no master"]);
+    user.types("sealift join --nodes 127.0.0.1:1").fails(2, &["no cluster", "sealift run"]);
     user.types("sealift apply -f Clusterfile").fails(2, &["--masters"]);
 }
 

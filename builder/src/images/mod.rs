@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use sealift_image::description::{CONTAINER_IMAGES, ContainerImage};
 use sealift_image::oci::{self, Index};
 use sealift_image::registry::Client;
-use sealift_image::{Context, Digest, Error, Platform, Reference, Result, TreePath, parallel};
+use sealift_image::{
+    Context, Digest, Error, ErrorKind, Platform, Reference, Result, TreePath, parallel,
+};
 
 use self::convert::Converted;
 use self::origin::{Archives, Origin};
@@ -118,6 +120,9 @@ fn fetch(
             .with_context(|| format!("cannot bundle {name}, named by {}", reasons.join(" and ")))
             .map_err(|error| match need.place {
                 Some(_) => blame(need, error),
+                None if error.kind() == ErrorKind::Transient => error.with_help(
+                    "build where its registry can be reached, or name one with --registry-mirror",
+                ),
                 None => error.with_help(format!(
                     "if the cluster does not need it, pass --ignore-image {name}"
                 )),

@@ -37,7 +37,7 @@ impl PublicKey {
             (PUBLIC, der) => {
                 VerifyingKey::from_public_key_der(&der).map_err(|_| not_p256()).and_then(Self::of)
             }
-            (label, _) => Err(Error::input(format!("it holds a {}", label.to_lowercase()))
+            (label, _) => Err(Error::input(format!("it is marked {label}"))
                 .with_help("give the public key, which cosign names cosign.pub")),
         }
     }
@@ -87,7 +87,7 @@ impl PrivateKey {
                     p256::SecretKey::from_sec1_der(&der).ok().map(Into::into)
                 }
                 (label, _) => {
-                    return Err(Error::input(format!("it holds a {}", label.to_lowercase()))
+                    return Err(Error::input(format!("it is marked {label}"))
                         .with_help("give the private key, which cosign names cosign.key"));
                 }
             };

@@ -28,7 +28,6 @@ use crate::hooks::{self, Hook};
 use crate::yaml::{self, Yaml};
 use crate::{Cluster, Name};
 
-
 const MAX_SIZE: u64 = 4 << 20;
 const KINDS: [&str; 6] =
     ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig", rke2::KIND];

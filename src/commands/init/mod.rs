@@ -48,7 +48,8 @@ pub(super) fn run(Args { folder, hosts }: Args, app: &App) -> Result<()> {
     }
     let names = files.map(|(name, _)| name);
     app.show(&serde_json::json!({ "folder": folder.to_string_lossy(), "files": names }), || {
-        let first = if hosts.is_empty() { "Put your hosts in Clusterfile. " } else { "" };
+        let has_master = hosts.iter().any(|host| host.role == Role::Master);
+        let first = if has_master { "" } else { "Put your hosts in Clusterfile. " };
         let (folder, names) = (folder.display(), names.join("\n  "));
         format!("Wrote to {folder}:\n  {names}\n\n{first}Then, in that folder:\n{NEXT}")
     })

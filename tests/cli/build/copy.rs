@@ -129,6 +129,14 @@ fn the_list_of_passwords_never_enters_a_layer() {
 }
 
 #[test]
+fn the_signing_key_beside_the_kubefile_never_enters_a_layer() {
+    let user = User::new();
+    user.types("sealift sign --generate-key").succeeds();
+    user.builds("FROM scratch\nCOPY . .", "").succeeds();
+    assert_eq!(user.listing(), "Kubefile cosign.pub");
+}
+
+#[test]
 fn add_unpacks_local_archives_and_copy_does_not() {
     let user = User::new();
     user.touch("d/f plain.txt");
