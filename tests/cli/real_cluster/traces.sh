@@ -5,7 +5,8 @@ pgrep -l 'sealift|kube|container|etcd|pause|coredns|httpd|busybox' | sed 's/^/pr
 awk '$2 !~ "^/run/(user|netns$)" { print "mount", $2 }' /proc/mounts
 find /sys/fs/cgroup -type d -name 'cri-containerd-*'
 ip -br link | awk '{ print "link", $1 }'
-ip route show table all | sed 's/^/route /'
+# The kernel adds a link-local address's route a moment after the boot.
+ip route show table all | sed '/^local fe80:/d; s/^/route /'
 { iptables-save && ip6tables-save; } | sed -n 's/^-A/rule/p; s/^\(:[^ ]*\) - .*/chain \1/p'
 find /etc /opt /root /usr/local /usr/libexec /var/lib /var/tmp /home ! -type d ! -path '/var/lib/systemd/*' ! -path '/var/lib/sudo/*'
 ls -d /*
