@@ -4,17 +4,23 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::Path;
+use std::time::Duration;
 
 use ipnet::IpNet;
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Error, Result};
 use serde_json::json;
+use tokio::net::TcpStream;
 use tokio::process::Command;
+use tokio::time::{sleep, timeout};
 
 use super::ServiceConfig;
 use crate::kube::Node;
+use crate::names::nth_address;
 
 const CONFLIST: &str = "/etc/cni/net.d/10-sealift.conflist";
+const SERVICES_PATIENCE: Duration = Duration::from_secs(15);
+const TRY_EVERY: Duration = Duration::from_millis(200);
 
 /// What this host should have, given the Nodes.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -93,12 +99,35 @@ impl<'a> Network<'a> {
         if !wiring.own.is_empty() && !self.config.keeps_network_file {
             let mtu = String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or(1500);
             let conflist = conflist(&wiring.own, mtu);
-            if std::fs::read_to_string(CONFLIST).ok().as_ref() != Some(&conflist) {
+            let had = std::fs::read_to_string(CONFLIST).ok();
+            if had.is_none() {
+                self.await_services().await;
+            }
+            if had.as_ref() != Some(&conflist) {
                 replace_file(Path::new(CONFLIST), &conflist)?;
             }
         }
         self.made = Some(wiring);
         Ok(())
+    }
+
+    /// Holds a new host's first pods back until kube-proxy has written its rules. A connection
+    /// that is opened before them stays unanswered, which costs CoreDNS 30 seconds.
+    async fn await_services(&self) {
+        let Some(api) = self.config.service_networks.first().and_then(|it| nth_address(it, 1))
+        else {
+            return;
+        };
+        let answered = async {
+            while !timeout(TRY_EVERY, TcpStream::connect((api, 443)))
+                .await
+                .is_ok_and(|it| it.is_ok())
+            {
+                sleep(TRY_EVERY).await;
+            }
+        };
+        // A cluster may have no kube-proxy.
+        timeout(SERVICES_PATIENCE, answered).await.ok();
     }
 }
 

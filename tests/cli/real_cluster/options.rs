@@ -132,3 +132,24 @@ fn slow_a_cluster_on_ipv6_serves_and_is_backed_up() {
     site.sealift("status").succeeds();
     site.sealift("backup --no-encrypt -o backup").succeeds();
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn slow_with_no_hosts_named_the_cluster_is_this_machine() {
+    let site = Site::without_image(1);
+    let known = format!("-oUserKnownHostsFile={}", site.lab.known_hosts());
+    let mut scp = site.lab.program(&site.user, "scp");
+    scp.args(["-i", &site.lab.key(), &known, env!("CARGO_BIN_EXE_sealift"), shop::bundle()]);
+    Ran::of(scp.arg("root@10.77.0.11:/var/tmp")).succeeds();
+    let here = |line: &str| {
+        let run = "systemd-run --wait --pipe -q -p User=root -p WorkingDirectory=/var/tmp";
+        site.lab.on(1, &format!("{run} /var/tmp/sealift {line}")).succeeds()
+    };
+    site.lab.on(1, "systemctl stop ssh").succeeds();
+    here("run shop.tar");
+    site.has_nodes(&[1]);
+    site.shop_answers_a_pod_on(1);
+    here("status");
+    here("delete --all --yes");
+    site.lab.on(1, "test ! -e /etc/sealift").succeeds();
+}

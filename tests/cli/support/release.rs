@@ -21,11 +21,6 @@ pub(crate) fn unpack(user: &User, arch: &str) {
 pub(crate) fn cargo_install(user: &User) {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked", "--git", &format!("file://{REPOSITORY}"), "sealift"]);
-    cargo.args([
-        "--root",
-        "prefix",
-        "--target-dir",
-        concat!(env!("CARGO_TARGET_TMPDIR"), "/install"),
-    ]);
+    cargo.args(["--root", "prefix", "--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/..")]);
     Ran::of(cargo.current_dir(user.path(""))).succeeds();
 }
