@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use console::style;
+use console::{Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use sealift_image::report::{Event, Reporter, Size};
 
-use super::{printable, say};
+use super::{printable, say, wrap};
 
 /// How often a task that counts bytes tells a pipe how far it is.
 const LINE_EVERY: Duration = Duration::from_secs(10);
@@ -105,7 +105,11 @@ impl Display {
     fn line(&self, event: &Event, text: &str) {
         match &self.bars {
             _ if self.json => say(&serde_json::json!(event).to_string()),
-            Some(bars) => bars.suspend(|| say(text)),
+            Some(bars) => {
+                let room = usize::from(Term::stderr().size().1).saturating_sub(2);
+                let lines: Vec<_> = text.lines().map(|line| wrap(line, room, 2)).collect();
+                bars.suspend(|| say(&lines.join("\n")));
+            }
             None => say(text),
         }
     }

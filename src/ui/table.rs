@@ -28,23 +28,10 @@ fn render_within<const N: usize>(
     let line = |row: &[String; N]| {
         let cells =
             row.iter().zip(&widths).map(|(cell, &w)| pad_str(cell, w, Alignment::Left, None));
-        let last = wrap(&row[N - 1], room.unwrap_or(usize::MAX), indent);
+        let last = super::wrap(&row[N - 1], room.unwrap_or(usize::MAX), indent);
         (cells.collect::<String>() + &last).trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
-}
-
-fn wrap(text: &str, room: usize, indent: usize) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if measure_text_width(line) + measure_text_width(word) < room => {
-                line.extend([" ", word]);
-            }
-            _ => lines.push(word.into()),
-        }
-    }
-    lines.join(&format!("\n{:indent$}", ""))
 }
 
 #[cfg(test)]
