@@ -18,13 +18,13 @@ fn slow_the_static_program_looks_up_names_with_no_c_library_and_with_an_old_one(
         trap "kill $!" EXIT
         timeout 10 sh -c 'until ss -Hlun src 127.77.0.53 | grep -q .; do sleep 0.1; done'
         for root in bare old; do
-          mkdir -p $root/etc; cp prefix/bin/sealift $root
+          mkdir -p $root/etc $root/proc; cp prefix/bin/sealift $root
           echo 127.0.0.1 by-file.test >$root/etc/hosts
           echo nameserver 127.77.0.53 >$root/etc/resolv.conf
           echo root:x:0:0::/from-passwd:/bin/sh >$root/etc/passwd
           printf 'hosts: db files dns\npasswd: compat\n' >$root/etc/nsswitch.conf
           for name in by-file.test by-dns.test; do
-            env -i /usr/sbin/chroot $root /sealift pull --plain-http $name:{port}/shop:v1 >&2
+            env -i unshare --mount-proc --root=$root /sealift pull --plain-http $name:{port}/shop:v1 >&2
           done
           SEALIFT_HOME=$root/from-passwd/.local/share/sealift sealift images --digests
         done"#

@@ -1,14 +1,29 @@
 //! The two ways to install sealift. Each compiles it, which takes minutes.
 
 use std::process::Command;
+use std::sync::OnceLock;
 
 use super::{Ran, User};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
+/// Without what cargo tells a test of its package, which would make build scripts run again.
+fn compiling(program: &str) -> Command {
+    let mut command = Command::new(program);
+    let told =
+        |name: &String| ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|it| name.starts_with(it));
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(told) {
+        command.env_remove(name);
+    }
+    command
+}
+
 /// Unpacks an archive of `scripts/release` into the folder `prefix`.
 pub(crate) fn unpack(user: &User, arch: &str) {
-    let made = Ran::of(&mut Command::new(format!("{REPOSITORY}/scripts/release"))).succeeds();
+    static MADE: OnceLock<Ran> = OnceLock::new();
+    let made = MADE.get_or_init(|| {
+        Ran::of(&mut Command::new(format!("{REPOSITORY}/scripts/release"))).succeeds()
+    });
     let (folder, version) = (made.stdout.trim(), env!("CARGO_PKG_VERSION"));
     user.shell(&format!(
         "(cd '{folder}' && sha256sum -c SHA256SUMS)
@@ -19,7 +34,7 @@ pub(crate) fn unpack(user: &User, arch: &str) {
 
 /// Installs the repository's last commit into the folder `prefix`.
 pub(crate) fn cargo_install(user: &User) {
-    let mut cargo = Command::new(env!("CARGO"));
+    let mut cargo = compiling(env!("CARGO"));
     cargo.args(["install", "--locked", "--git", &format!("file://{REPOSITORY}"), "sealift"]);
     cargo.args(["--root", "prefix", "--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/..")]);
     Ran::of(cargo.current_dir(user.path(""))).succeeds();
