@@ -18,7 +18,7 @@ fn slow_the_static_program_looks_up_names_with_no_c_library_and_with_an_old_one(
         trap "kill $!" EXIT
         timeout 10 sh -c 'until ss -Hlun src 127.77.0.53 | grep -q .; do sleep 0.1; done'
         for root in bare old; do
-          mkdir -p $root/etc $root/proc; cp prefix/bin/sealift $root
+          mkdir -p $root/{{etc,proc,dev}}; cp prefix/bin/sealift $root; cp -a /dev/*random $root/dev
           echo 127.0.0.1 by-file.test >$root/etc/hosts
           echo nameserver 127.77.0.53 >$root/etc/resolv.conf
           echo root:x:0:0::/from-passwd:/bin/sh >$root/etc/passwd

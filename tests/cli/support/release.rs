@@ -22,7 +22,7 @@ fn compiling(program: &str) -> Command {
 pub(crate) fn unpack(user: &User, arch: &str) {
     static MADE: OnceLock<Ran> = OnceLock::new();
     let made = MADE.get_or_init(|| {
-        Ran::of(&mut Command::new(format!("{REPOSITORY}/scripts/release"))).succeeds()
+        Ran::of(&mut compiling(&format!("{REPOSITORY}/scripts/release"))).succeeds()
     });
     let (folder, version) = (made.stdout.trim(), env!("CARGO_PKG_VERSION"));
     user.shell(&format!(
