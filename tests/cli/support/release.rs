@@ -36,6 +36,7 @@ pub(crate) fn unpack(user: &User, arch: &str) {
 pub(crate) fn cargo_install(user: &User) {
     let mut cargo = compiling(env!("CARGO"));
     cargo.args(["install", "--locked", "--git", &format!("file://{REPOSITORY}"), "sealift"]);
-    cargo.args(["--root", "prefix", "--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/..")]);
+    // In a folder that has been built in, cargo would take what is there for this commit's.
+    cargo.args(["--root", "prefix", "--target-dir", "target"]);
     Ran::of(cargo.current_dir(user.path(""))).succeeds();
 }
