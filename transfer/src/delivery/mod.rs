@@ -172,7 +172,15 @@ impl Errand {
             tokio::time::sleep(Duration::from_millis(250 << failures)).await;
         };
         if outcome.displaced {
-            crate::activate::collect(host, root, slot).await?;
+            // A connection may be lost here as well as during the copy.
+            let mut failures = 0;
+            while let Err(error) = crate::activate::collect(host, root, slot).await {
+                failures += 1;
+                if error.kind() != ErrorKind::Transient || failures > RECONNECTS {
+                    return Err(error);
+                }
+                tokio::time::sleep(Duration::from_millis(250 << failures)).await;
+            }
         }
         Ok(Delivered {
             release: self.release.digest,
