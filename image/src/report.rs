@@ -54,8 +54,10 @@ impl Reporter {
 
     pub fn task(&self, subject: impl fmt::Display, title: impl Into<String>) -> Task {
         let task = self.tasks.fetch_add(1, Ordering::Relaxed);
-        (self.sink)(Event::Started { task, subject: subject.to_string(), title: title.into() });
-        Task { reporter: self.clone(), id: task, outcome: None }
+        let (subject, title): (_, String) = (subject.to_string(), title.into());
+        let span = tracing::info_span!("task", id = task, subject, title);
+        (self.sink)(Event::Started { task, subject, title });
+        Task { reporter: self.clone(), id: task, outcome: None, span }
     }
 
     pub fn note(&self, message: impl Into<String>) {
@@ -85,9 +87,15 @@ pub struct Task {
     reporter: Reporter,
     id: u64,
     outcome: Option<String>,
+    span: tracing::Span,
 }
 
 impl Task {
+    /// What is logged inside this span belongs to the task.
+    pub fn span(&self) -> tracing::Span {
+        self.span.clone()
+    }
+
     pub fn set_total(&self, bytes: u64) {
         (self.reporter.sink)(Event::Sized { task: self.id, bytes });
     }
@@ -122,6 +130,11 @@ impl Drop for Task {
     fn drop(&mut self) {
         (self.reporter.sink)(Event::Ended { task: self.id, outcome: self.outcome.take() });
     }
+}
+
+/// Says what the task of the current span waits for: `Node worker-1 to be Ready`.
+pub fn waiting_for(what: impl fmt::Display) {
+    tracing::trace!(target: "sealift::waiting", %what);
 }
 
 /// A number of bytes for people to read, in powers of 1000: `12.3 MB`.
