@@ -1,11 +1,15 @@
 //! Progress as events. Libraries never print; the program decides how to show these.
 
+mod secrets;
+
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::Serialize;
+
+pub use secrets::{conceal, redact, redact_tokens};
 
 /// Something that happened. `task` ties the events of one [`Task`] together.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
