@@ -1,66 +1,62 @@
 //! Installs and changes clusters.
 //!
-//! An [`Operator`] is asked for a [`Change`]. It finds the cluster's record on the
-//! control-plane hosts (`session`), works out the wanted cluster (`wish`), looks at the
-//! hosts and the API (`observe`), checks them (`preflight`), and has a pure function make
-//! a [`Plan`] (`plan`). The result is [`Prepared`]: show it, or apply it (`steps`).
-//! `engine` is that path from end to end.
+//! A [`ClusterClient`] is asked for a [`Change`]. It finds the cluster's record on the
+//! control-plane hosts, works out the desired state, observes the hosts and the API, checks them,
+//! and has a pure function make a [`Plan`]. The result is a [`PlannedChange`]: show it, or apply it.
 //!
-//! A [`ClusterFile`] of any kind is read into one [`Cluster`]. What is particular to kubeadm or
-//! RKE2 lies behind one trait (`distribution`). The [`Service`]s are the part that stays on
-//! the hosts.
+//! A module imports only those above it in this table.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `yaml` | YAML as a tree with positions |
+//! | `spec` | What the user asks for: a [`Cluster`] |
+//! | `template` | Users' Go templates, and sealift's own |
+//! | `clusterfile` | Reading a [`ClusterFile`] of any kind |
+//! | `kube` | The Kubernetes API and etcd |
+//! | `state` | What is saved: the record, receipts, paths on hosts |
+//! | `release` | An image, as one host gets it |
+//! | `host` | One machine's facts, and the files that it should have |
+//! | `agent` | What runs on a host: operations that change it, and the [`Service`]s |
+//! | `distribution` | What is particular to kubeadm or RKE2 |
+//! | `apps` | Applications, commands, hooks, static pods and services |
+//! | `session` | Connections, locks, and finding the record |
+//! | `reconcile` | Desired state, observe, preflight, plan, apply |
+//! | `commands` | `status`, `exec`, `stage`, `backup` and others that reconcile nothing |
 
-mod backup;
-mod clock;
-mod cluster;
+mod agent;
+mod apps;
 mod clusterfile;
-mod contents;
-mod contract;
+mod commands;
 mod distribution;
-mod engine;
-mod etcd;
-mod finding;
-mod home;
-mod hooks;
+mod host;
 mod kube;
-mod launch;
-mod layout;
-mod names;
-mod observe;
-mod operate;
-mod operator;
-mod options;
-mod packages;
-mod parts;
-mod plan;
-mod preflight;
-mod prepared;
-mod record;
-mod render;
-mod services;
+mod reconcile;
+mod release;
 mod session;
-mod setup;
-mod stage;
-mod steps;
-mod wish;
+mod spec;
+mod state;
+mod template;
 mod yaml;
 
-pub use backup::{Backup, Protection};
-pub use cluster::{
-    AppConfig, Cluster, Env, Folders, HostAlias, HostSpec, LocalRegistry, Role, Settings,
-    SiteRegistry, Ssh, Taint,
-};
+pub use agent::services::Service;
 pub use clusterfile::{ClusterFile, ReadOptions};
-pub use finding::{Finding, Severity};
-pub use hooks::Hook;
-pub use names::{HostPath, Name, parse_addresses, parse_duration};
-pub use observe::Certificate;
-pub use operate::{ApplicationStatus, Executed, HostStatus, Status};
-pub use operator::Operator;
-pub use options::Options;
-pub use plan::Plan;
-pub use prepared::{Outcome, Prepared};
-pub use render::FileEdit;
-pub use services::Service;
-pub use stage::Staged;
-pub use wish::{Change, Install, Snapshot};
+pub use commands::exec::Executed;
+pub use commands::stage::Staged;
+pub use commands::status::{ApplicationStatus, HostStatus, Status};
+pub use host::certificates::Certificate;
+pub use host::finding::{Finding, Severity};
+pub use reconcile::change::{Change, Install, Snapshot};
+pub use reconcile::plan::Plan;
+pub use reconcile::planned::{Outcome, PlannedChange, PlannedChange as Prepared};
+pub use session::backup_file::{Backup, Protection};
+pub use session::client::{ClusterClient, ClusterClient as Operator};
+pub use spec::cluster::{
+    AppConfig, Cluster, Folders, HostAlias, LocalRegistry, Settings, SiteRegistry,
+};
+pub use spec::env::Env;
+pub use spec::hook::Hook;
+pub use spec::host::{HostSpec, Role, Ssh};
+pub use spec::names::{HostPath, Name, parse_addresses, parse_duration};
+pub use spec::options::Options;
+pub use spec::patch::FileEdit;
+pub use spec::taint::Taint;

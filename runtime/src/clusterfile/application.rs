@@ -3,8 +3,8 @@
 use sealift_image::{Result, text};
 
 use super::{MAX_SIZE, Reader, config, fields};
-use crate::cluster::AppConfig;
-use crate::render::FileEdit;
+use crate::spec::cluster::AppConfig;
+use crate::spec::patch::FileEdit;
 use crate::yaml::{Yaml, merge, yaml_documents};
 
 impl Reader {

@@ -6,7 +6,7 @@ use sealift_image::{Error, Result, TreePath};
 use serde_json::{Map, Value, json};
 
 use super::{Reader, fields};
-use crate::render::{FileEdit, Strategy};
+use crate::spec::patch::{FileEdit, Strategy};
 use crate::yaml::{self, Yaml, to_yaml};
 
 const STEPS: [&str; 4] = ["value", "toJson", "toBase64", "toSecret"];

@@ -4,8 +4,8 @@ use sealift_image::{Error, Result, text};
 use serde_json::{Value, json};
 
 use super::{MAX_SIZE, ReadOptions, fields};
-use crate::cluster::Env;
-use crate::render::template::{self, Author, NO_VALUE};
+use crate::spec::env::Env;
+use crate::template::go::{self, Author, NO_VALUE};
 use crate::yaml::{self, merge};
 
 /// A file of sealos's is a template with `.Values`. In old sealer's, the other documents are
@@ -21,7 +21,7 @@ pub(super) fn expand(text: &str, name: &str, options: &ReadOptions) -> Result<St
     let help = "give its values with --values or --set";
     let data = json!({"Values": values(options)?});
     let rendered =
-        template::render(text, name, &data, Author::Operator).map_err(|e| e.with_help(help))?;
+        go::render(text, name, &data, Author::Operator).map_err(|e| e.with_help(help))?;
     is_whole(&rendered, name).map_err(|error| error.with_help(help))?;
     Ok(rendered)
 }
@@ -78,7 +78,7 @@ fn with_env(text: &str, name: &str) -> Result<String> {
         let names_one =
             words.any(|word| word.strip_prefix('.').is_some_and(|it| env.0.contains_key(it)));
         match at != cluster && names_one {
-            true => template::render_with_env(document, name, &env),
+            true => go::render_with_env(document, name, &env),
             false => Ok((*document).into()),
         }
     });

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use sealift_image::{Error, Result};
 
 use super::Reader;
-use crate::cluster::{Env, HostSpec};
-use crate::names::Label;
+use crate::spec::env::Env;
+use crate::spec::host::HostSpec;
+use crate::spec::names::{Label, MAX_HOSTS};
 use crate::yaml::Yaml;
 
 /// Those of a Kubernetes object, which the tools write when they save a file.
@@ -102,7 +103,7 @@ impl Reader {
         if hosts.iter().any(|other| other.address == host.address) {
             return Err(at.error(format!("{} is listed twice", host.address)));
         }
-        if hosts.len() == crate::names::MAX_HOSTS {
+        if hosts.len() == MAX_HOSTS {
             return Err(at.error(format!("a cluster may have at most {} hosts", hosts.len())));
         }
         hosts.push(host);

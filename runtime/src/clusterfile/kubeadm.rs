@@ -5,8 +5,8 @@ use sealift_image::Result;
 use serde_json::{Value, json};
 
 use super::{Reader, fields, shape};
-use crate::distribution::kubeadm::{API_NAME, ARGUMENT_LISTS};
-use crate::names::HostPath;
+use crate::spec::kubeadm::{API_NAME, ARGUMENT_LISTS};
+use crate::spec::names::HostPath;
 use crate::yaml::{Yaml, merge};
 
 pub(super) const KINDS: [&str; 5] = [

@@ -10,6 +10,7 @@ mod fields;
 mod kubeadm;
 mod kubekey;
 mod lookalikes;
+pub(crate) mod materials;
 mod plugin;
 mod rke2;
 mod sealer;
@@ -24,9 +25,11 @@ use std::path::{Path, PathBuf};
 use sealift_image::{Error, Location, Result, text};
 use serde_json::Value;
 
-use crate::hooks::{self, Hook};
+use self::materials::check_hook;
+use crate::spec::cluster::Cluster;
+use crate::spec::hook::Hook;
+use crate::spec::names::Name;
 use crate::yaml::{self, Yaml};
-use crate::{Cluster, Name};
 
 const MAX_SIZE: u64 = 4 << 20;
 const KINDS: [&str; 6] =
@@ -187,7 +190,7 @@ impl Reader {
         self.file.cluster.settings.hooks.append(&mut self.named_hooks);
         let mut errors = Vec::new();
         for hook in self.file.cluster.settings.hooks.iter().filter(|_| !self.syntax_only) {
-            match hooks::check(hook) {
+            match check_hook(hook) {
                 Ok(warnings) => self.file.warnings.extend(warnings),
                 Err(error) => errors.push(error),
             }

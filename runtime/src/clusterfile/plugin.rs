@@ -3,17 +3,17 @@
 use sealift_image::{Error, Result};
 
 use super::{Reader, fields};
-use crate::cluster::HostSpec;
-use crate::hooks::Moment::{self, *};
-use crate::hooks::Occasion::{self, *};
-use crate::hooks::{HOSTNAME_LABEL, Hook};
-use crate::names::{Label, parse_addresses, parse_duration};
+use crate::spec::hook::HookPhase::{self, *};
+use crate::spec::hook::Occasion::{self, *};
+use crate::spec::hook::{HOSTNAME_LABEL, Hook};
+use crate::spec::host::HostSpec;
+use crate::spec::names::{HostPath, Label, parse_addresses, parse_duration};
 use crate::yaml::Yaml;
 
 const TYPES: [&str; 6] = ["SHELL", "HOSTNAME", "LABEL", "TAINT", "CLUSTERCHECK", "ETCD"];
 
 /// A name, when it comes, and whether it runs once and not on every host.
-type Phase = (&'static str, Moment, Option<Occasion>, bool);
+type Phase = (&'static str, HookPhase, Option<Occasion>, bool);
 
 /// New sealer's are in lower case.
 const PHASES: [Phase; 22] = [
@@ -110,7 +110,7 @@ impl Reader {
                 "sealift always waits until the cluster is ready",
             ),
             "ETCD" => {
-                let target = spec.require("on")?.checked(str::parse::<crate::HostPath>)?;
+                let target = spec.require("on")?.checked(str::parse::<HostPath>)?;
                 let run = format!("set -- {target}\n{}", include_str!("etcd-snapshot.sh"));
                 for (_, at, during, _) in phases(spec)? {
                     let hook = Hook { during, once: true, ..Hook::new(name, at, &run) };

@@ -4,8 +4,7 @@ use sealift_image::Result;
 use serde_json::{Map, Value};
 
 use super::{Reader, fields};
-use crate::cluster::Rke2Settings;
-use crate::distribution::rke2::DECIDED;
+use crate::spec::rke2::{DECIDED, Rke2Settings};
 use crate::yaml::Yaml;
 
 pub(super) const KIND: &str = "RKE2Configuration";

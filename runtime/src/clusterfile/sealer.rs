@@ -2,6 +2,7 @@
 
 use aes::cipher::block_padding::Pkcs7;
 use aes::cipher::{BlockModeDecrypt, KeyIvInit};
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealift_image::registry::Site;
@@ -9,9 +10,11 @@ use sealift_image::{Error, Result, text};
 use serde_json::json;
 
 use super::Reader;
-use super::fields::{self, host_name, port, string};
-use crate::cluster::{Folders, HostAlias, HostSpec, LocalRegistry, Role, SiteRegistry, Ssh};
-use crate::names::{Label, Name, parse_addresses};
+use super::fields::port;
+use super::fields::{self, host_name, string};
+use crate::spec::cluster::{Folders, HostAlias, LocalRegistry, SiteRegistry};
+use crate::spec::host::{HostSpec, Role, Ssh};
+use crate::spec::names::{Label, Name, parse_addresses};
 use crate::yaml::Yaml;
 
 const KEYS: [&str; 23] = [

@@ -2,8 +2,11 @@ use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::*;
-use crate::Role;
-use crate::hooks::{Moment, Occasion};
+use crate::spec::cluster::Cluster;
+use crate::spec::hook::{HookPhase, Occasion};
+use crate::spec::host::Role;
+use crate::state::hooks;
+use crate::state::record::{Member, Record};
 use crate::yaml::yaml_documents;
 
 const SEALER: &str = r#"
@@ -106,9 +109,9 @@ fn plugins_old_and_new_become_hooks_and_a_bare_on_counts() {
     assert_eq!(
         shapes,
         [
-            (Moment::Prepared, Some(Occasion::Install), chosen.clone()),
-            (Moment::Launched, Some(Occasion::Join), chosen),
-            (Moment::Delivered, None, "master node".into()),
+            (HookPhase::Prepared, Some(Occasion::Install), chosen.clone()),
+            (HookPhase::Launched, Some(Occasion::Join), chosen),
+            (HookPhase::Delivered, None, "master node".into()),
         ]
     );
     assert!(hooks[1].run.contains("{{ .Id }}"));
@@ -185,10 +188,8 @@ fn what_would_be_lost_is_an_error() {
 fn a_host_named_as_a_role_is_the_only_one_that_gets_that_name() {
     let Cluster { hosts, settings, .. } =
         parse(&KUBEKEY.replace("Node1", "worker")).unwrap().cluster;
-    let mut record =
-        crate::record::Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
-    (record.members, record.settings) =
-        (hosts.into_iter().map(crate::record::Member::new).collect(), settings);
+    let mut record = Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
+    (record.members, record.settings) = (hosts.into_iter().map(Member::new).collect(), settings);
     for hook in record.settings.hooks.iter().filter(|hook| hook.run.starts_with("hostnamectl")) {
         assert_eq!(record.members.iter().filter(|it| hook.selects(&record, it, None)).count(), 1);
     }

@@ -5,7 +5,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{ClusterFile, prune};
-use crate::cluster::{Env, HostSpec, Settings, Ssh};
+use crate::spec::cluster::Settings;
+use crate::spec::env::Env;
+use crate::spec::host::{HostSpec, Ssh};
+use crate::spec::kubeadm::api_version;
 use crate::yaml::to_yaml;
 
 const API_VERSION: &str = "sealift.io/v1";
@@ -39,11 +42,7 @@ impl ClusterFile {
             settings.rke2.iter().map(|it| (API_VERSION, super::rke2::KIND, json!({"spec": it}))),
         );
         for (kind, document) in &settings.kubeadm {
-            documents.push((
-                crate::distribution::kubeadm::api_version(kind, true),
-                kind,
-                document.clone(),
-            ));
+            documents.push((api_version(kind, true), kind, document.clone()));
         }
         let text = |(version, kind, body): &(&str, &str, Value)| {
             let body = if *body == json!({}) { String::new() } else { to_yaml(body)? };

@@ -1,44 +1,23 @@
 //! What differs between ways of installing Kubernetes. A distribution only says what a
 //! host needs and which commands to run; the engine decides when, and runs them.
 
+mod common;
 pub(crate) mod kubeadm;
-mod node;
+pub(crate) mod maintenance;
 pub(crate) mod rke2;
-mod upkeep;
 
 use ipnet::IpNet;
 use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
-pub(crate) use upkeep::{Part, Parts, Roll, Seed, Upkeep};
-
-use crate::cluster::Role;
-use crate::finding::Finding;
-use crate::observe::Facts;
-use crate::record::{Member, NodeIdentity, Receipt, Record};
-use crate::setup::Setup;
-
-/// What to look for on a host before it is used.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Needs {
-    pub(crate) programs: Vec<&'static str>,
-    pub(crate) modules: Vec<&'static str>,
-    /// Those that it listens on, and those of them that other hosts must reach.
-    pub(crate) ports: Vec<u16>,
-    pub(crate) open_ports: Vec<u16>,
-    /// The units that it installs.
-    pub(crate) units: Vec<&'static str>,
-    /// Units of others that must not be running.
-    pub(crate) rivals: Vec<&'static str>,
-    /// Where its large data goes.
-    pub(crate) folders: Vec<String>,
-    /// Every folder that it writes in, and empties when the host leaves.
-    pub(crate) used_folders: Vec<String>,
-    /// Patterns of paths that show an earlier install.
-    pub(crate) leftovers: Vec<String>,
-    pub(crate) cpus: u64,
-    pub(crate) memory: u64,
-}
+use self::maintenance::Maintenance;
+use crate::host::config::HostConfig;
+use crate::host::facts::{Facts, Requirements};
+use crate::host::finding::Finding;
+use crate::release::variables::Variables;
+use crate::spec::host::Role;
+use crate::state::receipt::Receipt;
+use crate::state::record::{Member, NodeIdentity, Record};
 
 /// A host that is, or is to be, a Node.
 #[derive(Clone, Copy)]
@@ -99,13 +78,13 @@ impl Kubelet {
     }
 }
 
-pub(crate) trait Distribution: Upkeep + Send + Sync {
-    fn needs(&self, host: &Member) -> Needs;
+pub(crate) trait Distribution: Maintenance + Send + Sync {
+    fn requirements(&self, host: &Member) -> Requirements;
 
     /// Checks the settings against the base image, with no host involved.
     fn check(&self, base: &Tree) -> Result<()>;
 
-    /// What stands against this host, beyond [`Needs`].
+    /// What stands against this host, beyond [`Requirements`].
     fn check_host(&self, host: NodeHost) -> Vec<Finding>;
 
     fn networks(&self) -> Result<Networks>;
@@ -126,17 +105,17 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     }
 
     /// Adds its files and units.
-    fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()>;
+    fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()>;
 
     /// Puts `setup` in place; `sealift` is the verified copy of this program on the host.
-    fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command;
+    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command;
 
     /// Has its own tools check the settings, before a host is set up.
     fn validate(&self, host: NodeHost) -> Result<Option<Command>>;
 
     /// Gives the bundled images to a runtime or registry that is not sealift's, with the digest
     /// that the host notes once it has them.
-    fn stock(&self, host: &Member) -> Option<(Digest, Command)>;
+    fn preload_images(&self, host: &Member) -> Option<(Digest, Command)>;
 
     /// Gives a cluster that sealift did not make what its services need.
     fn adopt(&self, via: NodeHost) -> Result<Command>;
@@ -145,9 +124,9 @@ pub(crate) trait Distribution: Upkeep + Send + Sync {
     fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command>;
 
     /// Runs on a control-plane host, and prints what a host of `role` needs to join.
-    fn invite(&self, via: NodeHost, role: Role) -> Result<Command>;
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command>;
 
-    fn join(&self, host: NodeHost, invitation: &str) -> Result<Command>;
+    fn join(&self, host: NodeHost, token: &str) -> Result<Command>;
 
     /// The environment in which kubectl and helm work on a control-plane host.
     fn admin_env(&self) -> Vec<(String, String)>;
@@ -207,4 +186,9 @@ pub(crate) fn reset(receipt: &Receipt, depth: Reset) -> Result<Option<Command>> 
 fn unknown(name: &str) -> Error {
     Error::input(format!("this sealift knows no distribution {name:?}"))
         .with_help("a base image is labelled io.sealift.distribution=kubeadm, or rke2")
+}
+
+pub(crate) fn variables(record: &Record) -> Result<Variables<'_>> {
+    let networks = of(record)?.map(|distribution| distribution.networks()).transpose()?;
+    Ok(Variables { record, services: networks.and_then(|it| it.services.first().copied()) })
 }

@@ -98,7 +98,7 @@ fn dnf_resolves_dependencies_from_the_index_that_the_build_wrote() {
         user.write(path.as_path(), tree.reader().read(path, 1 << 20).unwrap().unwrap());
     }
     // The hosts' own script, with a dnf that installs into a folder instead of this machine.
-    user.write("install.sh", include_str!("../../../runtime/src/packages/install.sh"));
+    user.write("install.sh", include_str!("../../../runtime/src/host/packages/install.sh"));
     user.write("bin/dnf", "#!/bin/sh\nexec /usr/bin/dnf --installroot=\"$HOME/root\" \"$@\"");
     let installed = user.shell(
         r#"chmod +x bin/dnf

@@ -5,10 +5,10 @@ use std::net::IpAddr;
 
 use sealift_image::{Result, text};
 
-use crate::cluster::{HostAlias, HostSpec, Role, Ssh};
 use crate::clusterfile::{Reader, fields, plugin};
-use crate::kube::CONTROL_PLANE;
-use crate::names::{Label, MAX_HOSTS};
+use crate::spec::cluster::HostAlias;
+use crate::spec::host::{HostSpec, Role, Ssh};
+use crate::spec::names::{CONTROL_PLANE, Label, MAX_HOSTS};
 use crate::yaml::Yaml;
 
 impl Reader {

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use sealift_image::Result;
 use serde_json::{Map, Value, json};
 
-use crate::cluster::HostAlias;
 use crate::clusterfile::{Reader, fields, prune};
+use crate::spec::cluster::HostAlias;
 use crate::yaml::Yaml;
 
 const CLUSTER: &str = "ClusterConfiguration";

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use sealift_image::Result;
 
 use super::{Reader, fields, shape};
-use crate::cluster::HostAlias;
-use crate::hooks::{Hook, Moment, Occasion};
+use crate::spec::cluster::HostAlias;
+use crate::spec::hook::{Hook, HookPhase, Occasion};
 use crate::yaml::Yaml;
 
 impl Reader {
@@ -22,9 +22,9 @@ impl Reader {
         self.kubekey_kubernetes(spec)?;
         self.system(spec)?;
         let phases = [
-            ("PreInstall", Moment::First, None),
-            ("PostClusterInstall", Moment::Ready, Some(Occasion::Install)),
-            ("PostInstall", Moment::Launched, None),
+            ("PreInstall", HookPhase::First, None),
+            ("PostClusterInstall", HookPhase::Ready, Some(Occasion::Install)),
+            ("PostInstall", HookPhase::Launched, None),
         ];
         for (phase, at, during) in phases {
             for (index, script) in spec.list(&format!("system.{phase}")).iter().enumerate() {
@@ -48,7 +48,7 @@ impl Reader {
                 return Err(zone.error(format!("{name:?} is not a time zone")));
             }
             let run = format!("timedatectl set-timezone -- {name}\n");
-            settings.hooks.push(Hook::new("time zone", Moment::First, &run));
+            settings.hooks.push(Hook::new("time zone", HookPhase::First, &run));
         }
         let Some(lines) = spec.at("dns.nodeEtcHosts") else { return Ok(()) };
         for line in lines.text()?.lines() {
@@ -63,7 +63,7 @@ impl Reader {
     }
 
     /// `place` is how KubeKey tells the script's folder from the others.
-    fn script(&mut self, script: &Yaml, place: &str, at: Moment) -> Result<Hook> {
+    fn script(&mut self, script: &Yaml, place: &str, at: HookPhase) -> Result<Hook> {
         let run = match (script.get("bash"), script.get("shell")) {
             (Some(_), Some(shell)) => {
                 return Err(shell.error("bash and shell are one setting; keep one"));

@@ -10,32 +10,15 @@ use serde_json::{Value, json};
 
 use super::Kubeadm;
 use super::images::folder_of;
+use crate::agent::services::API_PROXY_PORT;
 use crate::distribution::NodeHost;
-use crate::distribution::node::{RESOLV_CONF, lacks_nameserver};
-use crate::kube::CONTROL_PLANE;
-use crate::observe::Facts;
-use crate::services::API_PROXY_PORT;
+use crate::distribution::common::{RESOLV_CONF, lacks_nameserver};
+use crate::host::facts::Facts;
+use crate::spec::kubeadm::{ARGUMENT_LISTS, api_version};
+use crate::spec::names::CONTROL_PLANE;
 use crate::yaml::merge;
 
-/// Where v1beta3 has a map of arguments, and v1beta4 a list.
-pub(crate) const ARGUMENT_LISTS: [&str; 5] = [
-    "/apiServer/extraArgs",
-    "/controllerManager/extraArgs",
-    "/scheduler/extraArgs",
-    "/etcd/local/extraArgs",
-    "/nodeRegistration/kubeletExtraArgs",
-];
 const TOKEN_LIFE: &str = "30m0s";
-
-/// `modern` is for kubeadm 1.31 and later.
-pub(crate) fn api_version(kind: &str, modern: bool) -> &'static str {
-    match kind {
-        "KubeletConfiguration" => "kubelet.config.k8s.io/v1beta1",
-        "KubeProxyConfiguration" => "kubeproxy.config.k8s.io/v1alpha1",
-        _ if modern => "kubeadm.k8s.io/v1beta4",
-        _ => "kubeadm.k8s.io/v1beta3",
-    }
-}
 
 /// As `merge`; but an argument of `under` stays unless `over` has one of its name.
 pub(super) fn lay_over(under: &mut Value, over: &Value) {
@@ -52,13 +35,13 @@ pub(super) fn lay_over(under: &mut Value, over: &Value) {
 }
 
 /// What lets one more host in. It is made for each command, and never kept.
-pub(super) struct Invitation {
+pub(super) struct JoinToken {
     token: String,
     ca_hash: String,
     certificate_key: Option<String>,
 }
 
-impl Invitation {
+impl JoinToken {
     /// One of the right form, for checking a document.
     pub(super) fn sample() -> Self {
         let token = "abcdef.0123456789abcdef".into();
@@ -67,7 +50,7 @@ impl Invitation {
 }
 
 /// From the flags of a `kubeadm join` command.
-impl FromStr for Invitation {
+impl FromStr for JoinToken {
     type Err = Error;
 
     fn from_str(command: &str) -> Result<Self> {
@@ -241,7 +224,7 @@ impl Kubeadm {
     }
 
     /// Given no documents, kubeadm would look for a default route and for a version online.
-    pub(super) fn invite_config(&self, via: NodeHost) -> Result<String> {
+    pub(super) fn token_config(&self, via: NodeHost) -> Result<String> {
         let init = json!({
             "kind": "InitConfiguration",
             "bootstrapTokens": [{"ttl": TOKEN_LIFE}],
@@ -251,12 +234,12 @@ impl Kubeadm {
         self.render([init, self.cluster_document()?])
     }
 
-    pub(super) fn join_config(&self, host: NodeHost, invitation: &Invitation) -> Result<String> {
+    pub(super) fn join_config(&self, host: NodeHost, token: &JoinToken) -> Result<String> {
         let mut own = json!({
             "discovery": {"bootstrapToken": {
                 "apiServerEndpoint": self.endpoint(),
-                "token": invitation.token,
-                "caCertHashes": [invitation.ca_hash],
+                "token": token.token,
+                "caCertHashes": [token.ca_hash],
             }},
             // Its presence alone makes a control plane.
             "controlPlane": null,
@@ -264,7 +247,7 @@ impl Kubeadm {
         if host.spec.is_master() {
             own["controlPlane"] = json!({
                 "localAPIEndpoint": self.api_endpoint(host),
-                "certificateKey": invitation.certificate_key,
+                "certificateKey": token.certificate_key,
             });
         }
         self.render([self.node_document("JoinConfiguration", host, json!({}), own)])
@@ -346,13 +329,13 @@ impl Kubeadm {
             .chain(self.api_name().map(|name| json!(name)));
         own["apiServer"]["certSANs"] = names.collect();
         let mut defaults = json!({"clusterName": self.record.name});
-        if let Some(contract) = &self.kubernetes.contract {
+        if let Some(legacy_base) = &self.kubernetes.legacy_base {
             // sealos's shim leads kubeadm's own names to its registry; sealer's bases have none.
-            if contract.maker == Maker::Sealer {
+            if legacy_base.maker == Maker::Sealer {
                 let site = self.record.settings.registry.as_ref().map(|site| site.location.clone());
                 let given =
                     self.given("ClusterConfiguration", "/imageRepository").as_str().map(Into::into);
-                let repository: String = given.or(site).unwrap_or(contract.hub.address());
+                let repository: String = given.or(site).unwrap_or(legacy_base.registry.address());
                 merge(
                     &mut defaults,
                     &json!({"imageRepository": repository, "dns": {"imageRepository": format!("{repository}/coredns")}}),

@@ -4,6 +4,7 @@
 use sealift_image::{Error, Reference, Result};
 
 use super::Kubeadm;
+use crate::state::legacy::LEGACY_REGISTRIES;
 
 pub(super) struct SystemImages {
     /// Where the Kubernetes components are: `registry.k8s.io`.
@@ -26,7 +27,8 @@ pub(super) fn folder_of(image: &Reference) -> String {
 impl Kubeadm {
     pub(super) fn images(&self) -> Result<SystemImages> {
         // A file for sealer or sealos names its registry here, where sealift serves the images' own names.
-        let is_own = |text: &&str| !crate::contract::HUBS.iter().any(|hub| text.starts_with(hub));
+        let is_own =
+            |text: &&str| !LEGACY_REGISTRIES.iter().any(|registry| text.starts_with(registry));
         let given =
             |pointer: &str| self.given("ClusterConfiguration", pointer).as_str().filter(is_own);
         let version = format!("v{}", self.kubernetes.version).replace('+', "_");

@@ -2,8 +2,8 @@
 
 mod config;
 mod images;
+mod maintenance;
 mod runtime;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,22 +12,22 @@ use std::time::Duration;
 use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
-pub(crate) use config::{ARGUMENT_LISTS, api_version};
-
 use self::runtime::Runtime;
-use super::node::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
-use super::{Distribution, Kubelet, Needs, Networks, NodeHost, Reset, Workloads};
-use crate::cluster::{Folders, Role};
-use crate::finding::Finding;
-use crate::hooks;
-use crate::layout::Layout;
-use crate::observe::Facts;
-use crate::record::{Kubernetes, Member, NodeIdentity, Receipt, Record};
-use crate::services::{self, ServiceConfig};
-use crate::setup::{Setup, fill};
+use super::common::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
+use super::{Distribution, Kubelet, Networks, NodeHost, Reset, Workloads};
+use crate::agent::services::{self, ServiceConfig};
+use crate::host::config::HostConfig;
+use crate::host::facts::{Facts, Requirements};
+use crate::host::finding::Finding;
+use crate::spec::cluster::Folders;
+use crate::spec::host::Role;
+use crate::spec::kubeadm::API_NAME;
+use crate::state::hooks;
+use crate::state::paths::Paths;
+use crate::state::receipt::Receipt;
+use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+use crate::template::fill::fill;
 
-/// The name by which sealer's and sealos's scripts reach the API servers.
-pub(crate) const API_NAME: &str = "apiserver.cluster.local";
 const PROGRAMS: [&str; 3] = ["kubeadm", "kubelet", "kubectl"];
 const RUNTIME_PROGRAMS: [&str; 4] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc"];
 const LINKED: [&str; 7] = ["kubectl", "kubeadm", "ctr", "crictl", "helm", "etcdctl", "etcdutl"];
@@ -39,7 +39,7 @@ const KUBEADM_DEADLINE: Duration = Duration::from_secs(20 * 60);
 pub(crate) struct Kubeadm {
     record: Record,
     kubernetes: Kubernetes,
-    layout: Layout,
+    paths: Paths,
     /// The Clusterfile's, over those of a base that has its own.
     documents: BTreeMap<String, serde_json::Value>,
 }
@@ -47,14 +47,14 @@ pub(crate) struct Kubeadm {
 impl Kubeadm {
     pub(crate) fn new(record: &Record, kubernetes: &Kubernetes) -> Self {
         let mut documents =
-            kubernetes.contract.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
+            kubernetes.legacy_base.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
         for (kind, document) in &record.settings.kubeadm {
             config::lay_over(documents.entry(kind.clone()).or_default(), document);
         }
         Self {
             record: record.clone(),
             kubernetes: kubernetes.clone(),
-            layout: record.layout(),
+            paths: record.paths(),
             documents,
         }
     }
@@ -70,13 +70,13 @@ impl Kubeadm {
     fn api_name(&self) -> Option<&str> {
         self.record.settings.api_name.as_deref().or(self
             .kubernetes
-            .contract
+            .legacy_base
             .as_ref()
             .map(|_| API_NAME))
     }
 
     fn has_etcdctl(&self) -> bool {
-        self.kubernetes.contract.as_ref().is_none_or(|contract| contract.has_etcdctl)
+        self.kubernetes.legacy_base.as_ref().is_none_or(|legacy_base| legacy_base.has_etcdctl)
     }
 
     fn script(&self, text: &str) -> Command {
@@ -104,23 +104,29 @@ impl Kubeadm {
         Ok(command
             .env("PAUSE", pause)
             .env("SOURCE", source)
-            .env("PARTS", self.kubernetes.parts.to_string())
+            .env("PARTS", self.kubernetes.components.to_string())
             .timeout(KUBEADM_DEADLINE))
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
         let Networks { pods, services } = self.networks()?;
         // A control-plane host listens on these ports itself.
-        let hub =
-            self.kubernetes.contract.as_ref().filter(|_| self.record.settings.registry.is_none());
-        let forwards =
-            self.api_name().map(|_| self.api_port()).into_iter().chain(hub.map(|it| it.hub.port));
+        let registry = self
+            .kubernetes
+            .legacy_base
+            .as_ref()
+            .filter(|_| self.record.settings.registry.is_none());
+        let forwards = self
+            .api_name()
+            .map(|_| self.api_port())
+            .into_iter()
+            .chain(registry.map(|it| it.registry.port));
         Ok(ServiceConfig {
             forwards: forwards.filter(|_| !host.spec.is_master()).collect(),
             keeps_network_file: host.spec.adopted.is_some(),
-            root: self.layout.root.clone(),
+            root: self.paths.root.clone(),
             node: host.node.clone(),
-            kubectl: self.layout.program("kubectl"),
+            kubectl: self.paths.program("kubectl"),
             kubeconfig: "/etc/kubernetes/kubelet.conf".into(),
             api_port: self.api_port(),
             proxies_api: true,
@@ -142,10 +148,10 @@ fn folders(Folders { containerd, kubelet, etcd }: &Folders) -> [&str; 3] {
 
 pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
     Command::script([OWNING, WATCHING, CLEARING, include_str!("reset.sh")].concat())
-        .env("PATH", receipt.layout().path())
+        .env("PATH", receipt.paths().path())
         .arg(depth.word())
         .args(folders(&receipt.folders))
-        .args([receipt.layout().root, receipt.role.to_string()])
+        .args([receipt.paths().root, receipt.role.to_string()])
         .timeout(Duration::from_secs(600))
 }
 
@@ -155,10 +161,10 @@ fn unit_word(text: &str) -> String {
 }
 
 impl Distribution for Kubeadm {
-    fn needs(&self, host: &Member) -> Needs {
+    fn requirements(&self, host: &Member) -> Requirements {
         let (master, runtime) = (host.is_master(), self.runtime(host));
         let [containerd, kubelet, etcd] = self.folders();
-        let mut needs = Needs {
+        let mut needs = Requirements {
             programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, services::API_PROXY_PORT, services::MIRROR_PROXY_PORT],
@@ -170,7 +176,7 @@ impl Distribution for Kubeadm {
                 "sealift-renew.timer",
                 "sealift-snapshot.timer",
             ],
-            rivals: vec!["k3s", "rke2-server", "rke2-agent"],
+            conflicting_units: vec!["k3s", "rke2-server", "rke2-agent"],
             folders: vec![kubelet.into()],
             leftovers: vec![
                 "/etc/kubernetes/*.conf".into(),
@@ -178,23 +184,23 @@ impl Distribution for Kubeadm {
                 "/var/lib/kubelet/config.yaml".into(),
                 format!("{kubelet}/pods"),
             ],
-            ..Needs::default()
+            ..Requirements::default()
         };
         if runtime.is_own() {
             needs.units.push("containerd");
-            needs.rivals.extend(["docker", "crio"]);
+            needs.conflicting_units.extend(["docker", "crio"]);
             needs.folders.push(containerd.into());
             needs.leftovers.extend(
                 ["/etc/cni/net.d/*.conf*", "/run/containerd/containerd.sock"].map(Into::into),
             );
             needs.leftovers.push(format!("{containerd}/io.containerd.metadata.v1.bolt"));
         }
-        if let Runtime::Scripts(contract) = runtime {
-            needs.ports.push(contract.hub.port);
-            needs.open_ports.extend(master.then_some(contract.hub.port));
+        if let Runtime::Scripts(legacy_base) = runtime {
+            needs.ports.push(legacy_base.registry.port);
+            needs.open_ports.extend(master.then_some(legacy_base.registry.port));
             needs.programs.push("bash");
             // Its uninstall script would take such a runtime away.
-            needs.rivals.extend(["docker", "crio", "containerd"]);
+            needs.conflicting_units.extend(["docker", "crio", "containerd"]);
         } else if self.kubernetes.version.minor < 32 {
             needs.programs.push("conntrack");
         }
@@ -239,7 +245,7 @@ impl Distribution for Kubeadm {
         let plugins = plugins.chain((!by_scripts).then_some(&"loopback"));
         let paths =
             programs.map(|it| format!("bin/{it}")).chain(plugins.map(|it| format!("cni/{it}")));
-        node::has_programs(base, paths, !by_scripts, "examples/kubernetes")?;
+        common::has_programs(base, paths, !by_scripts, "examples/kubernetes")?;
         if self.record.settings.rke2.is_some() {
             return Err(Error::input(
                 "the file has an RKE2Configuration, and the image has kubeadm",
@@ -291,10 +297,10 @@ impl Distribution for Kubeadm {
         })
     }
 
-    fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
-        let (rootfs, path) = (self.layout.rootfs(), self.layout.path());
+    fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
+        let (rootfs, path) = (self.paths.rootfs(), self.paths.path());
         let [containerd, kubelet, etcd] = self.folders();
-        let mounts = [&self.layout.root, containerd, kubelet].join(" ");
+        let mounts = [&self.paths.root, containerd, kubelet].join(" ");
         let runtime = self.runtime(host.spec);
         let pause = if runtime.is_own() { self.images()?.pause.qualified() } else { String::new() };
         let flags = host.spec.adopted.iter().flat_map(|adopted| &adopted.kubelet_flags);
@@ -331,9 +337,9 @@ impl Distribution for Kubeadm {
         }
         setup.aliases.extend(self.api_name().map(|name| format!("127.0.0.1 {name}")));
 
-        node::set_up(host, &self.networks()?, setup);
+        common::set_up(host, &self.networks()?, setup);
         let serves_images =
-            self.record.serves_images(host.spec.role) && self.kubernetes.contract.is_none();
+            self.record.serves_images(host.spec.role) && self.kubernetes.legacy_base.is_none();
         services::set_up(
             &self.service_config(host)?,
             serves_images,
@@ -346,24 +352,24 @@ impl Distribution for Kubeadm {
         Ok(())
     }
 
-    fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command {
+    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command {
         let runtime = self.runtime(host.spec);
         let programs = LINKED.iter().filter(|_| !matches!(runtime, Runtime::Scripts(_)));
-        let links = programs.map(|it| (self.layout.program(it), format!("/usr/local/bin/{it}")));
-        let links = links.chain(node::kubeconfig_link(host, ADMIN_CONFIG));
-        node::install(&self.record, host, setup, sealift, links, KUBELET)
+        let links = programs.map(|it| (self.paths.program(it), format!("/usr/local/bin/{it}")));
+        let links = links.chain(common::kubeconfig_link(host, ADMIN_CONFIG));
+        common::install(&self.record, host, setup, sealift, links, KUBELET)
             .env("SPARE_PLUGINS", if matches!(runtime, Runtime::Hosts(_)) { "yes" } else { "" })
     }
 
     fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
-        let config = self.init_config(host, &[])?
-            + &self.join_config(host, &config::Invitation::sample())?;
+        let config =
+            self.init_config(host, &[])? + &self.join_config(host, &config::JoinToken::sample())?;
         let command = self.script("kubeadm config validate --config /dev/stdin").stdin(config);
         Ok((self.kubernetes.version.minor >= 27).then_some(command))
     }
 
-    fn stock(&self, host: &Member) -> Option<(Digest, Command)> {
-        self.stock_command(host)
+    fn preload_images(&self, host: &Member) -> Option<(Digest, Command)> {
+        self.preload_request(host)
     }
 
     fn adopt(&self, via: NodeHost) -> Result<Command> {
@@ -378,17 +384,17 @@ impl Distribution for Kubeadm {
             .env("OBJECTS", services::ACCESS))
     }
 
-    fn invite(&self, via: NodeHost, role: Role) -> Result<Command> {
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command> {
         let command = self.script(include_str!("invite.sh")).arg(role.to_string());
-        Ok(command.stdin(self.invite_config(via)?).timeout(Duration::from_secs(180)))
+        Ok(command.stdin(self.token_config(via)?).timeout(Duration::from_secs(180)))
     }
 
-    fn join(&self, host: NodeHost, invitation: &str) -> Result<Command> {
-        self.kubeadm(host, "join", self.join_config(host, &invitation.parse()?)?)
+    fn join(&self, host: NodeHost, token: &str) -> Result<Command> {
+        self.kubeadm(host, "join", self.join_config(host, &token.parse()?)?)
     }
 
     fn admin_env(&self) -> Vec<(String, String)> {
-        node::admin_env(&self.layout, self.layout.path(), ADMIN_CONFIG)
+        common::admin_env(&self.paths, self.paths.path(), ADMIN_CONFIG)
     }
 
     fn kubelet(&self, _: Role) -> Kubelet {
@@ -414,7 +420,7 @@ impl Distribution for Kubeadm {
         let pki = "/etc/kubernetes/pki/etcd";
         self.has_own_etcd().then(|| {
             let etcdctl = match self.has_etcdctl() {
-                true => Command::new(self.layout.program("etcdctl")),
+                true => Command::new(self.paths.program("etcdctl")),
                 false => self.script(include_str!("etcdctl.sh")),
             };
             etcdctl.args([

@@ -11,11 +11,12 @@ use sealift_transfer::Command;
 use serde_json::json;
 
 use super::Kubeadm;
-use crate::contract::{Contract, HUBS};
+use crate::agent::services::MIRROR_PROXY_PORT;
 use crate::distribution::NodeHost;
-use crate::record::Member;
-use crate::services::MIRROR_PROXY_PORT;
-use crate::setup::{Setup, fill};
+use crate::host::config::HostConfig;
+use crate::state::legacy::{LEGACY_REGISTRIES, LegacyBase};
+use crate::state::record::Member;
+use crate::template::fill::fill;
 
 const OWN_SOCKET: &str = "/run/containerd/containerd.sock";
 const CERTS: &str = "/etc/containerd/certs.d";
@@ -32,7 +33,7 @@ pub(super) enum Runtime<'a> {
     /// One that the host has, or that a hook installs, at this socket.
     Hosts(&'a str),
     /// The one that a base of sealer's or sealos's installs.
-    Scripts(&'a Contract),
+    Scripts(&'a LegacyBase),
 }
 
 impl<'a> Runtime<'a> {
@@ -40,7 +41,7 @@ impl<'a> Runtime<'a> {
         match self {
             Self::Own => OWN_SOCKET,
             Self::Hosts(socket) => socket,
-            Self::Scripts(contract) => &contract.socket,
+            Self::Scripts(legacy_base) => &legacy_base.socket,
         }
     }
 
@@ -56,8 +57,8 @@ impl<'a> Runtime<'a> {
 impl Kubeadm {
     /// That of a host which joins now.
     pub(super) fn usual_runtime(&self) -> Runtime<'_> {
-        match (&self.kubernetes.contract, &self.record.settings.runtime) {
-            (Some(contract), _) => Runtime::Scripts(contract),
+        match (&self.kubernetes.legacy_base, &self.record.settings.runtime) {
+            (Some(legacy_base), _) => Runtime::Scripts(legacy_base),
             (None, Some(socket)) => Runtime::Hosts(socket),
             (None, None) => Runtime::Own,
         }
@@ -82,7 +83,7 @@ impl Kubeadm {
         &self,
         host: NodeHost,
         values: &[(&str, &str)],
-        setup: &mut Setup,
+        setup: &mut HostConfig,
     ) -> Result<()> {
         let runtime = self.runtime(host.spec);
         if let Some(ca) = self.record.settings.registry.as_ref().and_then(|site| site.ca.clone()) {
@@ -116,7 +117,7 @@ impl Kubeadm {
                 }
             }
             Runtime::Hosts(_) => self.set_up_containers_image(setup)?,
-            Runtime::Scripts(contract) => self.trust_hub(contract, setup),
+            Runtime::Scripts(legacy_base) => self.trust_legacy_registry(legacy_base, setup),
         }
         Ok(())
     }
@@ -146,7 +147,7 @@ impl Kubeadm {
             // _default serves sealer's and sealos's images, which do not say where theirs came
             // from. It is not enough, as a folder of the user's for one registry hides it.
             return Ok(origins
-                .chain(HUBS)
+                .chain(LEGACY_REGISTRIES)
                 .chain(["_default"])
                 .map(|it| (it, hosts.clone()))
                 .collect());
@@ -163,7 +164,7 @@ impl Kubeadm {
     }
 
     /// CRI-O reads the files of podman and skopeo.
-    fn set_up_containers_image(&self, setup: &mut Setup) -> Result<()> {
+    fn set_up_containers_image(&self, setup: &mut HostConfig) -> Result<()> {
         let (site, keys) = (self.record.settings.registry.as_ref(), &self.kubernetes.mirror_keys);
         let own = format!("127.0.0.1:{MIRROR_PROXY_PORT}");
         let mirror = site.and_then(|site| site.location.split('/').next()).unwrap_or(&own);
@@ -203,18 +204,22 @@ impl Kubeadm {
     }
 
     /// What sealer does around its scripts. sealos's do this themselves.
-    fn trust_hub(&self, Contract { hub, maker, runtime, .. }: &Contract, setup: &mut Setup) {
+    fn trust_legacy_registry(
+        &self,
+        LegacyBase { registry, maker, runtime, .. }: &LegacyBase,
+        setup: &mut HostConfig,
+    ) {
         if let Some(site) = &self.record.settings.registry {
             return give_kubelet_login(&site.location, site.login.as_ref(), setup);
         }
-        setup.aliases.push(format!("127.0.0.1 {}", hub.domain));
+        setup.aliases.push(format!("127.0.0.1 {}", registry.domain));
         if *maker == Maker::Sealos {
             return;
         }
         let (address, folder) =
-            (hub.address(), format!("/etc/{runtime}/certs.d/{}", hub.address()));
-        let ca = hub.keys.as_ref().map(|(certificate, _)| {
-            let path = format!("{folder}/{}.crt", hub.domain);
+            (registry.address(), format!("/etc/{runtime}/certs.d/{}", registry.address()));
+        let ca = registry.keys.as_ref().map(|(certificate, _)| {
+            let path = format!("{folder}/{}.crt", registry.domain);
             setup.file(&path, certificate.clone(), None);
             path
         });
@@ -224,18 +229,18 @@ impl Kubeadm {
             &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())],
         );
         // containerd pulls the pause image by itself, without the kubelet's login.
-        if let Some((user, password)) = &hub.login {
+        if let Some((user, password)) = &registry.login {
             let login = STANDARD.encode(format!("{user}:{password}"));
             hosts += &format!("header = {{ authorization = \"Basic {login}\" }}\n");
         }
         for origin in [&*address, "_default"].into_iter().filter(|_| runtime == "containerd") {
             setup.secret(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
         }
-        give_kubelet_login(&address, hub.login.as_ref(), setup);
+        give_kubelet_login(&address, registry.login.as_ref(), setup);
     }
 
     /// Puts the bundled images where a runtime finds them that does not ask sealift's mirror.
-    pub(super) fn stock_command(&self, host: &Member) -> Option<(Digest, Command)> {
+    pub(super) fn preload_request(&self, host: &Member) -> Option<(Digest, Command)> {
         let way = match self.runtime(host) {
             Runtime::Hosts(_) if self.ctr_can_pull(host) => "pull",
             Runtime::Scripts(_) if self.record.serves_images(host.role) => "registry",
@@ -248,13 +253,14 @@ impl Kubeadm {
         let list: String = self.kubernetes.container_images.iter().map(line).collect();
         let images: String = self.record.images.iter().map(|it| it.digest.hex()).collect();
         let digest = Digest::of(images.as_bytes());
-        let script = concat!(include_str!("../../scripts/watching.sh"), include_str!("stock.sh"));
-        let command = self.script(script).args([way, &self.layout.root, &digest.hex()]);
+        let script =
+            concat!(include_str!("../../agent/scripts/watching.sh"), include_str!("stock.sh"));
+        let command = self.script(script).args([way, &self.paths.root, &digest.hex()]);
         Some((digest, command.stdin(list).timeout(Duration::from_secs(3600))))
     }
 }
 
-fn give_kubelet_login(registry: &str, login: Option<&(String, String)>, setup: &mut Setup) {
+fn give_kubelet_login(registry: &str, login: Option<&(String, String)>, setup: &mut HostConfig) {
     if let Some((user, password)) = login {
         let auths =
             json!({"auths": {registry: {"auth": STANDARD.encode(format!("{user}:{password}"))}}});

@@ -6,28 +6,12 @@ use sealift_image::{Digest, Error, Result};
 use serde_json::{Map, Value, json};
 
 use super::{DATA, Rke2};
-use crate::cluster::Role;
-use crate::distribution::{NodeHost, node};
-use crate::services::{self, MIRROR_PROXY_PORT};
-use crate::setup::Setup;
+use crate::agent::services::{self, MIRROR_PROXY_PORT};
+use crate::distribution::{Distribution, NodeHost, common};
+use crate::host::config::HostConfig;
+use crate::spec::host::Role;
 use crate::yaml::{merge, to_yaml};
 
-const TOKENS: &str =
-    "the tokens are made for each cluster, and lie in /var/lib/rancher/rke2/server";
-/// Keys of `config.yaml` that a site may not set, each with what to do.
-pub(crate) const DECIDED: [(&str, &str); 11] = [
-    ("token", TOKENS),
-    ("token-file", TOKENS),
-    ("agent-token", TOKENS),
-    ("agent-token-file", TOKENS),
-    ("server", "each host finds a server that is up; give a balancer's name as tls-san"),
-    ("node-name", "give the host a name in the Cluster"),
-    ("with-node-id", "give the host a name in the Cluster"),
-    ("node-ip", "give the host a nodeIP in the Cluster"),
-    ("data-dir", "mount the disk at /var/lib/rancher"),
-    ("private-registry", "write that file's content under registries"),
-    ("datastore-endpoint", "the cluster runs on RKE2's own etcd"),
-];
 const SITE_CA: &str = "/etc/sealift/site-registry.crt";
 
 impl Rke2 {
@@ -93,8 +77,8 @@ impl Rke2 {
         for taint in host.spec.taints.iter().filter(|taint| !taint.absent) {
             prepend(&mut config["node-taint"], [taint.to_string().into()]);
         }
-        if node::has_own_resolv_conf(host.facts) {
-            or_else(&mut config, "resolv-conf", node::RESOLV_CONF.into());
+        if common::has_own_resolv_conf(host.facts) {
+            or_else(&mut config, "resolv-conf", common::RESOLV_CONF.into());
         }
         // These settings belong to a network namespace that the host is not in.
         if host.facts.has("foreign-conntrack") {
@@ -110,7 +94,7 @@ impl Rke2 {
         }
         config["agent-token"] = self.password("agent").into();
         or_else(&mut config, "advertise-address", json!(host.node.ip));
-        let networks = crate::distribution::Distribution::networks(self)?;
+        let networks = Distribution::networks(self)?;
         for (key, ranges) in [("cluster-cidr", networks.pods), ("service-cidr", networks.services)]
         {
             config[key] = ranges.iter().map(IpNet::to_string).collect::<Vec<_>>().join(",").into();
@@ -156,7 +140,7 @@ impl Rke2 {
         Ok(file)
     }
 
-    pub(super) fn set_up_files(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
+    pub(super) fn set_up_files(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
         setup.secret("/etc/rancher/rke2/config.yaml", to_yaml(&self.config(host)?)?, None);
         setup.secret("/etc/rancher/rke2/registries.yaml", to_yaml(&self.registries()?)?, None);
         let password = self.password(&format!("node {}", host.node.name));
@@ -196,11 +180,11 @@ fn or_else(config: &mut Value, key: &str, value: Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::HostSpec;
-    use crate::distribution::Upkeep;
-    use crate::observe::Facts;
-    use crate::record::{Kubernetes, Member, NodeIdentity, Record};
-    use crate::services::MirrorKeys;
+    use crate::distribution::maintenance::Maintenance;
+    use crate::host::facts::Facts;
+    use crate::spec::host::HostSpec;
+    use crate::state::pki::MirrorKeys;
+    use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
 
     fn rke2(settings: Value) -> Rke2 {
         let mut record = Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();
@@ -245,6 +229,6 @@ mod tests {
         let own = "https://127.0.0.1:6445";
         let wanted = json!({"*": {"endpoint": [own]}, "ghcr.io": {"endpoint": [own]}, "quay.io": {"endpoint": [own, "https://m"]}});
         assert_eq!(site.registries().unwrap()["mirrors"], wanted);
-        assert_ne!(site.parts(&[]).unwrap(), rke2(json!({})).parts(&[]).unwrap());
+        assert_ne!(site.components(&[]).unwrap(), rke2(json!({})).components(&[]).unwrap());
     }
 }

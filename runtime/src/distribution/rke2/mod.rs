@@ -4,7 +4,7 @@
 //! image archives in `images/`. So all of it is set up, started and replaced as one unit.
 
 mod config;
-mod upkeep;
+mod maintenance;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -12,17 +12,20 @@ use std::time::Duration;
 use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
-pub(crate) use config::DECIDED;
-
-use super::node::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
-use super::{Distribution, Kubelet, Needs, Networks, NodeHost, Reset, Workloads};
-use crate::cluster::{Folders, Rke2Settings, Role};
-use crate::finding::Finding;
-use crate::layout::Layout;
-use crate::observe::Facts;
-use crate::record::{Kubernetes, Member, NodeIdentity, Receipt, Record};
-use crate::services::{self, RENEW_SCRIPT, ServiceConfig};
-use crate::setup::{Setup, fill};
+use super::common::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
+use super::{Distribution, Kubelet, Networks, NodeHost, Reset, Workloads};
+use crate::agent::services::renewal::RENEW_SCRIPT;
+use crate::agent::services::{self, ServiceConfig};
+use crate::host::config::HostConfig;
+use crate::host::facts::{Facts, Requirements};
+use crate::host::finding::Finding;
+use crate::spec::cluster::Folders;
+use crate::spec::host::Role;
+use crate::spec::rke2::Rke2Settings;
+use crate::state::paths::Paths;
+use crate::state::receipt::Receipt;
+use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+use crate::template::fill::fill;
 
 const DATA: &str = "/var/lib/rancher/rke2";
 const ADMIN_CONFIG: &str = "/etc/rancher/rke2/rke2.yaml";
@@ -36,7 +39,7 @@ const STARTING: &str = include_str!("starting.sh");
 pub(crate) struct Rke2 {
     record: Record,
     kubernetes: Kubernetes,
-    layout: Layout,
+    paths: Paths,
     settings: Rke2Settings,
 }
 
@@ -45,7 +48,7 @@ impl Rke2 {
         Self {
             record: record.clone(),
             kubernetes: kubernetes.clone(),
-            layout: record.layout(),
+            paths: record.paths(),
             settings: record.settings.rke2.clone().unwrap_or_default(),
         }
     }
@@ -58,13 +61,13 @@ impl Rke2 {
     /// Starts a host for the first time. `entry` is the part of the configuration that lets it in.
     fn start(&self, host: NodeHost, entry: String) -> Command {
         let command = self.script(host.spec.role, include_str!("run.sh")).stdin(entry);
-        command.env("PARTS", self.kubernetes.parts.to_string()).env("OBJECTS", "")
+        command.env("PARTS", self.kubernetes.components.to_string()).env("OBJECTS", "")
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
         let Networks { pods, services } = self.networks()?;
         Ok(ServiceConfig {
-            root: self.layout.root.clone(),
+            root: self.paths.root.clone(),
             node: host.node.clone(),
             kubectl: format!("{DATA}/bin/kubectl"),
             kubeconfig: format!("{DATA}/agent/kubelet.kubeconfig"),
@@ -94,16 +97,16 @@ fn kubelet(role: Role) -> Kubelet {
 
 pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
     Command::script([OWNING, CLEARING, include_str!("reset.sh")].concat())
-        .env("PATH", receipt.layout().path())
-        .args([depth.word(), &receipt.layout().root, kubelet(receipt.role).unit])
+        .env("PATH", receipt.paths().path())
+        .args([depth.word(), &receipt.paths().root, kubelet(receipt.role).unit])
         .timeout(Duration::from_secs(600))
 }
 
 impl Distribution for Rke2 {
-    fn needs(&self, host: &Member) -> Needs {
+    fn requirements(&self, host: &Member) -> Requirements {
         let used = "/etc/rancher/rke2 /etc/rancher/node /etc/cni/net.d /opt/cni/bin /var/lib/kubelet /var/lib/cni \
                     /var/log/pods /var/log/containers /run/k3s /run/containerd /run/flannel /run/calico /var/lib/calico";
-        let mut needs = Needs {
+        let mut needs = Requirements {
             programs: vec!["ip", "iptables", "mount", "umount", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, API_PORT, JOIN_PORT, services::MIRROR_PROXY_PORT],
@@ -116,7 +119,7 @@ impl Distribution for Rke2 {
                 "sealift-renew.timer",
                 "sealift-snapshot.timer",
             ],
-            rivals: vec!["kubelet", "k3s", "k3s-agent"],
+            conflicting_units: vec!["kubelet", "k3s", "k3s-agent"],
             folders: vec![DATA.into(), "/var/lib/kubelet".into()],
             used_folders: used.split_whitespace().chain([DATA]).map(Into::into).collect(),
             leftovers: [
@@ -128,7 +131,7 @@ impl Distribution for Rke2 {
             ]
             .map(Into::into)
             .into(),
-            ..Needs::default()
+            ..Requirements::default()
         };
         if host.is_master() {
             needs.ports.extend([2379, 2380, services::MIRROR_PORT]);
@@ -142,7 +145,7 @@ impl Distribution for Rke2 {
             NETWORK_PLUGINS.iter().chain(&["loopback"]).filter(|_| self.has_own_network());
         let programs = ["rke2", "etcdctl", "etcdutl"].map(|name| format!("bin/{name}"));
         let paths = programs.into_iter().chain(plugins.map(|name| format!("cni/{name}")));
-        node::has_programs(base, paths, true, "examples/rke2")?;
+        common::has_programs(base, paths, true, "examples/rke2")?;
         if base.below("images").next().is_none() {
             return Err(Error::input("the base image has no archives in images/")
                 .with_help("add the release's rke2-images archive; see examples/rke2"));
@@ -202,17 +205,17 @@ impl Distribution for Rke2 {
         keys.into_iter().map(|key| (key, self.listed(Role::Master, key))).chain([network]).collect()
     }
 
-    fn set_up(&self, host: NodeHost, setup: &mut Setup) -> Result<()> {
+    fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
         let (role, kubelet) = (host.spec.role, kubelet(host.spec.role));
         let command = kubelet.unit.trim_start_matches("rke2-");
         let values =
-            [("command", command), ("root", &self.layout.root), ("path", &self.layout.path())];
+            [("command", command), ("root", &self.paths.root), ("path", &self.paths.path())];
         // No file restarts the unit by itself: servers take turns, by a roll.
         let unit = format!("/etc/systemd/system/{}.service", kubelet.unit);
         setup.file(&unit, fill(include_str!("rke2.service"), &values), None);
         setup.node_units.push(kubelet.unit);
         self.set_up_files(host, setup)?;
-        node::set_up(host, &self.networks()?, setup);
+        common::set_up(host, &self.networks()?, setup);
         let keys = &self.kubernetes.mirror_keys;
         services::set_up(
             &self.service_config(host)?,
@@ -228,19 +231,19 @@ impl Distribution for Rke2 {
             None,
         );
         let snapshot = host.spec.is_master().then(|| self.snapshot_script());
-        node::set_up_timers(&self.layout, host, kubelet, snapshot, setup);
+        common::set_up_timers(&self.paths, host, kubelet, snapshot, setup);
         Ok(())
     }
 
-    fn install(&self, host: NodeHost, setup: &Setup, sealift: &str) -> Command {
-        let own = ["rke2", "helm", "etcdctl", "etcdutl"].map(|it| (self.layout.program(it), it));
+    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command {
+        let own = ["rke2", "helm", "etcdctl", "etcdutl"].map(|it| (self.paths.program(it), it));
         let unpacked = ["kubectl", "ctr", "crictl"].map(|it| (format!("{DATA}/bin/{it}"), it));
         let links = own
             .into_iter()
             .chain(unpacked)
             .map(|(target, it)| (target, format!("/usr/local/bin/{it}")));
-        let links = links.chain(node::kubeconfig_link(host, ADMIN_CONFIG));
-        node::install(&self.record, host, setup, sealift, links, kubelet(host.spec.role))
+        let links = links.chain(common::kubeconfig_link(host, ADMIN_CONFIG));
+        common::install(&self.record, host, setup, sealift, links, kubelet(host.spec.role))
     }
 
     fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
@@ -250,7 +253,7 @@ impl Distribution for Rke2 {
         Ok(Some(command.args([keys(Role::Master), keys(Role::Node)])))
     }
 
-    fn stock(&self, _: &Member) -> Option<(Digest, Command)> {
+    fn preload_images(&self, _: &Member) -> Option<(Digest, Command)> {
         None
     }
 
@@ -262,7 +265,7 @@ impl Distribution for Rke2 {
         Ok(self.start(host, self.first_entry()).env("OBJECTS", services::ACCESS))
     }
 
-    fn invite(&self, via: NodeHost, role: Role) -> Result<Command> {
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command> {
         // The full tokens, which carry the hash of the cluster's authority.
         let (server, file) = match role {
             Role::Master => (SocketAddr::new(via.node.ip, JOIN_PORT), "token"),
@@ -273,12 +276,12 @@ impl Distribution for Rke2 {
         Ok(Command::script(script).args([server.to_string(), format!("{DATA}/server/{file}")]))
     }
 
-    fn join(&self, host: NodeHost, invitation: &str) -> Result<Command> {
-        Ok(self.start(host, format!("{invitation}\n")))
+    fn join(&self, host: NodeHost, token: &str) -> Result<Command> {
+        Ok(self.start(host, format!("{token}\n")))
     }
 
     fn admin_env(&self) -> Vec<(String, String)> {
-        node::admin_env(&self.layout, format!("{DATA}/bin:{}", self.layout.path()), ADMIN_CONFIG)
+        common::admin_env(&self.paths, format!("{DATA}/bin:{}", self.paths.path()), ADMIN_CONFIG)
     }
 
     fn kubelet(&self, role: Role) -> Kubelet {
@@ -299,7 +302,7 @@ impl Distribution for Rke2 {
 
     fn etcdctl(&self) -> Option<Command> {
         let pki = format!("{DATA}/server/tls/etcd");
-        Some(Command::new(self.layout.program("etcdctl")).args([
+        Some(Command::new(self.paths.program("etcdctl")).args([
             format!("--endpoints={}", self.etcd_endpoint()),
             "--dial-timeout=2s".into(),
             format!("--cacert={pki}/server-ca.crt"),

@@ -1,0 +1,3 @@
+//! Everything that runs on a host.
+
+pub(crate) mod services;

@@ -1,0 +1,142 @@
+//! The services that sealift runs on a cluster's hosts, under systemd.
+//!
+//! Each control-plane host runs the mirror, which serves the bundled container images.
+//! Every host runs the node service: proxies that lead to a live API server and a live
+//! mirror, and the default pod network.
+
+mod mirror;
+mod network;
+mod node;
+mod proxy;
+pub(crate) mod renewal;
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use ipnet::IpNet;
+use sealift_image::report::Reporter;
+use sealift_image::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::host::config::HostConfig;
+use crate::state::format;
+use crate::state::paths::Paths;
+use crate::state::pki::MirrorKeys;
+use crate::state::record::NodeIdentity;
+use crate::template::fill::fill;
+
+pub(crate) const NODE_UNIT: &str = "sealift-node";
+pub(crate) const MIRROR_UNIT: &str = "sealift-mirror";
+/// On loopback.
+pub(crate) const API_PROXY_PORT: u16 = 6444;
+/// On loopback.
+pub(crate) const MIRROR_PROXY_PORT: u16 = 6445;
+pub(crate) const MIRROR_PORT: u16 = 6446;
+
+/// The objects that let the node service follow the Nodes.
+pub(crate) const ACCESS: &str = include_str!("access.yaml");
+
+const CONFIG: &str = "/etc/sealift/services.json";
+const KEYS: &str = "/etc/sealift/mirror";
+
+/// All that the services are told. It names no other host, so it stays as the cluster changes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ServiceConfig {
+    pub(crate) root: String,
+    pub(crate) node: NodeIdentity,
+    pub(crate) kubectl: String,
+    pub(crate) kubeconfig: String,
+    pub(crate) api_port: u16,
+    /// Whether it leads to the API servers, as the distribution has no proxy of its own.
+    pub(crate) proxies_api: bool,
+    /// The one whose dates say when the host's certificates are due.
+    pub(crate) certificate: String,
+    /// Empty where an application connects the pods.
+    pub(crate) pod_networks: Vec<IpNet>,
+    pub(crate) service_networks: Vec<IpNet>,
+    /// Ports on loopback that lead to the same port of a control-plane host.
+    pub(crate) forwards: Vec<u16>,
+    /// Whether the host had its own configuration of the bridge before sealift came.
+    pub(crate) keeps_network_file: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ConfigFile {
+    version: u32,
+    #[serde(flatten)]
+    config: ServiceConfig,
+}
+
+pub(crate) fn set_up(
+    config: &ServiceConfig,
+    serves_images: bool,
+    keys: &MirrorKeys,
+    setup: &mut HostConfig,
+) -> Result<()> {
+    let json = format::to_json(&ConfigFile { version: 1, config: config.clone() })?;
+    setup.file(CONFIG, String::from_utf8_lossy(&json).into_owned(), Some(NODE_UNIT));
+    let mut add = |unit, service, description, keys: &[(&str, &String)]| {
+        let sealift = Paths { root: config.root.clone() }.sealift();
+        let values =
+            [("sealift", sealift.as_str()), ("service", service), ("description", description)];
+        setup.unit_file(unit, fill(include_str!("sealift.service"), &values));
+        setup.units.push(unit);
+        for (name, pem) in keys {
+            setup.secret(&format!("{KEYS}/{name}"), (*pem).clone(), Some(unit));
+        }
+    };
+    if serves_images {
+        let keys = [("server.crt", &keys.server), ("server.key", &keys.server_key)];
+        add(MIRROR_UNIT, "mirror", "the bundled container images", &keys);
+    }
+    let keys =
+        [("ca.crt", &keys.ca), ("client.crt", &keys.client), ("client.key", &keys.client_key)];
+    add(NODE_UNIT, "node", "proxies to the control plane, and the pod network", &keys);
+    Ok(())
+}
+
+/// What a client of the mirror needs, by the keys of RKE2's `registries.yaml`.
+pub(crate) fn client_files() -> serde_json::Value {
+    let [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map(|it| format!("{KEYS}/{it}"));
+    serde_json::json!({"ca_file": ca, "cert_file": cert, "key_file": key})
+}
+
+/// One of the services that run on a cluster's hosts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Service {
+    Node,
+    Mirror,
+    /// Run by a timer; it ends by itself.
+    Renew,
+}
+
+impl Service {
+    /// Runs until the process is stopped.
+    pub async fn run(self, reporter: &Reporter) -> Result<()> {
+        let json = std::fs::read(CONFIG).with_context(|| format!("cannot read {CONFIG}"))?;
+        let ConfigFile { config, .. } = format::parse(&json, CONFIG)?;
+        match self {
+            Self::Node => node::serve(&config, reporter).await,
+            Self::Renew => renewal::renew_if_due(&config.certificate, reporter).await,
+            Self::Mirror => mirror::serve(&config, reporter).await,
+        }
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange")]
+fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// Tells systemd that the ports are open, so that starting the unit means just that.
+fn notify_ready() -> Result<()> {
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return Ok(()) };
+    let address = match socket.strip_prefix('@') {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(socket)?,
+    };
+    UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).context("cannot reach systemd")?;
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! Running a hook on a host, with the files that it brings from this machine.
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use sealift_image::layer::{Compression, LayerWriter};
+use sealift_image::{LinkTarget, Result, Store, Tree, TreePath};
+use sealift_transfer::Command;
+
+use crate::clusterfile::materials::{name_of, walk};
+use crate::distribution;
+use crate::spec::env::Env;
+use crate::state::hooks::ClusterHook;
+use crate::state::record::{Member, Record};
+
+/// They are delivered as an image is, into a slot of their own.
+pub(crate) const MATERIALS_SLOT: &str = "materials";
+
+/// A tree with a folder for each hook. Its layer has no name in the store, so `prune` frees it.
+pub(crate) fn pack<'a>(
+    store: &Store,
+    hooks: impl Iterator<Item = &'a ClusterHook>,
+) -> Result<Tree> {
+    let transaction = store.begin()?;
+    let mut layer = LayerWriter::new(&transaction, Compression::Zstd)?;
+    for ClusterHook { hook, id, .. } in hooks {
+        let folder = TreePath::new(id)?;
+        layer.add_folder(&folder, 0o700)?;
+        for material in &hook.materials {
+            walk(material, &folder.join(name_of(material)?)?, &mut |source, place, kind| {
+                let mode = kind.permissions().mode() & 0o777;
+                if kind.is_dir() {
+                    layer.add_folder(place, mode)
+                } else if kind.is_file() {
+                    layer.add_file(place, mode, kind.len(), File::open(source)?).map(drop)
+                } else {
+                    let target = fs::read_link(source)?;
+                    layer.add_link(place, &LinkTarget::new(target.as_os_str().as_bytes())?)
+                }
+            })?;
+        }
+    }
+    let layer = layer.finish()?;
+    transaction.commit([])?;
+    let mut tree = Tree::default();
+    tree.apply(store, &layer).map(|()| tree)
+}
+
+impl ClusterHook {
+    /// `admin` is the environment in which kubectl works; `timeout` holds unless the hook has its own.
+    pub(crate) fn command(
+        &self,
+        record: &Record,
+        member: &Member,
+        admin: Vec<(String, String)>,
+        timeout: Duration,
+    ) -> Result<Command> {
+        let Self { hook, slot, id } = self;
+        let paths = record.paths();
+        let Env(env) = distribution::variables(record)?.env(slot, member);
+        let materials = match hook.materials.is_empty() {
+            true => String::new(),
+            false => format!("{}/{id}", paths.release(MATERIALS_SLOT)),
+        };
+        let link = hook.link.as_deref().unwrap_or("");
+        let owning =
+            concat!("owning() (\n", include_str!("../agent/scripts/owning.sh"), "\"$@\"\n)\n");
+        Ok(Command::script([owning, include_str!("hook.sh")].concat())
+            .args([&paths.hook(id), &paths.release(slot), &materials, link])
+            .envs(admin.into_iter().filter(|_| member.is_master()))
+            .env("PATH", paths.path())
+            .envs(env)
+            .stdin(hook.run.as_str())
+            .timeout(hook.timeout.map_or(timeout, Duration::from_secs)))
+    }
+}

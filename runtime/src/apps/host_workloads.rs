@@ -1,0 +1,150 @@
+//! Static pods and services that an image puts on the hosts of chosen roles.
+
+use std::time::Duration;
+
+use sealift_image::description::{HostPart, HostPartKind};
+use sealift_image::{Digest, Error, Hasher, Platform, Result, text};
+use sealift_transfer::Command;
+
+use crate::distribution::{self, Kubelet};
+use crate::host::facts::Facts;
+use crate::release::image::ClusterImage;
+use crate::spec::names::Name;
+use crate::state::record::{Member, Record};
+use crate::template::fill::fill;
+use crate::yaml::yaml_documents;
+
+const MAX_FILE: u64 = 1 << 20;
+
+/// One of them, as a host should have it.
+#[derive(Debug, Clone)]
+pub(crate) struct HostWorkload {
+    pub(crate) name: String,
+    pub(crate) slot: String,
+    pub(crate) after_launch: bool,
+    path: String,
+    content: String,
+    /// Covers the files that come with it too.
+    inputs: Digest,
+    /// A static pod's, each as `POD/CONTAINER`.
+    containers: Vec<String>,
+}
+
+pub(crate) fn wanted(
+    record: &Record,
+    contents: &[ClusterImage],
+    member: &Member,
+    platform: &Platform,
+) -> Result<Vec<HostWorkload>> {
+    let mut wanted: Vec<HostWorkload> = Vec::new();
+    for content in contents {
+        let parts = content.image_for(platform)?.description.host_parts.iter();
+        for part in parts.filter(|part| {
+            part.roles.is_empty() || part.roles.iter().any(|role| member.has_role(role))
+        }) {
+            if wanted.iter().any(|other| other.name == part.name) {
+                return Err(Error::input(format!(
+                    "two images have a static pod or service named {}",
+                    part.name
+                )));
+            }
+            let made = HostWorkload::new(record, content, part, member, platform);
+            wanted.push(made.map_err(|error| error.context(format!("cannot use {}", part.file)))?);
+        }
+    }
+    Ok(wanted)
+}
+
+impl HostWorkload {
+    fn new(
+        record: &Record,
+        image: &ClusterImage,
+        part: &HostPart,
+        member: &Member,
+        platform: &Platform,
+    ) -> Result<Self> {
+        let (name, slot): (Name, _) = (part.name.parse()?, image.installed.slot.clone());
+        let tree = image.release(platform, record.serves_images(member.role))?.tree;
+        let file = tree
+            .reader()
+            .read(&part.file, MAX_FILE)?
+            .ok_or_else(|| Error::damaged("the image lacks it"))?;
+        let folder = format!("{}/{}", record.paths().release(&slot), part.folder);
+        let (node, ip) = member
+            .node
+            .as_ref()
+            .map(|it| (it.name.to_string(), it.ip.to_string()))
+            .unwrap_or_default();
+        let content =
+            fill(&text::decode(&file)?, &[("folder", &folder), ("node", &node), ("ip", &ip)]);
+        let mut inputs = Hasher::default();
+        for (path, file) in tree.files().filter(|(path, _)| path.starts_with(&part.folder)) {
+            inputs.update(&[path.as_bytes(), file.digest.as_bytes()].concat());
+        }
+        let (path, containers) = match part.kind {
+            HostPartKind::Service => (format!("/etc/systemd/system/{name}.service"), Vec::new()),
+            HostPartKind::StaticPod => {
+                let kubelet = kubelet(record, member).ok_or_else(|| {
+                    Error::input("a static pod needs Kubernetes, and the cluster's image has none")
+                })?;
+                let pod = yaml_documents(&content, &part.file.to_string())?
+                    .into_iter()
+                    .next()
+                    .unwrap_or_default();
+                let name_in = |object: &serde_json::Value| {
+                    object["name"].as_str().unwrap_or("").parse::<Name>()
+                };
+                let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+                let containers = containers.map(|container| {
+                    Ok(format!("{}/{}", name_in(&pod["metadata"])?, name_in(container)?))
+                });
+                (
+                    format!("{}/sealift-{name}.yaml", kubelet.static_pods),
+                    containers.collect::<Result<_>>()?,
+                )
+            }
+        };
+        Ok(Self {
+            name: name.to_string(),
+            slot,
+            after_launch: part.after_launch,
+            path,
+            content,
+            inputs: inputs.finish(),
+            containers,
+        })
+    }
+
+    pub(crate) fn is_in_place(&self, facts: &Facts) -> bool {
+        facts.workloads.get(&self.name).is_some_and(|found| {
+            found.inputs == Some(self.inputs)
+                && found.file == Some(Digest::of(self.content.as_bytes()))
+                && !found.stopped
+        })
+    }
+
+    pub(crate) fn place(&self, record: &Record, member: &Member) -> Command {
+        command(record, member, "place", &self.name)
+            .env("FILE", &self.path)
+            .env("INPUTS", self.inputs.hex())
+            .env("CONTAINERS", self.containers.join(" "))
+            .stdin(self.content.as_str())
+    }
+}
+
+fn kubelet(record: &Record, member: &Member) -> Option<Kubelet> {
+    Some(distribution::of(record).ok()??.kubelet(member.role))
+}
+
+/// `verb` is one of `part.sh`'s.
+pub(crate) fn command(record: &Record, member: &Member, verb: &str, name: &str) -> Command {
+    Command::script(concat!(
+        include_str!("../agent/scripts/watching.sh"),
+        include_str!("../agent/scripts/part.sh")
+    ))
+    .args([verb, name])
+    .env("PATH", record.paths().path())
+    .envs(kubelet(record, member).into_iter().flat_map(Kubelet::env))
+    .env("NODE", member.node.as_ref().map_or("", |node| &node.name))
+    .timeout(Duration::from_secs(900))
+}

@@ -1,0 +1,263 @@
+//! Launching one application: its actions in order, and the wait for each.
+
+use std::time::Duration;
+
+use sealift_image::description::{Action, Application};
+use sealift_image::{Error, Result, TreePath, oci};
+use sealift_transfer::Command;
+use tokio::time::Instant;
+
+use super::launcher::Launcher;
+use super::prune;
+use crate::kube::health::await_ready;
+use crate::kube::kubectl::objects_in;
+use crate::kube::object::{ObjectName, as_list};
+use crate::kube::readiness::Enough;
+use crate::spec::cluster::AppConfig;
+use crate::state::inventory::InstalledApplication;
+
+/// What the API says while something that the same manifest makes is still coming up.
+const NOT_YET: [&str; 6] = [
+    "no matches for kind",
+    "ensure CRDs are installed",
+    "failed calling webhook",
+    "error looking up service account",
+    "is currently unable to handle the request",
+    "connection refused",
+];
+
+/// One application on its way.
+pub(crate) struct Launching<'a> {
+    pub(crate) launcher: &'a Launcher<'a>,
+    pub(crate) application: &'a Application,
+    pub(crate) config: &'a AppConfig,
+    /// What its earlier version made.
+    pub(crate) before: &'a InstalledApplication,
+    /// What it has made so far, which counts even if it fails.
+    pub(crate) made: InstalledApplication,
+}
+
+impl Launching<'_> {
+    pub(crate) async fn run(&mut self, objects_only: bool) -> Result<()> {
+        let Self { launcher, application, config, .. } = *self;
+        if launcher.api.is_some() {
+            self.clear_the_way().await?;
+        }
+        let (folder, env) = (self.path(&application.folder), &application.env);
+        if let Some(commands) = &config.commands {
+            for text in commands.iter().filter(|_| !objects_only) {
+                launcher.shell(text, &launcher.top(), env, &config.env).await?;
+            }
+            return Ok(());
+        }
+        for action in &application.actions {
+            match action {
+                Action::Manifest(file) => self
+                    .manifest(file)
+                    .await
+                    .map_err(|e| e.context(format!("cannot apply {file}")))?,
+                Action::Chart(chart) => self
+                    .chart(chart)
+                    .await
+                    .map_err(|e| e.context(format!("cannot install the chart {chart}")))?,
+                Action::Script(_) | Action::Command(_) if objects_only => {}
+                Action::Script(file) => {
+                    self.settle().await?;
+                    let script = Command::script(include_str!("script.sh")).arg(self.path(file));
+                    launcher
+                        .run(script, &folder, env, &config.env)
+                        .await
+                        .map_err(|e| e.context(format!("the script {file} failed")))?;
+                }
+                Action::Command(text) => {
+                    self.settle().await?;
+                    launcher.shell(text, &folder, env, &config.env).await?;
+                }
+            }
+        }
+        self.settle().await
+    }
+
+    fn path(&self, path: &TreePath) -> String {
+        format!("{}/{path}", self.launcher.top())
+    }
+
+    fn home(&self) -> Option<&str> {
+        self.config.namespace.as_deref().or(self.application.namespace.as_deref())
+    }
+
+    fn namespace(&self) -> Vec<String> {
+        self.home().iter().map(|namespace| format!("--namespace={namespace}")).collect()
+    }
+
+    /// Reports what others left, and removes this application's own webhooks that its new
+    /// version drops, which might refuse that very version.
+    async fn clear_the_way(&self) -> Result<()> {
+        let Launcher { record, reporter, timeout, .. } = self.launcher;
+        let (api, name) = (self.launcher.api()?, &self.application.name);
+        let (mut existing, mut complete) = (Vec::new(), true);
+        for action in &self.application.actions {
+            let Action::Manifest(file) = action else { continue };
+            let get = api
+                .kubectl(["get", "--ignore-not-found", "-o", "json", "-f", &self.path(file)])
+                .args(self.namespace());
+            // It fails for kinds that are yet to be defined, and prints the other objects.
+            let output = api.host.try_run(get).await?;
+            complete &= output.status == 0
+                || String::from_utf8_lossy(&output.stderr).contains("no matches for kind");
+            existing.extend(objects_in(&output.stdout)?.iter().filter_map(ObjectName::of));
+        }
+        let is_ours = |object: &ObjectName| {
+            record.applications.iter().any(|app| app.has(object)) || record.dropped.contains(object)
+        };
+        for object in
+            existing.iter().filter(|object| !is_ours(object) && object.kind != "Namespace")
+        {
+            reporter.warn(format!(
+                "{name} takes over {object}, which no application of this cluster made"
+            ));
+        }
+        let dropped = self
+            .before
+            .objects
+            .iter()
+            .filter(|old| complete && old.stands_in_the_way() && !existing.contains(old));
+        prune::delete(api, &dropped.cloned().collect::<Vec<_>>(), *timeout).await?;
+        for (hook, service) in prune::without_backend(api).await? {
+            if !existing.contains(&hook) && !self.before.has(&hook) {
+                reporter.warn(format!(
+                    "{hook} calls the Service {service}, which has no ready pod, and may refuse {name}'s objects\n  \
+                     help: if what made it is gone, run `kubectl delete {} {}`",
+                    hook.kind.to_lowercase(),
+                    hook.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn manifest(&mut self, file: &TreePath) -> Result<()> {
+        let (api, timeout) = (self.launcher.api()?, self.launcher.timeout);
+        if let Some(namespace) = self.home() {
+            let object = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+            api.host
+                .run(
+                    api.kubectl([
+                        "apply",
+                        "--server-side",
+                        "--field-manager=sealift-namespace",
+                        "-f",
+                        "-",
+                    ])
+                    .stdin(oci::to_bytes(&object)?),
+                )
+                .await?;
+        }
+        // On the server, as a large CRD does not fit in the annotation that the client would write.
+        let apply = api.kubectl([
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--field-manager=sealift",
+            "-o",
+            "json",
+            "-f",
+            &self.path(file),
+        ]);
+        let (apply, deadline) = (
+            apply.args(self.namespace()).timeout(timeout),
+            Instant::now() + timeout.min(Duration::from_secs(120)),
+        );
+        loop {
+            let output = api.host.try_run(apply.clone()).await?;
+            for object in objects_in(&output.stdout)?.iter().filter_map(ObjectName::of) {
+                if !self.made.objects.contains(&object) {
+                    self.made.objects.push(object);
+                }
+            }
+            // Standard output has the objects, Secrets too, and is never shown.
+            let complaint = String::from_utf8_lossy(&output.stderr);
+            if output.status == 0 || complaint.contains("no objects passed to apply") {
+                return Ok(());
+            }
+            if !NOT_YET.iter().any(|words| complaint.contains(words)) || Instant::now() > deadline {
+                return Err(Error::failed("Kubernetes refused it").with_output(complaint));
+            }
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    }
+
+    async fn chart(&mut self, chart: &TreePath) -> Result<()> {
+        let (api, timeout) = (self.launcher.api()?, self.launcher.timeout);
+        // helm leaves alone what carries this, when a new version drops it.
+        let precious: Vec<ObjectName> = self
+            .before
+            .chart_objects
+            .iter()
+            .filter(|object| object.holds_data())
+            .cloned()
+            .collect();
+        let present = api.objects(
+            api.kubectl(["get", "--ignore-not-found", "-f", "-"]).stdin(as_list(&precious)?),
+        );
+        let precious: Vec<ObjectName> = if precious.is_empty() {
+            precious
+        } else {
+            present.await?.iter().filter_map(ObjectName::of).collect()
+        };
+        if !precious.is_empty() {
+            api.host
+                .run(
+                    api.kubectl([
+                        "annotate",
+                        "--overwrite",
+                        "-f",
+                        "-",
+                        "helm.sh/resource-policy=keep",
+                    ])
+                    .stdin(as_list(&precious)?),
+                )
+                .await?;
+        }
+        let namespace = &*self.home().unwrap_or("default").to_owned();
+        self.made.chart_namespace = Some(namespace.into());
+        let values = oci::to_bytes(self.config.values.as_ref().unwrap_or(&serde_json::json!({})))?;
+        let install = Command::script(include_str!("chart.sh")).envs(api.env.clone()).stdin(values);
+        let install = install.args([
+            &self.application.name,
+            &self.path(chart),
+            namespace,
+            &timeout.as_secs().to_string(),
+        ]);
+        let made = api.objects(install.timeout(timeout + Duration::from_secs(60))).await?;
+        self.made.chart_objects.extend(made.iter().filter_map(ObjectName::of));
+        Ok(())
+    }
+
+    /// Waits until all that it has made is ready, and its webhooks have someone to call.
+    async fn settle(&self) -> Result<()> {
+        let objects: Vec<ObjectName> = self.made.all().cloned().collect();
+        if objects.is_empty() {
+            return Ok(());
+        }
+        let (api, timeout) = (self.launcher.api()?, self.launcher.timeout);
+        let deadline = Instant::now() + timeout;
+        await_ready(api, &objects, Enough::All, timeout).await?;
+        while objects.iter().any(ObjectName::stands_in_the_way) {
+            match prune::without_backend(api)
+                .await?
+                .into_iter()
+                .find(|(hook, _)| objects.contains(hook))
+            {
+                None => break,
+                Some((hook, service)) if Instant::now() > deadline => {
+                    return Err(Error::failed(format!(
+                        "{hook} calls the Service {service}, which has no ready pod"
+                    )));
+                }
+                Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Taking a snapshot on a control-plane host, and saving it as a backup file.
+
+use std::io::Write;
+
+use sealift_image::{Context, Error, Result};
+use sealift_transfer::Command;
+
+use crate::distribution;
+use crate::session::backup_file::{self, FILES, Protection, download};
+use crate::session::client::ClusterClient;
+use crate::session::connections::Session;
+
+impl ClusterClient {
+    /// Takes a snapshot on the first control-plane host that can, and writes it to `out`.
+    pub async fn backup(&self, out: impl Write, protection: Protection) -> Result<()> {
+        let encryptor = backup_file::encryptor(protection)?;
+        let session = Session::open(self, &[], true).await?;
+        let record = session.record.clone().ok_or_else(|| session.no_record())?;
+        let folder = record.paths().snapshot("backup");
+        let command =
+            distribution::of(&record)?.and_then(|distribution| distribution.snapshot(&folder));
+        let command = command.ok_or_else(|| {
+            Error::input(format!("cluster {} has no etcd of its own to back up", record.name))
+        })?;
+        let mut failures = Vec::new();
+        for master in record.masters() {
+            let task = self.reporter.task(&master.address, "take a snapshot");
+            let take = async {
+                let host = session.member_host(&record, &master.address)?;
+                host.run(command.clone()).await?;
+                let mut files = Vec::new();
+                for name in &FILES[1..] {
+                    files.push(
+                        download(host, &format!("{folder}/{name}"), &self.store, |bytes| {
+                            task.advance(bytes)
+                        })
+                        .await?,
+                    );
+                }
+                host.run(Command::new("rm").args(["-rf", &folder])).await?;
+                Ok::<_, Error>(files)
+            };
+            let files = match take.await {
+                Ok(files) => files,
+                Err(error) => {
+                    failures.push(
+                        error.context(format!("cannot take a snapshot on {}", master.address)),
+                    );
+                    continue;
+                }
+            };
+            task.finish("");
+            let written = match encryptor {
+                Some(encryptor) => encryptor
+                    .wrap_output(out)
+                    .and_then(|out| backup_file::pack(out, &record, files)?.finish()?.flush()),
+                None => backup_file::pack(out, &record, files).and_then(|mut out| out.flush()),
+            };
+            return written.context("cannot write the backup");
+        }
+        Err(Error::several("No backup was made.", failures))
+    }
+}

@@ -1,0 +1,134 @@
+//! Delivering an image to hosts ahead of time, and changing nothing else.
+
+use std::time::Duration;
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use sealift_image::oci::Descriptor;
+use sealift_image::{Error, Reference, Result};
+use sealift_transfer::{Delivered, DeliveryOptions, HostAddress, Target};
+use serde::Serialize;
+
+use crate::release::image::ClusterImage;
+use crate::release::render;
+use crate::session::client::ClusterClient;
+use crate::session::connections::{Session, unreachable};
+use crate::spec::cluster::Cluster;
+use crate::spec::host::HostSpec;
+use crate::state::paths::{DEFAULT_DATA_ROOT, Paths};
+
+/// How long hosts that have answered wait for one more.
+const COMPANY_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What one host was sent.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Staged {
+    pub host: HostAddress,
+    #[serde(flatten)]
+    pub delivered: Delivered,
+}
+
+impl ClusterClient {
+    /// Delivers to the hosts of `cluster`; or, if it has none, to those of the record.
+    pub async fn stage(
+        &self,
+        name: &Reference,
+        root: &Descriptor,
+        cluster: &Cluster,
+        verify: bool,
+    ) -> Result<Vec<Staged>> {
+        // Named hosts are served with no look at the cluster, which may not exist yet.
+        let record = match cluster.hosts.is_empty() {
+            true => Some(Session::existing(self).await?.1),
+            false => self.cache().record()?,
+        };
+        let record = record.as_ref();
+        let members = record.iter().flat_map(|record| &record.members).map(|member| &member.spec);
+        let hosts: Vec<&HostSpec> = if cluster.hosts.is_empty() {
+            members.collect()
+        } else {
+            cluster.hosts.iter().collect()
+        };
+        let data_root = cluster.data_root.as_deref().or(record.map(|record| &*record.data_root));
+        let paths = Paths::new(data_root.unwrap_or(DEFAULT_DATA_ROOT), &self.cluster);
+        let mut content = ClusterImage::open(&self.store, name, root)?;
+        if content.kubernetes()?.is_none()
+            && record.is_some_and(|record| record.kubernetes.is_some())
+        {
+            content = content.into_application();
+        }
+        if let Some(key) = self.key_for(record).transpose()? {
+            content.verify(&self.store, &key)?;
+        }
+
+        let settings = record.map_or(&cluster.settings, |record| &record.settings);
+        render::share_out(&settings.edits, std::slice::from_mut(&mut content))?;
+        let connector = self.connector(record);
+        let reach = hosts.iter().map(async |HostSpec { address, role, .. }| {
+            let recorded =
+                record.and_then(|record| record.member(address)).map(|member| &member.spec);
+            let (host, _) = self
+                .connect(&connector, address, recorded, false)
+                .await
+                .map_err(|e| unreachable(address, &e))?;
+            let release = content
+                .release(host.platform(), settings.serves_images(*role))
+                .map_err(|e| e.context(format!("cannot deliver to {address}")))?;
+            Ok(Target {
+                host,
+                root: paths.root.clone(),
+                slot: content.installed.slot.clone(),
+                tree: release.tree,
+            })
+        });
+        let (mut staged, mut errors) = (Vec::new(), Vec::new());
+        for result in self.deliver_as_reached(reach, &DeliveryOptions { verify }).await {
+            staged.extend(result.map_err(|error| errors.push(error)));
+        }
+        staged.sort_by_key(|it| hosts.iter().position(|spec| spec.address == it.host));
+        if errors.is_empty() {
+            return Ok(staged);
+        }
+        let summary = format!(
+            "{} of {} hosts have the image. Run the same command again to finish.",
+            staged.len(),
+            hosts.len()
+        );
+        Err(Error::several(summary, errors))
+    }
+
+    /// Hosts that answer at about the same time are served together, so that they can pass data
+    /// on. One that is slow to answer, or never does, holds up no other.
+    async fn deliver_as_reached(
+        &self,
+        reach: impl Iterator<Item = impl Future<Output = Result<Target>>>,
+        options: &DeliveryOptions,
+    ) -> Vec<Result<Staged>> {
+        let deliver = async |targets: Vec<Target>| {
+            let hosts: Vec<_> = targets.iter().map(|it| it.host.address().clone()).collect();
+            let results = sealift_transfer::deliver(&self.store, targets, options, &self.reporter);
+            let name = |(host, result): (HostAddress, Result<Delivered>)| match result {
+                Ok(delivered) => Ok(Staged { host, delivered }),
+                Err(error) => Err(error.context(format!("cannot deliver to {host}"))),
+            };
+            hosts.into_iter().zip(results.await).map(name).collect::<Vec<_>>()
+        };
+        let (mut reaching, mut running) =
+            (FuturesUnordered::from_iter(reach), FuturesUnordered::new());
+        let (mut reached, mut results) = (Vec::new(), Vec::new());
+        loop {
+            let patience = if reaching.is_empty() { Duration::ZERO } else { COMPANY_PATIENCE };
+            tokio::select! {
+                Some(target) = reaching.next() => match target {
+                    Ok(target) => reached.push(target),
+                    Err(error) => results.push(Err(error)),
+                },
+                () = tokio::time::sleep(patience), if !reached.is_empty() => {
+                    running.push(deliver(std::mem::take(&mut reached)));
+                }
+                Some(batch) = running.next() => results.extend(batch),
+                else => return results,
+            }
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The wanted cluster against the one that is found.
+
+use sealift_image::description::Launch;
+use sealift_image::{Digest, Reference, Result};
+use sealift_transfer::HostAddress;
+use serde::Serialize;
+
+use crate::host::certificates::Certificate;
+use crate::host::finding::{Finding, Severity};
+use crate::reconcile::change::Change;
+use crate::reconcile::observe::{Depth, ObservedLaunch};
+use crate::reconcile::plan::step::Step;
+use crate::reconcile::planned::PlannedChange;
+use crate::session::client::ClusterClient;
+use crate::spec::host::Role;
+use crate::spec::options::Options;
+use crate::state::paths::BASE_SLOT;
+use crate::state::record::Member;
+
+/// Certificates with fewer days left than this are a problem.
+const SOON: i64 = 30;
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    pub cluster: String,
+    pub id: String,
+    /// The base first.
+    pub images: Vec<Reference>,
+    pub kubernetes_version: Option<String>,
+    pub hosts: Vec<HostStatus>,
+    pub applications: Vec<ApplicationStatus>,
+    /// Those of the cluster as a whole.
+    pub problems: Vec<String>,
+    /// Whether anything at all is not as wanted.
+    pub drift: bool,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct HostStatus {
+    pub host: HostAddress,
+    pub role: Role,
+    pub reachable: bool,
+    pub name: Option<String>,
+    /// `Ready`, `NotReady` or `missing`; `None` if the API cannot say.
+    pub node: Option<&'static str>,
+    pub kubelet_version: Option<String>,
+    pub release: Option<Digest>,
+    pub changed_files: Vec<String>,
+    /// `healthy`, `down` or `missing`.
+    pub etcd: Option<&'static str>,
+    /// Until the first of its certificates runs out.
+    pub certificate_days: Option<i64>,
+    pub certificates: Vec<Certificate>,
+    /// Those of etcd that it keeps, for `restore`.
+    pub snapshots: Vec<String>,
+    pub problems: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct ApplicationStatus {
+    pub name: String,
+    pub problems: Vec<String>,
+}
+
+impl ClusterClient {
+    pub async fn status(&self, verify: bool) -> Result<Status> {
+        let options = Options { dry_run: true, verify, ..Options::default() };
+        let planned = self
+            .prepare_to(
+                Change::Install(Box::default()),
+                options,
+                Depth { verify, etcd: true, certificates: true },
+            )
+            .await?;
+        let (record, observed) = (&planned.desired.record, &planned.observed);
+
+        let hosts = record.members.iter().map(|member| host(&planned, member)).collect::<Vec<_>>();
+        let applications: Vec<ApplicationStatus> =
+            observed.launches.iter().filter_map(application).collect();
+
+        let whole = planned
+            .findings
+            .iter()
+            .filter(|finding| finding.host.is_none() && finding.check != "api");
+        let mut problems: Vec<String> = whole.map(|finding| finding.problem.clone()).collect();
+        problems.extend(
+            observed
+                .api
+                .iter()
+                .filter_map(|api| api.as_ref().err())
+                .map(|e| Finding::from_error("api", e).problem),
+        );
+        let unrun = observed
+            .launches
+            .iter()
+            .filter(|l| matches!(l.item, Launch::Command(_)) && l.health.is_none())
+            .count();
+        problems
+            .extend((unrun > 0).then(|| format!("{unrun} of the image's commands have not run")));
+        let drift = !problems.is_empty()
+            || !planned.plan.is_empty()
+            || hosts.iter().any(|host| !host.problems.is_empty())
+            || applications.iter().any(|application| !application.problems.is_empty());
+        Ok(Status {
+            cluster: record.name.to_string(),
+            id: record.id.clone(),
+            images: record.images.iter().map(|image| image.name.clone()).collect(),
+            kubernetes_version: record
+                .kubernetes
+                .as_ref()
+                .map(|kubernetes| format!("v{}", kubernetes.version)),
+            hosts,
+            applications,
+            problems,
+            drift,
+        })
+    }
+}
+
+fn application(launch: &ObservedLaunch) -> Option<ApplicationStatus> {
+    let Launch::Application(name) = &launch.item else { return None };
+    let problems = match &launch.health {
+        None => vec!["it is not launched".into()],
+        Some(health) => {
+            let missing = health.missing.iter().map(|object| format!("{object} is missing"));
+            missing
+                .chain(health.unready.iter().map(|(object, why)| format!("{object}: {why}")))
+                .collect()
+        }
+    };
+    Some(ApplicationStatus { name: name.clone(), problems })
+}
+
+fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
+    let PlannedChange { observed, desired, plan, .. } = planned;
+    let (address, record) = (&member.address, &desired.record);
+    let (found, node) = (observed.host(address), observed.node(member));
+    let errors = planned
+        .findings()
+        .into_iter()
+        .filter(|f| f.host.as_ref() == Some(address) && f.severity == Severity::Error);
+    let mut problems: Vec<String> = errors.map(|finding| finding.problem).collect();
+
+    let changed_files: Vec<String> = found
+        .iter()
+        .flat_map(|f| f.changed_files.values().flatten())
+        .map(ToString::to_string)
+        .collect();
+    match found {
+        Some(found) if found.belongs_to(record) => {
+            problems.extend(
+                found
+                    .stale_slots
+                    .keys()
+                    .map(|slot| format!("it does not have the wanted release of the {slot} image")),
+            );
+            problems.extend(changed_files.iter().take(5).map(|file| format!("{file} was changed")));
+            problems.extend(
+                found
+                    .rendered
+                    .keys()
+                    .map(|slot| format!("the rendered files of the {slot} image differ")),
+            );
+            problems
+                .extend(member.pending_hooks.as_ref().map(|_| "it has hooks yet to run".into()));
+            problems.extend(found.differences.clone());
+            problems.extend(
+                found.stale_workloads.iter().map(|part| format!("{} is not in place", part.name)),
+            );
+            problems.extend(found.facts.has("undo").then(|| "its upgrade was interrupted".into()));
+            problems.extend(
+                (record.kubernetes.is_some() && !found.facts.joined())
+                    .then(|| "it has not joined".into()),
+            );
+        }
+        Some(_) => problems.push("it is not installed".into()),
+        None => {}
+    }
+    let state = observed
+        .api()
+        .map(|_| node.map_or("missing", |node| if node.is_ready() { "Ready" } else { "NotReady" }));
+    problems.extend(
+        state.filter(|state| *state != "Ready").map(|state| format!("its Node is {state}")),
+    );
+    let kubelet_version = node.map(|node| node.status.node_info.kubelet_version.clone());
+    if let (Some(node), Some(wanted)) = (node, &record.kubernetes)
+        && !node.runs(&wanted.version)
+    {
+        problems.push(format!(
+            "its kubelet is {}, not v{}",
+            node.status.node_info.kubelet_version, wanted.version
+        ));
+    }
+    let steps = plan
+        .stages
+        .iter()
+        .flatten()
+        .filter(|job| job.host.as_ref() == Some(address))
+        .flat_map(|job| &job.steps);
+    if node.is_some() && steps.into_iter().any(|step| matches!(step, Step::Label { .. })) {
+        problems.push("its labels or taints differ".into());
+    }
+    let etcd = observed.api().and_then(|api| api.etcd.as_ref()).filter(|_| member.is_master()).map(
+        |members| {
+            let own =
+                members.iter().find(|listed| listed.ip == member.node.as_ref().map(|node| node.ip));
+            own.map_or("missing", |own| if own.healthy { "healthy" } else { "down" })
+        },
+    );
+    problems.extend(
+        etcd.filter(|state| *state != "healthy").map(|state| format!("its etcd member is {state}")),
+    );
+
+    let certificates = found.map(|found| found.certificates.clone()).unwrap_or_default();
+    let certificate_days = certificates.iter().map(|certificate| certificate.days_left).min();
+    problems.extend(certificate_days.filter(|days| *days < SOON).map(|days| match days {
+        ..0 => "a certificate has run out".into(),
+        _ => format!("a certificate runs out in {days} days"),
+    }));
+    HostStatus {
+        host: address.clone(),
+        role: member.role,
+        reachable: found.is_some(),
+        name: member.node.as_ref().map(|node| node.name.to_string()),
+        node: state,
+        kubelet_version,
+        release: found.and_then(|found| found.facts.releases.get(BASE_SLOT).copied()),
+        changed_files,
+        etcd,
+        certificate_days,
+        certificates,
+        snapshots: found.map(|found| found.facts.snapshots.clone()).unwrap_or_default(),
+        problems,
+    }
+}

@@ -1,0 +1,260 @@
+//! What one host is like.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use sealift_image::{Digest, Result};
+use sealift_transfer::{Command, Host};
+
+use crate::release::render::ObservedRender;
+use crate::state::clock::now;
+use crate::state::components::ComponentDigests;
+use crate::state::paths::Paths;
+
+/// Services of the host's own that bear on a cluster.
+const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
+/// The capability that lowering an OOM score takes.
+const CAP_SYS_RESOURCE: u64 = 1 << 24;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Facts {
+    pub(crate) hostname: String,
+    pub(crate) kernel: String,
+    /// Seconds by which its clock is ahead of the operator's.
+    pub(crate) clock_ahead: i64,
+    pub(crate) cpus: u64,
+    pub(crate) memory: u64,
+    pub(crate) swap: u64,
+    pub(crate) lacks_oom_control: bool,
+    /// Words that are true of the host; `facts.sh` has them.
+    pub(crate) marks: BTreeSet<String>,
+    /// The current release of each slot.
+    pub(crate) releases: BTreeMap<String, Digest>,
+    /// The parts that it last passed as healthy with, once it has joined.
+    pub(crate) running: Option<ComponentDigests>,
+    pub(crate) snapshots: Vec<String>,
+    /// The images' static pods and services.
+    pub(crate) workloads: BTreeMap<String, ObservedWorkload>,
+    /// Files that sealift wrote, as they are now.
+    pub(crate) files: BTreeMap<String, Digest>,
+    /// By slot.
+    pub(crate) rendered: BTreeMap<String, ObservedRender>,
+    /// Names the images that were last put into a runtime or registry that is not sealift's.
+    pub(crate) preloaded: Option<Digest>,
+    /// containerd's files about registries, whoever wrote them.
+    pub(crate) hosts_files: Vec<String>,
+    pub(crate) aliases: Vec<String>,
+    pub(crate) space: BTreeMap<String, Space>,
+    /// The options that the cluster's folder is mounted with.
+    pub(crate) mount_options: Vec<String>,
+    pub(crate) missing_programs: Vec<String>,
+    pub(crate) missing_modules: Vec<String>,
+    pub(crate) leftovers: Vec<String>,
+    /// Each with its interface.
+    pub(crate) addresses: Vec<(String, IpNet)>,
+    /// The interfaces that default routes leave by.
+    pub(crate) gateways: Vec<String>,
+    pub(crate) ports: BTreeSet<u16>,
+    pub(crate) sockets: Vec<String>,
+    pub(crate) nameservers: Vec<IpAddr>,
+    pub(crate) controllers: Vec<String>,
+    /// The unit that runs its kubelet, or would.
+    pub(crate) kubelet_unit: Option<&'static str>,
+    /// The units that exist, without `.service`.
+    pub(crate) units: BTreeMap<String, Unit>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Space {
+    pub(crate) size: u64,
+    pub(crate) free: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Unit {
+    pub(crate) active: bool,
+    pub(crate) enabled: bool,
+}
+
+impl Facts {
+    pub(crate) async fn gather(host: &Host, paths: &Paths, needs: &Requirements) -> Result<Self> {
+        let command = Command::script(include_str!("facts.sh"))
+            .arg(&paths.root)
+            .env("FOLDERS", format!("{} {}", paths.root, needs.folders.join(" ")))
+            .env("PROGRAMS", needs.programs.join(" "))
+            .env("MODULES", needs.modules.join(" "))
+            .env("LEFTOVERS", needs.leftovers.join(" "))
+            .env("UNITS", format!("{OTHER_UNITS} {}", needs.units.join(" ")));
+        let asked = now();
+        let text = host.run(command).await?.text();
+        Ok(Self::parse(&text, asked, now()))
+    }
+
+    fn parse(text: &str, asked: i64, answered: i64) -> Self {
+        let mut facts = Self::default();
+        for (key, value) in text.lines().filter_map(|line| line.split_once(' ')) {
+            // A line that does not parse is another program's noise, and teaches nothing.
+            let _ = facts.learn(key, value.trim(), (asked, answered));
+        }
+        facts
+    }
+
+    fn learn(&mut self, key: &str, value: &str, (asked, answered): (i64, i64)) -> Option<()> {
+        let words: Vec<&str> = value.split_whitespace().collect();
+        let kibibytes = |at: usize| words.get(at)?.parse::<u64>().ok()?.checked_mul(1024);
+        match (key, &words[..]) {
+            ("hostname", _) => self.hostname = value.into(),
+            ("kernel", _) => self.kernel = value.into(),
+            ("time", _) => {
+                let time: i64 = value.parse().ok()?;
+                self.clock_ahead = time.saturating_sub(time.clamp(asked, answered.max(asked)));
+            }
+            ("cpus", _) => self.cpus = value.parse().ok()?,
+            ("memory", _) => self.memory = kibibytes(0)?,
+            ("swap", _) => self.swap = kibibytes(0)?,
+            ("capabilities", _) => {
+                self.lacks_oom_control =
+                    u64::from_str_radix(value, 16).ok()? & CAP_SYS_RESOURCE == 0;
+            }
+            ("mark", _) => self.marks.extend([value.into()]),
+            ("release", [slot, hex]) => {
+                self.releases.extend([((*slot).into(), Digest::from_hex(hex).ok()?)])
+            }
+            ("file", [hex, path]) => {
+                self.files.extend([((*path).into(), Digest::from_hex(hex).ok()?)])
+            }
+            ("running", _) => self.running = ComponentDigests::from_words(&words),
+            ("snapshot", _) => self.snapshots.push(value.into()),
+            ("part", [name, inputs, file, activity]) => {
+                let [inputs, file] = [inputs, file].map(|hex| Digest::from_hex(hex).ok());
+                self.workloads.insert(
+                    (*name).into(),
+                    ObservedWorkload { inputs, file, stopped: *activity == "stopped" },
+                );
+            }
+            ("rendered", [slot, hex]) => {
+                self.rendered.entry((*slot).into()).or_default().inputs = Digest::from_hex(hex).ok()
+            }
+            ("rendered-path", [slot, ..]) => {
+                let path = value.split_once(' ')?.1.parse().ok()?;
+                self.rendered.entry((*slot).into()).or_default().paths.push(path);
+            }
+            ("stocked", _) => self.preloaded = Digest::from_hex(value).ok(),
+            ("socket", _) => self.sockets.push(value.into()),
+            ("hosts-file", _) => self.hosts_files.push(value.into()),
+            ("alias", _) => self.aliases.push(value.into()),
+            ("space", [folder, ..]) => {
+                self.space
+                    .insert((*folder).into(), Space { size: kibibytes(1)?, free: kibibytes(2)? });
+            }
+            ("mounted", _) => self.mount_options.push(value.into()),
+            ("missing", _) => self.missing_programs.push(value.into()),
+            ("nomodule", _) => self.missing_modules.push(value.into()),
+            ("leftover", _) => self.leftovers.push(value.into()),
+            ("address", [interface, address]) => {
+                let network =
+                    address.parse().or_else(|_| address.parse::<IpAddr>().map(IpNet::from));
+                self.addresses.push(((*interface).into(), network.ok()?));
+            }
+            ("gateway", _) => self.gateways.push(value.into()),
+            ("port", _) => self.ports.extend([u16::from_str_radix(value, 16).ok()?]),
+            ("nameserver", [address, ..]) => self.nameservers.push(address.parse().ok()?),
+            ("controller", _) => self.controllers.push(value.into()),
+            ("unit", _) if words.contains(&"LoadState=loaded") => {
+                let name =
+                    words.iter().find_map(|w| w.strip_prefix("Id="))?.trim_end_matches(".service");
+                let active = words.contains(&"ActiveState=active");
+                let enabled = words.contains(&"UnitFileState=enabled");
+                self.units.insert(name.into(), Unit { active, enabled });
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub(crate) fn has(&self, mark: &str) -> bool {
+        self.marks.contains(mark)
+    }
+
+    /// Whether it finished starting or joining the cluster.
+    pub(crate) fn joined(&self) -> bool {
+        self.has("joined")
+    }
+
+    pub(crate) fn runs(&self, unit: &str) -> bool {
+        self.units.get(unit).is_some_and(|unit| unit.active)
+    }
+
+    pub(crate) fn runs_kubelet(&self) -> bool {
+        self.kubelet_unit.is_some_and(|unit| self.runs(unit))
+    }
+
+    pub(crate) fn has_address(&self, ip: IpAddr) -> bool {
+        self.addresses.iter().any(|(_, network)| network.addr() == ip)
+    }
+
+    /// Its addresses, less those of bridges and tunnels that container software makes.
+    pub(crate) fn own_addresses(&self) -> impl Iterator<Item = &(String, IpNet)> {
+        const VIRTUAL: [&str; 10] = [
+            "sealift", "docker", "cni", "flannel", "cali", "cilium", "tunl", "vxlan.", "kube-",
+            "virbr",
+        ];
+        self.addresses
+            .iter()
+            .filter(|(name, _)| !VIRTUAL.iter().any(|start| name.starts_with(start)))
+    }
+}
+
+/// What to look for on a host before it is used.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Requirements {
+    pub(crate) programs: Vec<&'static str>,
+    pub(crate) modules: Vec<&'static str>,
+    /// Those that it listens on, and those of them that other hosts must reach.
+    pub(crate) ports: Vec<u16>,
+    pub(crate) open_ports: Vec<u16>,
+    /// The units that it installs.
+    pub(crate) units: Vec<&'static str>,
+    /// Units of others that must not be running.
+    pub(crate) conflicting_units: Vec<&'static str>,
+    /// Where its large data goes.
+    pub(crate) folders: Vec<String>,
+    /// Every folder that it writes in, and empties when the host leaves.
+    pub(crate) used_folders: Vec<String>,
+    /// Patterns of paths that show an earlier install.
+    pub(crate) leftovers: Vec<String>,
+    pub(crate) cpus: u64,
+    pub(crate) memory: u64,
+}
+
+/// One of them, as a host has it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ObservedWorkload {
+    pub(crate) inputs: Option<Digest>,
+    pub(crate) file: Option<Digest>,
+    pub(crate) stopped: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_script_reads_this_machine() {
+        let output = std::process::Command::new("sh")
+            .args(["-euc", include_str!("facts.sh"), "facts", "/nonexistent/cluster"])
+            .envs([("FOLDERS", "/nonexistent/cluster"), ("PROGRAMS", "sh no-such-program")])
+            .envs([("MODULES", ""), ("LEFTOVERS", "/proc /nonexistent"), ("UNITS", "cron")])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let facts = Facts::parse(&String::from_utf8_lossy(&output.stdout), now() - 30, now());
+        assert_eq!(
+            (facts.missing_programs, facts.leftovers),
+            (vec!["no-such-program".into()], vec!["/proc".into()])
+        );
+        assert!(facts.memory > 0 && facts.cpus > 0 && facts.space["/nonexistent/cluster"].size > 0);
+        assert_eq!(facts.clock_ahead, 0);
+    }
+}

@@ -1,0 +1,7 @@
+//! One Linux machine: what it is like, and what it should have.
+
+pub(crate) mod certificates;
+pub(crate) mod config;
+pub(crate) mod facts;
+pub(crate) mod finding;
+pub(crate) mod packages;

@@ -1,0 +1,8 @@
+//! The Kubernetes API and etcd, as sealift reads them.
+
+pub(crate) mod etcd;
+pub(crate) mod health;
+pub(crate) mod kubectl;
+pub(crate) mod node;
+pub(crate) mod object;
+pub(crate) mod readiness;

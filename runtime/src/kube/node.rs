@@ -1,0 +1,111 @@
+//! What sealift reads of a Node.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::spec::names::CONTROL_PLANE;
+use crate::spec::taint::Taint;
+
+#[derive(Deserialize)]
+pub(crate) struct NodeList {
+    pub(crate) metadata: Metadata,
+    items: Vec<Node>,
+}
+
+impl NodeList {
+    pub(crate) fn by_name(self) -> BTreeMap<String, Node> {
+        self.items.into_iter().map(|node| (node.metadata.name.clone(), node)).collect()
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Node {
+    pub(crate) metadata: Metadata,
+    pub(crate) spec: NodeSpec,
+    pub(crate) status: NodeStatus,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Metadata {
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) resource_version: String,
+    pub(crate) labels: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct NodeSpec {
+    #[serde(rename = "podCIDRs")]
+    pub(crate) pod_networks: Vec<IpNet>,
+    pub(crate) taints: Vec<Taint>,
+    pub(crate) unschedulable: bool,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeStatus {
+    pub(crate) conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+    pub(crate) node_info: NodeInfo,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Condition {
+    #[serde(rename = "type")]
+    pub(crate) kind: String,
+    pub(crate) status: String,
+    pub(crate) message: String,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+struct Address {
+    #[serde(rename = "type")]
+    kind: String,
+    address: String,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeInfo {
+    pub(crate) kubelet_version: String,
+    pub(crate) container_runtime_version: String,
+}
+
+impl Node {
+    pub(crate) fn readiness(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|condition| condition.kind == "Ready")
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        self.readiness().is_some_and(|condition| condition.status == "True")
+    }
+
+    /// Whether its kubelet is `version`, whoever built it.
+    pub(crate) fn runs(&self, version: &semver::Version) -> bool {
+        let has = self
+            .status
+            .node_info
+            .kubelet_version
+            .trim_start_matches('v')
+            .parse::<semver::Version>();
+        has.is_ok_and(|has| {
+            (has.major, has.minor, has.patch) == (version.major, version.minor, version.patch)
+        })
+    }
+
+    pub(crate) fn is_control_plane(&self) -> bool {
+        self.metadata.labels.contains_key(CONTROL_PLANE)
+    }
+
+    pub(crate) fn ips(&self) -> impl Iterator<Item = IpAddr> {
+        let internal = self.status.addresses.iter().filter(|address| address.kind == "InternalIP");
+        internal.filter_map(|address| address.address.parse().ok())
+    }
+}

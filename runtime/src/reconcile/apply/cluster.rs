@@ -1,0 +1,137 @@
+//! Steps that change the cluster: who is in it, and what runs on it.
+
+use std::time::Duration;
+
+use sealift_image::{Error, Result};
+use sealift_transfer::HostAddress;
+
+use super::Run;
+use super::waiting::retry;
+use crate::host::facts::Facts;
+use crate::spec::host::Role;
+use crate::state::record::Adoption;
+
+/// How long etcd and the API may refuse after a member has come or gone.
+const SETTLING: Duration = Duration::from_secs(60);
+
+impl Run<'_> {
+    pub(super) async fn init(&self, address: &HostAddress) -> Result<()> {
+        let all: Vec<&Facts> =
+            self.planned.observed.hosts.values().flatten().map(|host| &host.facts).collect();
+        self.host(address)?.run(self.distribution()?.init(self.node_host(address)?, &all)?).await?;
+        self.update(|record| {
+            if let Some(kubernetes) = &mut record.kubernetes {
+                (kubernetes.established, kubernetes.founder) = (true, Some(address.clone()));
+                kubernetes.published.clone_from(&kubernetes.components.shared);
+            }
+            // If this was a rollback, its data is back, and must not be lost a second time.
+            record.previous.iter_mut().for_each(|previous| previous.crossed = false);
+        })
+        .await
+    }
+
+    pub(super) async fn adopt(&self, via: &HostAddress) -> Result<()> {
+        self.host(via)?.run(self.distribution()?.adopt(self.node_host(via)?)?).await?;
+        self.update(|record| {
+            record.kubernetes.iter_mut().for_each(|it| it.adoption = Some(Adoption::Done))
+        })
+        .await
+    }
+
+    pub(super) async fn join(&self, address: &HostAddress) -> Result<()> {
+        let (distribution, host, via) =
+            (self.distribution()?, self.node_host(address)?, self.via()?);
+        let join_token = async || {
+            let command = distribution.join_token(self.node_host(via)?, host.spec.role)?;
+            let token = retry(SETTLING, async || self.host(via)?.run(command.clone()).await).await;
+            // What it printed before failing may be half an invitation.
+            let quiet = |error: Error| {
+                let lines =
+                    error.output().unwrap_or("").lines().filter(|line| !line.contains("--token"));
+                let lines = lines.collect::<Vec<_>>().join("\n");
+                error.with_output(lines).context(format!("cannot make a join token on {via}"))
+            };
+            token.map(|output| output.text()).map_err(quiet)
+        };
+        let token = match host.spec.role {
+            Role::Master => join_token().await?,
+            Role::Node => self.worker_token.get_or_try_init(join_token).await?.clone(),
+        };
+        match self.host(address)?.run(distribution.join(host, &token)?).await {
+            Err(error)
+                if error.output().is_some_and(|text| {
+                    text.contains(&format!("nodes \"{}\" not found", host.node.name))
+                }) =>
+            {
+                Err(self.deleted(&host.node.name).await)
+            }
+            joined => joined.map(drop),
+        }
+    }
+
+    pub(super) async fn label(
+        &self,
+        address: &HostAddress,
+        labels: &[String],
+        taints: &[String],
+    ) -> Result<()> {
+        let (api, node) = (self.api()?, self.node_host(address)?.node);
+        for (verb, changes) in [("label", labels), ("taint", taints)] {
+            if !changes.is_empty() {
+                let command = api.kubectl([verb, "node", &node.name, "--overwrite"]).args(changes);
+                retry(Duration::from_secs(10), async || api.host.run(command.clone()).await)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn drain(&self, node: &str) -> Result<()> {
+        let (api, timeout) = (self.api()?, self.planned.options.timeout);
+        let drain = api.command("kubectl").args([
+            "drain",
+            node,
+            "--ignore-daemonsets",
+            "--delete-emptydir-data",
+            "--force",
+        ]);
+        let drain = drain
+            .arg(format!("--timeout={}s", timeout.as_secs()))
+            .timeout(timeout + Duration::from_secs(30));
+        let Err(error) = api.host.run(drain).await else { return Ok(()) };
+        let state =
+            if api.run(["uncordon", node]).await.is_ok() { "in service" } else { "cordoned" };
+        Err(error.with_help(format!(
+            "the host stays, {state}; make room for its pods, or pass --no-drain"
+        )))
+    }
+
+    pub(super) async fn leave_etcd(&self, member: u64) -> Result<()> {
+        let Some(etcdctl) = self.distribution()?.etcdctl() else { return Ok(()) };
+        let (host, remove) =
+            (self.host(self.via()?)?, etcdctl.args(["member", "remove", &format!("{member:x}")]));
+        retry(SETTLING, async || match host.run(remove.clone()).await {
+            // An earlier try went through, and its answer was lost to the election.
+            Err(error) if error.output().is_some_and(|text| text.contains("member not found")) => {
+                Ok(())
+            }
+            removed => removed.map(drop),
+        })
+        .await
+    }
+
+    pub(super) async fn delete_node(&self, node: &str) -> Result<()> {
+        let api = self.api()?;
+        retry(SETTLING, async || api.run(["delete", "node", node, "--ignore-not-found"]).await)
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn forget(&self, address: &HostAddress) -> Result<()> {
+        self.update(|record| {
+            record.members.retain(|member| member.address != *address);
+            record.former.insert(address.clone());
+        })
+        .await
+    }
+}

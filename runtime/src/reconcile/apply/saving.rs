@@ -1,0 +1,113 @@
+//! Keeping the record, and the operator's kubeconfig, current.
+
+use std::path::PathBuf;
+
+use futures::future::join_all;
+use sealift_image::{Error, Result};
+use sealift_transfer::Command;
+
+use super::Run;
+use crate::session::kubeconfig::{KUBECONFIG, kubeconfig};
+use crate::spec::host::Ssh;
+use crate::state::format;
+use crate::state::paths::RECORD;
+use crate::state::record::Record;
+
+impl Run<'_> {
+    /// Saves the wanted record, unless every control-plane host at hand has it already.
+    /// Says whether the wanted cluster is another than before.
+    pub(super) async fn save_if_changed(&self) -> Result<bool> {
+        let (desired, observed) = (&self.planned.desired, &self.planned.observed);
+        let changed = desired.before.as_ref() != Some(&desired.record);
+        let copies = desired.record.masters().filter_map(|master| observed.host(&master.address));
+        let behind = copies
+            .filter(|host| host.belongs_to(&desired.record))
+            .any(|host| host.generation != Some(desired.record.generation));
+        let claims_a_master = desired.record.masters().any(|m| {
+            desired.scope.contains(&m.address)
+                && observed.host(&m.address).is_some_and(|h| h.generation.is_none())
+        });
+        if (changed || behind || claims_a_master) && !self.progress().stopped {
+            self.update(|_| {}).await?;
+        }
+        // Another operator's key file is no change to the cluster.
+        let without_logins = |mut record: Record| {
+            record.members.iter_mut().for_each(|member| member.spec.ssh = Ssh::default());
+            record
+        };
+        Ok(desired.before.clone().map(without_logins)
+            != Some(without_logins(desired.record.clone())))
+    }
+
+    /// Notes that the whole cluster has reached its images.
+    pub(super) async fn finish(&self) -> Result<()> {
+        let (desired, record) = (&self.planned.desired, self.record.lock().await.clone());
+        let whole = desired.launch
+            && record.members.iter().all(|member| desired.scope.contains(&member.address));
+        match &record.previous {
+            Some(previous) if whole && previous.record.same_images(&record) => {
+                self.update(|record| record.previous = None).await
+            }
+            Some(previous) if whole && !previous.finished => {
+                self.update(|record| {
+                    record
+                        .previous
+                        .iter_mut()
+                        .for_each(|previous| (previous.finished, previous.passed) = (true, true))
+                })
+                .await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes the record, on every control-plane host that answers and then here.
+    pub(super) async fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        let mut record = self.record.lock().await;
+        change(&mut record);
+        record.generation += 1;
+        let json = format::to_json(&*record)?;
+        let save = Command::script(include_str!("../../agent/scripts/save.sh"))
+            .args([RECORD, &json.len().to_string()])
+            .stdin(json);
+        let holders: Vec<_> = record
+            .masters()
+            .map(|m| &m.address)
+            .filter(|a| self.progress().claimed.contains(a))
+            .collect();
+        let saves = holders.iter().map(async |address| {
+            let saved = self.host(address)?.run(save.clone()).await;
+            saved.map_err(|error| {
+                error.context(format!("cannot save the cluster's record on {address}"))
+            })
+        });
+        let failures: Vec<Error> =
+            join_all(saves).await.into_iter().filter_map(Result::err).collect();
+        let client = &self.planned.session.client;
+        if failures.len() == holders.len() {
+            return Err(failures
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| Error::failed("no control-plane host can keep the record")));
+        }
+        failures.iter().for_each(|failure| client.reporter.warn(failure.to_string()));
+        client.cache().save_record(&record)
+    }
+
+    pub(super) async fn save_kubeconfig(&self) -> Result<Option<PathBuf>> {
+        let record = self.record.lock().await.clone();
+        let (Some(distribution), Ok(via), true) =
+            (&self.distribution, self.via(), record.is_running())
+        else {
+            return Ok(None);
+        };
+        let home = self.planned.session.client.cache();
+        let path = home.folder.join(KUBECONFIG);
+        if self.planned.plan.is_empty() && path.exists() {
+            return Ok(Some(path));
+        }
+        let kubeconfig =
+            kubeconfig(&self.api()?, &**distribution, &record, self.member(via)?).await?;
+        home.save(KUBECONFIG, kubeconfig.as_bytes()).map(Some)
+    }
+}

@@ -1,0 +1,71 @@
+//! What a command wants done to a cluster.
+
+use sealift_image::Reference;
+use sealift_image::oci::Descriptor;
+use sealift_transfer::HostAddress;
+
+use crate::session::backup_file::Backup;
+use crate::spec::cluster::Cluster;
+use crate::spec::host::{HostSpec, Role};
+
+/// What a command wants done to a cluster.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Change {
+    /// Make the cluster, or bring it to what is asked and recorded.
+    Install(Box<Install>),
+    /// Add these hosts, and touch no others.
+    Join(Vec<HostSpec>),
+    /// Take these hosts out, and wipe them.
+    Remove(Vec<HostAddress>),
+    /// Wipe every host of the cluster, and any of these that belong to it.
+    Destroy(Vec<HostAddress>),
+    /// As `Install`, on a running cluster, and free to restart what the images change.
+    Upgrade(Box<Install>),
+    /// Take over a cluster that kubeadm made, by one of its control-plane hosts.
+    Adopt(Box<Install>),
+    /// Return to the images before their last change.
+    Rollback,
+    /// Start the control plane anew from a snapshot, on these hosts or else the recorded ones.
+    Restore(Snapshot, Vec<HostSpec>),
+    /// Renew the certificates, with these names added to the API servers'.
+    Renew(Vec<String>),
+    /// Remove applications, or application images, by name.
+    Uninstall(Vec<String>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Snapshot {
+    /// One that a control-plane host keeps, by name.
+    OnHost(String),
+    Here(Backup),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Install {
+    /// Images in the store, the base first. Those of the record stay.
+    pub images: Vec<(Reference, Descriptor)>,
+    pub cluster: Cluster,
+    /// Whether `cluster` says everything, as a file does. Flags only add to the record.
+    pub complete: bool,
+    /// Whether a new cluster with no hosts is made on this machine.
+    pub or_here: bool,
+    /// Whether recorded hosts that `cluster` omits are removed.
+    pub remove_hosts: bool,
+}
+
+impl Change {
+    /// The hosts that the user named.
+    pub(crate) fn named(&self) -> Vec<HostSpec> {
+        match self {
+            Self::Install(install) | Self::Upgrade(install) | Self::Adopt(install) => {
+                install.cluster.hosts.clone()
+            }
+            Self::Rollback | Self::Renew(_) | Self::Uninstall(_) => Vec::new(),
+            Self::Join(hosts) | Self::Restore(_, hosts) => hosts.clone(),
+            Self::Remove(addresses) | Self::Destroy(addresses) => {
+                addresses.iter().map(|address| HostSpec::new(address.clone(), Role::Node)).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! The images that the cluster is to have, and whether it can move to them.
+
+use sealift_image::foreign::Maker;
+use sealift_image::oci::Descriptor;
+use sealift_image::{Error, Reference, Result, Store, Tree};
+
+use super::DesiredState;
+use crate::distribution;
+use crate::release::image::ClusterImage;
+use crate::release::render;
+use crate::spec::host::Role;
+use crate::state::legacy::LegacyBase;
+use crate::state::paths::BASE_SLOT;
+use crate::state::pki::MirrorKeys;
+use crate::state::record::{Kubernetes, Record, UpgradeState};
+
+impl DesiredState {
+    pub(super) fn take_images(
+        &mut self,
+        given: &[(Reference, Descriptor)],
+        store: &Store,
+    ) -> Result<Vec<ClusterImage>> {
+        let mut contents: Vec<ClusterImage> = Vec::new();
+        for (name, root) in given {
+            let content = ClusterImage::open(store, name, root)?;
+            let has_kubernetes = content.kubernetes()?.is_some();
+            let is_base =
+                contents.is_empty() && (has_kubernetes || self.record.kubernetes.is_none());
+            if has_kubernetes && !is_base {
+                return Err(Error::input(format!(
+                    "{name} has Kubernetes in it, so it must be the first image"
+                )));
+            }
+            let content = if is_base { content } else { content.into_application() };
+            let (installed, images) = (content.installed.clone(), &mut self.record.images);
+            if contents.iter().any(|other| other.installed.slot == installed.slot) {
+                return Err(Error::input(format!(
+                    "{name} and an earlier image are versions of one application"
+                )));
+            }
+            match images.iter_mut().find(|image| image.slot == installed.slot) {
+                Some(image) => *image = installed,
+                None => {
+                    self.record.uninstalled.retain(|(slot, _)| *slot != installed.slot);
+                    images.push(installed);
+                }
+            }
+            contents.push(content);
+        }
+        let mut ordered = Vec::new();
+        for image in &self.record.images {
+            let given = contents.iter().position(|content| content.installed.slot == image.slot);
+            ordered.push(given.map_or_else(
+                || ClusterImage::reopen(store, image),
+                |at| Ok(contents.remove(at)),
+            )?);
+        }
+        if ordered.first().is_none_or(|base| base.installed.slot != BASE_SLOT) {
+            return Err(Error::input("no image is named")
+                .with_help("give one as spec.image, or with --image"));
+        }
+        self.warnings.extend(render::share_out(&self.record.settings.edits, &mut ordered)?);
+        for (content, installed) in ordered.iter().zip(&mut self.record.images) {
+            let (hooks, warnings) = content.plugins()?;
+            installed.hooks = hooks;
+            self.warnings.extend(warnings);
+        }
+        self.take_base(&ordered)?;
+        Ok(ordered)
+    }
+
+    /// Whether sealift connects the pods, and whether an application does.
+    fn pod_network(&self, contents: &[ClusterImage], distribution: &str) -> Result<(bool, bool)> {
+        let (settings, mut networks, mut launches) = (&self.record.settings, Vec::new(), 0);
+        for content in contents {
+            let list = content.launch_list(settings)?;
+            networks.extend(list.iter().filter_map(|item| content.network(item)));
+            launches += list.len();
+        }
+        let is_named =
+            |wanted: &str| networks.iter().any(|name| name.replace('-', "").contains(wanted));
+        if let Some(wanted) = settings.pod_network.as_ref().filter(|wanted| !is_named(wanted)) {
+            return Err(Error::input(format!("the file asks for the pod network {wanted}, and no image launches it"))
+                .with_help(format!("add it to the image with `CNI {wanted} …`; or take the line out, to get the image's network or else sealift's own")));
+        }
+        let base = &contents[0];
+        let brings_one = distribution::brings_network(distribution);
+        let has_plugins = (base.scripts_of.is_none() && !brings_one)
+            || base.whole_tree(base.image())?.file("cni/bridge").is_some();
+        if !has_plugins && !brings_one && launches == 0 {
+            return Err(Error::input(format!("{} brings no pod network", base.installed.name))
+                .with_help("name the network's image after it"));
+        }
+        Ok((networks.is_empty() && has_plugins, !networks.is_empty()))
+    }
+
+    fn take_base(&mut self, contents: &[ClusterImage]) -> Result<()> {
+        let base = &contents[0];
+        let Some((distribution, version)) = base.kubernetes()? else {
+            return contents
+                .iter()
+                .try_for_each(|content| content.launch_list(&self.record.settings).map(drop));
+        };
+        let (own_network, launches_network) = self.pod_network(contents, distribution)?;
+        let refuse = |why: &str| {
+            Err(Error::input(format!(
+                "cluster {} cannot take {}: {why}",
+                self.record.name, base.installed.name
+            ))
+            .with_help("use --cluster NAME for a new cluster, or run `sealift delete --all` first"))
+        };
+        let mut kubernetes = match self.record.kubernetes.clone() {
+            None if self.before.is_some() => return refuse("it was made without Kubernetes"),
+            None => Kubernetes::new(distribution, version.clone(), MirrorKeys::generate()?),
+            Some(had) if had.distribution != distribution => {
+                return refuse(&format!("it runs {}", had.distribution));
+            }
+            Some(had) if had.legacy_base.as_ref().map(|it| it.maker) != base.scripts_of => {
+                return refuse("its base was another tool's");
+            }
+            Some(had)
+                if had.established && had.adoption.is_none() && had.own_network != own_network =>
+            {
+                return refuse("its pod network cannot be exchanged while it runs");
+            }
+            Some(had) => had,
+        };
+        let bundled = |contents: &[ClusterImage]| {
+            let each =
+                contents.iter().map(ClusterImage::container_images).collect::<Result<Vec<_>>>()?;
+            Ok::<_, Error>(each.into_iter().flatten().collect())
+        };
+        (kubernetes.bundled, kubernetes.container_images) =
+            (bundled(&contents[..1])?, bundled(contents)?);
+        (kubernetes.version, kubernetes.launches_network) = (version, launches_network);
+        if kubernetes.adoption.is_none() {
+            kubernetes.own_network = own_network;
+        }
+        self.record.kubernetes = Some(kubernetes);
+        self.take_legacy_base(base)?;
+
+        let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
+        let running = self.before.as_ref().filter(|before| before.is_running());
+        if let Some(had) = running.map(distribution::of).transpose()?.flatten().map(|it| it.fixed())
+            && let Some((name, _)) = distribution.fixed().into_iter().find(|it| !had.contains(it))
+        {
+            return Err(Error::input(format!("an installed cluster cannot change its {name}"))
+                .with_help(
+                    "put the old value back, or run `sealift delete --all` and install again",
+                ));
+        }
+        let trees = base.trees()?;
+        trees.iter().try_for_each(|tree| distribution.check(tree))?;
+        let components =
+            distribution.components(&trees.iter().map(AsRef::as_ref).collect::<Vec<&Tree>>())?;
+        self.record
+            .kubernetes
+            .iter_mut()
+            .for_each(|kubernetes| kubernetes.components = components.clone());
+        Ok(())
+    }
+
+    fn take_legacy_base(&mut self, base: &ClusterImage) -> Result<()> {
+        let record = &mut self.record;
+        if record.settings.local_registry.is_some() && base.scripts_of != Some(Maker::Sealer) {
+            self.warnings
+                .push("localRegistry has no effect: it is for a base that sealer built".into());
+        }
+        let Some(maker) = base.scripts_of else { return Ok(()) };
+        let mut legacy_base =
+            LegacyBase::new(maker, base, distribution::variables(record)?, record.legacy_base())?;
+        let other_socket = record.settings.runtime.as_ref().is_some_and(|it| {
+            it.replace("/var/run/", "/run/") != legacy_base.socket.replace("/var/run/", "/run/")
+        });
+        if other_socket || record.settings.wants_containerd && legacy_base.runtime != "containerd" {
+            return Err(Error::input(format!(
+                "the file asks for another container runtime than the {} that {} installs",
+                legacy_base.runtime, base.installed.name
+            ))
+            .with_help("take the runtime out of the file, or use another base"));
+        }
+        let hooks = legacy_base.hooks(base.image(), record);
+        record.images[0].hooks.extend(hooks);
+        record.kubernetes.iter_mut().for_each(|it| it.legacy_base = Some(legacy_base.clone()));
+        legacy_base.kubeadm = LegacyBase::kubeadm_defaults(base, distribution::variables(record)?)?;
+        record.kubernetes.iter_mut().for_each(|it| it.legacy_base = Some(legacy_base.clone()));
+        Ok(())
+    }
+
+    /// Checks a change of images against what runs, and keeps that as the way back.
+    pub(super) fn note_move(&mut self) -> Result<()> {
+        let installed = |before: &&Record| before.kubernetes.is_none() || before.is_running();
+        let Some(before) = self
+            .before
+            .as_ref()
+            .filter(installed)
+            .filter(|before| !before.same_images(&self.record))
+        else {
+            return Ok(());
+        };
+        // Hosts may still be where an unfinished upgrade found them.
+        let unfinished = before
+            .previous
+            .clone()
+            .filter(|previous| !previous.finished && !previous.record.same_images(before));
+        let record = Record { previous: None, ..before.clone() };
+        let previous = unfinished.unwrap_or_else(|| {
+            Box::new(UpgradeState {
+                record,
+                passed: false,
+                crossed: false,
+                finished: false,
+                snapshot_at: None,
+            })
+        });
+        if let (Some(had), Some(wanted)) = (&before.kubernetes, &self.record.kubernetes) {
+            let image = &self.record.images[0].name;
+            let restarts = !had.components.differing(&wanted.components, Role::Master).is_empty()
+                || had.components.shared != wanted.components.shared;
+            if restarts && had.legacy_base.is_some() {
+                return Err(Error::input(format!("{image} has other Kubernetes components than cluster {} runs, and its own scripts installed those", before.name))
+                    .with_help("install a new cluster from it; only a base of sealift's is upgraded in place"));
+            }
+            if restarts && !self.upgrading {
+                return Err(Error::input(format!(
+                    "{image} has other Kubernetes components than cluster {} runs",
+                    before.name
+                ))
+                .with_help(format!(
+                    "`sealift upgrade {image}` replaces them, one host at a time"
+                )));
+            }
+            check_skew(before, &self.record)?;
+            check_skew(&previous.record, &self.record)?;
+        }
+        self.record.previous = Some(previous);
+        Ok(())
+    }
+}
+
+/// Kubernetes and etcd each move up by at most one minor version, and never down.
+fn check_skew(from: &Record, to: &Record) -> Result<()> {
+    let versions =
+        distribution::data_version(from)?.into_iter().zip(distribution::data_version(to)?);
+    for (name, versions) in ["Kubernetes", "etcd"].into_iter().zip(versions) {
+        let (Some(had @ (major, minor)), Some(wanted)) = versions else { continue };
+        let step = format!("{name} cannot go from {major}.{minor} to {}.{}", wanted.0, wanted.1);
+        if wanted < had {
+            return Err(Error::input(step).with_help("`sealift rollback` undoes the last upgrade"));
+        }
+        if wanted > (major, minor + 1) {
+            return Err(Error::input(format!("{step} in one step"))
+                .with_help(format!("upgrade to {major}.{} first", minor + 1)));
+        }
+    }
+    Ok(())
+}

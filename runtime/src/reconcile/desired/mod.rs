@@ -1,0 +1,359 @@
+//! From what a user asked for, and what the record says, to the wanted cluster.
+
+pub(super) mod adopt;
+mod images;
+mod maintenance;
+
+use std::collections::BTreeSet;
+
+use sealift_image::{Error, Result, Store};
+use sealift_transfer::HostAddress;
+
+use self::adopt::Survey;
+use super::change::{Change, Install, Snapshot};
+use crate::release::image::ClusterImage;
+use crate::release::render;
+use crate::session::connections::Session;
+use crate::spec::cluster::Settings;
+use crate::spec::host::HostSpec;
+use crate::state::paths::DEFAULT_DATA_ROOT;
+use crate::state::record::{Member, Record};
+use crate::yaml::merge;
+
+#[derive(Debug, Clone)]
+pub(crate) struct DesiredState {
+    /// Hosts that are leaving stay in it until they have left.
+    pub(crate) record: Record,
+    /// The record as it was found on the hosts.
+    pub(crate) before: Option<Record>,
+    /// The hosts to bring to the wanted state.
+    pub(crate) scope: BTreeSet<HostAddress>,
+    pub(crate) leaving: BTreeSet<HostAddress>,
+    pub(crate) launch: bool,
+    pub(crate) destroy: bool,
+    pub(crate) upgrading: bool,
+    /// Set by a rollback or a restore, which start from trouble and so do not ask for health.
+    pub(crate) going_back: bool,
+    /// The snapshot to start the control plane from.
+    pub(crate) restore: Option<Snapshot>,
+    /// Set once that is done, for the plan that brings the other hosts along.
+    pub(crate) restored: bool,
+    pub(crate) renew: bool,
+    /// Applications to uninstall, each with its slot.
+    pub(crate) retired: Vec<(String, String)>,
+    /// What the user must agree to lose.
+    pub(crate) loss: Option<String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl DesiredState {
+    /// Gives the wish, and the images that carrying it out takes.
+    /// `survey` is that of a cluster which is to be adopted.
+    pub(crate) fn new(
+        change: &Change,
+        session: &Session,
+        survey: Option<Survey>,
+    ) -> Result<(Self, Vec<ClusterImage>)> {
+        let store = &session.client.store;
+        let named = change.named().into_iter();
+        let named: Vec<HostSpec> = named
+            .map(|spec| HostSpec { address: session.canonical(&spec.address), ..spec })
+            .collect();
+        let addresses = || named.iter().map(|spec| spec.address.clone());
+        let record = match (change, &session.record) {
+            (Change::Restore(snapshot, _), _) => maintenance::record_to_restore(snapshot, session)?,
+            (_, Some(record)) => record.clone(),
+            (Change::Install(install) | Change::Adopt(install), None) => {
+                first_record(install, session)?
+            }
+            (Change::Destroy(_), None) => remains(session)?,
+            (_, None) => return Err(session.no_record()),
+        };
+        let mut desired = Self::of(record, session.record.clone());
+        let mut contents = match change {
+            Change::Upgrade(install) => {
+                desired.upgrading = true;
+                desired.install(install, &named, store)?
+            }
+            Change::Adopt(install) => match survey {
+                Some(survey) => desired.adopt(install, survey, store)?,
+                None if desired
+                    .record
+                    .kubernetes
+                    .as_ref()
+                    .is_some_and(|it| it.adoption.is_some()) =>
+                {
+                    desired.whole_cluster(store)?
+                }
+                None => {
+                    return Err(Error::input(format!(
+                        "cluster {} is sealift's already",
+                        desired.record.name
+                    )));
+                }
+            },
+            Change::Rollback => desired.roll_back().and_then(|()| desired.whole_cluster(store))?,
+            Change::Restore(snapshot, _) => {
+                desired.restore(snapshot, &named).and_then(|()| desired.whole_cluster(store))?
+            }
+            Change::Renew(names) => {
+                desired.renew(names).and_then(|()| desired.whole_cluster(store))?
+            }
+            Change::Uninstall(_) => desired.whole_cluster(store)?,
+            Change::Install(install) => desired.install(install, &named, store)?,
+            Change::Join(_) => {
+                desired.add_hosts(&named, false)?;
+                desired.scope = addresses().collect();
+                let images =
+                    desired.record.images.iter().map(|image| ClusterImage::reopen(store, image));
+                let mut contents = images.collect::<Result<Vec<_>>>()?;
+                render::share_out(&desired.record.settings.edits, &mut contents)?;
+                contents
+            }
+            Change::Remove(_) => {
+                desired.leaving = addresses().collect();
+                Vec::new()
+            }
+            Change::Destroy(_) => {
+                desired.destroy = true;
+                desired.leaving = addresses().chain(desired.all_hosts()).collect();
+                Vec::new()
+            }
+        };
+        if let Change::Uninstall(names) = change {
+            desired.uninstall(names, &mut contents)?;
+        }
+        if desired.launch {
+            desired.note_retired(&contents);
+        }
+        Ok((desired, contents))
+    }
+
+    /// A wish for nothing.
+    pub(crate) fn of(record: Record, before: Option<Record>) -> Self {
+        let (scope, leaving, warnings, restore, retired, loss) = Default::default();
+        let [launch, destroy, upgrading, going_back, restored, renew] = [false; 6];
+        Self {
+            record,
+            before,
+            scope,
+            leaving,
+            launch,
+            destroy,
+            upgrading,
+            going_back,
+            restore,
+            restored,
+            renew,
+            retired,
+            loss,
+            warnings,
+        }
+    }
+
+    /// Asks for every host and application as the record has them.
+    fn whole_cluster(&mut self, store: &Store) -> Result<Vec<ClusterImage>> {
+        (self.scope, self.launch) = (self.all_hosts(), true);
+        self.take_images(&[], store)
+    }
+
+    fn all_hosts(&self) -> BTreeSet<HostAddress> {
+        self.record.members.iter().map(|member| member.address.clone()).collect()
+    }
+
+    fn install(
+        &mut self,
+        install: &Install,
+        named: &[HostSpec],
+        store: &Store,
+    ) -> Result<Vec<ClusterImage>> {
+        let is_named = |address: &HostAddress| named.iter().any(|spec| spec.address == *address);
+        if let Some(before) = &self.before
+            && named.iter().any(HostSpec::is_master)
+            && !before.masters().any(|master| is_named(&master.address))
+        {
+            let masters: Vec<String> = before.masters().map(|m| m.address.to_string()).collect();
+            return Err(Error::input(format!(
+                "cluster {} already exists, on {}",
+                before.name,
+                masters.join(", ")
+            ))
+            .with_help(
+                "make another with --cluster NAME, or add hosts to this one with `sealift join`",
+            ));
+        }
+        let omitted =
+            self.all_hosts().into_iter().filter(|address| !named.is_empty() && !is_named(address));
+        let omitted: BTreeSet<HostAddress> = omitted.collect();
+        self.add_hosts(named, install.complete)?;
+        if self.record.masters().next().is_none() {
+            return Err(Error::input("a cluster needs a control-plane host")
+                .with_help("name one with --masters, or give one the role master"));
+        }
+        self.scope = &self.all_hosts() - &omitted;
+        if install.remove_hosts {
+            self.leaving = omitted;
+        } else if install.complete {
+            for address in omitted {
+                let host = self.record.describe(&address);
+                self.warnings.push(format!(
+                    "{host} is not in the file, and stays; --remove-hosts would remove it"
+                ));
+            }
+        }
+        self.launch = true;
+        self.take_settings(install)?;
+        // The version that a file once asked for does not hold back an upgrade that has no file.
+        if !install.cluster.settings.kubeadm.contains_key("ClusterConfiguration") {
+            let document = self
+                .record
+                .settings
+                .kubeadm
+                .get_mut("ClusterConfiguration")
+                .filter(|_| self.upgrading);
+            document.and_then(|it| it.as_object_mut()?.remove("kubernetesVersion"));
+        }
+        let contents = self.take_images(&install.images, store)?;
+        self.note_move()?;
+        for name in self.record.settings.configs.keys() {
+            let mut lacks = contents.iter().map(|content| content.application(name).err());
+            if let Some(Some(error)) = lacks.next().filter(|_| lacks.all(|lack| lack.is_some())) {
+                self.warnings.push(format!("the settings for {name} have no effect: {error}"));
+            }
+        }
+        Ok(contents)
+    }
+
+    fn add_hosts(&mut self, hosts: &[HostSpec], replace: bool) -> Result<()> {
+        for (at, spec) in hosts.iter().enumerate() {
+            let address = &spec.address;
+            if hosts[..at].iter().any(|earlier| earlier.address == *address) {
+                return Err(Error::input(format!("{address} is named twice")));
+            }
+            self.record.former.remove(address);
+            let Some(member) = self.record.members.iter_mut().find(|m| m.address == *address)
+            else {
+                self.record.members.push(Member::new(spec.clone()));
+                continue;
+            };
+            if member.role != spec.role {
+                return Err(Error::input(format!(
+                    "{address} is a {} of the cluster, not a {}",
+                    member.role, spec.role
+                ))
+                .with_help("to change a host's role, delete it and join it again"));
+            }
+            if replace || *spec != HostSpec::new(address.clone(), spec.role) {
+                member.spec =
+                    HostSpec { ssh: member.ssh.clone(), local: member.local, ..spec.clone() };
+            }
+        }
+        Ok(())
+    }
+
+    fn take_settings(&mut self, install: &Install) -> Result<()> {
+        let (asked, record) = (&install.cluster.settings, &mut self.record);
+        let had = record.settings.clone();
+        if install.complete {
+            record.settings = asked.clone();
+        } else {
+            record.settings.add(asked);
+            // Asking for an application by name brings it back.
+            for (slot, _) in record.uninstalled.extract_if(.., |(_, name)| {
+                asked.applications.iter().flatten().any(|wanted| wanted == name)
+            }) {
+                record.launched.remove(&slot);
+            }
+        }
+        let established = record.is_running();
+        if record.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.adoption.is_some()) {
+            // What was found on the cluster stands, though a file does not repeat it.
+            let found = Settings {
+                folders: had.folders.clone(),
+                applications: had.applications.clone(),
+                host_aliases: had.host_aliases.clone(),
+                ..Default::default()
+            };
+            let asked = std::mem::replace(&mut record.settings, found);
+            record.settings.add(&asked);
+        }
+        if established && record.settings.rke2.is_none() {
+            record.settings.rke2.clone_from(&had.rke2);
+        }
+        if established && record.settings.kubeadm.is_empty() {
+            record.settings.kubeadm.clone_from(&had.kubeadm);
+        }
+        // The documents for one host only shape those that join later. An upgrade has its own checks.
+        let shared = |settings: &Settings| {
+            ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"].map(|kind| {
+                let mut document = settings.kubeadm.get(kind).cloned().unwrap_or_default();
+                merge(&mut document, &serde_json::json!({"kubernetesVersion": null}));
+                document
+            })
+        };
+        let fixed =
+            if install.cluster.data_root.as_ref().is_some_and(|root| *root != record.data_root) {
+                format!("dataRoot, which is {}", record.data_root)
+            } else if self.before.is_some() && record.settings.folders != had.folders {
+                "folders".into()
+            } else if established && record.settings.runtime != had.runtime {
+                "container runtime".into()
+            } else if established && record.settings.api_name != had.api_name {
+                "apiName".into()
+            } else if established && shared(&record.settings) != shared(&had) {
+                "kubeadm documents".into()
+            } else {
+                return Ok(());
+            };
+        Err(Error::input(format!("an installed cluster cannot change its {fixed}"))
+            .with_help("put the old values back, or run `sealift delete --all` and install again"))
+    }
+}
+
+/// The record of a cluster that no host holds one of.
+fn first_record(install: &Install, session: &Session) -> Result<Record> {
+    let client = &session.client;
+    let data_root = install.cluster.data_root.clone().map_or(DEFAULT_DATA_ROOT.parse(), Ok)?;
+    let mut record = Record::new(client.cluster.clone(), data_root)?;
+    let Some(cached) = &session.cached else {
+        let asks_for_one = install.images.is_empty() || !client.via.is_empty();
+        return if asks_for_one && install.cluster.hosts.is_empty() {
+            Err(session.no_record())
+        } else {
+            Ok(record)
+        };
+    };
+    if install.cluster.hosts.is_empty()
+        || cached.masters().any(|m| session.reached(&m.address).is_none())
+    {
+        let folder = client.cache().folder;
+        return Err(session.no_record().with_help(format!(
+            "for a new cluster use --cluster NAME; if this one is gone for good, remove {}",
+            folder.display()
+        )));
+    }
+    if cached.is_running() && !cached.is_being_adopted() {
+        client.reporter.warn(format!(
+            "no host holds cluster {} any more, so this makes a new one",
+            cached.name
+        ));
+    } else if cached.data_root == record.data_root {
+        // An install that was cut short may have claimed hosts before it saved the record.
+        record.id.clone_from(&cached.id);
+    }
+    Ok(record)
+}
+
+/// What is known of a cluster whose control plane is gone: enough to wipe what is left.
+fn remains(session: &Session) -> Result<Record> {
+    let mut receipts =
+        session.hosts.values().flatten().filter_map(|reached| reached.receipt.as_ref());
+    match (&session.cached, receipts.find(|receipt| receipt.cluster == session.client.cluster)) {
+        (Some(cached), _) => Ok(cached.clone()),
+        (None, Some(receipt)) => Ok(Record {
+            id: receipt.id.clone(),
+            ..Record::new(receipt.cluster.clone(), receipt.data_root.clone())?
+        }),
+        (None, None) => Err(session.no_record()),
+    }
+}

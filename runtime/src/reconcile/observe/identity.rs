@@ -1,0 +1,142 @@
+//! The name and the address by which a host becomes a Node.
+
+use std::net::IpAddr;
+
+use sealift_image::Result;
+
+use super::ObservedState;
+use crate::host::facts::Facts;
+use crate::host::finding::Finding;
+use crate::reconcile::desired::DesiredState;
+use crate::spec::host::HostSpec;
+use crate::spec::names::Name;
+use crate::state::record::NodeIdentity;
+
+/// Gives each host that is yet to join its identity. One that has joined keeps its own.
+pub(super) fn settle(desired: &mut DesiredState, observed: &ObservedState) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let (record, restoring) = (desired.record.clone(), desired.restore.is_some());
+    for member in desired.record.members.iter_mut().filter(|m| desired.scope.contains(&m.address)) {
+        let Some(host) = observed.host(&member.address) else { continue };
+        let mut found = Vec::new();
+        match &member.node {
+            Some(node)
+                if observed.joined(&record, &member.address)
+                    && !(restoring && member.is_master()) =>
+            {
+                let renamed = member.name.as_ref().is_some_and(|name| *name != node.name);
+                let moved = member.node_ip.is_some_and(|ip| ip != node.ip)
+                    || !host.facts.has_address(node.ip);
+                found.extend((renamed || moved).then(|| {
+                    Finding::error(
+                        "address",
+                        format!(
+                            "it joined as {} at {}, and a Node keeps its name and address",
+                            node.name, node.ip
+                        ),
+                        "give it those back, or delete it and join it again",
+                    )
+                }));
+            }
+            _ => {
+                let name =
+                    choose_name(&member.spec, &host.facts).map_err(|finding| found.push(finding));
+                let ip = choose_address(&member.spec, &host.facts, &mut found);
+                member.node = name.ok().zip(ip).map(|(name, ip)| NodeIdentity { name, ip });
+            }
+        }
+        findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
+    }
+    findings
+}
+
+fn choose_name(spec: &HostSpec, facts: &Facts) -> Result<Name, Finding> {
+    let own = facts.hostname.to_lowercase();
+    let usable = own.parse().ok().filter(|_| own.split('.').next() != Some("localhost"));
+    spec.name.clone().or(usable).ok_or_else(|| {
+        Finding::error(
+            "name",
+            format!("its name {:?} cannot be a Node's", facts.hostname),
+            "rename it with hostnamectl, or give it a name in the Clusterfile: letters and digits, joined by - or .",
+        )
+    })
+}
+
+pub(crate) fn choose_address(
+    spec: &HostSpec,
+    facts: &Facts,
+    findings: &mut Vec<Finding>,
+) -> Option<IpAddr> {
+    let reached_at = spec.address.ip().filter(|ip| facts.has_address(*ip));
+    let mut all: Vec<(&String, IpAddr)> =
+        facts.own_addresses().map(|(name, net)| (name, net.addr())).collect();
+    let listed =
+        all.iter().map(|(name, ip)| format!("{ip} on {name}")).collect::<Vec<_>>().join(", ");
+    let remedy = "set nodeIP for this host in the Clusterfile";
+    if all.iter().any(|(_, ip)| ip.is_ipv4()) {
+        all.retain(|(_, ip)| ip.is_ipv4());
+    }
+    let routed = all.iter().find(|(name, _)| facts.gateways.contains(name)).map(|(_, ip)| *ip);
+    let problem = match (spec.node_ip, reached_at, &all[..], routed) {
+        (Some(ip), ..) if facts.has_address(ip) => return Some(ip),
+        (Some(ip), ..) => format!("it has no address {ip}, only {listed}"),
+        (None, Some(ip), ..) | (None, None, &[(_, ip)], _) => return Some(ip),
+        (None, None, _, Some(ip)) => {
+            let problem = format!(
+                "of its addresses ({listed}), the Node gets {ip}, as the default route leaves there"
+            );
+            findings.push(Finding::warning(
+                "address",
+                problem,
+                &format!("if that is wrong, {remedy}"),
+            ));
+            return Some(ip);
+        }
+        (None, None, [], None) => "it has no address but loopback".into(),
+        (None, None, _, None) => {
+            format!("it has several addresses ({listed}) and no default route to choose by")
+        }
+    };
+    findings.push(Finding::error("address", problem, remedy));
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Role;
+
+    fn choose(
+        ssh: &str,
+        addresses: &[(&str, &str)],
+        gateway: Option<&str>,
+    ) -> (Option<String>, usize) {
+        let facts = Facts {
+            addresses: addresses
+                .iter()
+                .map(|(name, net)| ((*name).into(), net.parse().unwrap()))
+                .collect(),
+            gateways: gateway.into_iter().map(Into::into).collect(),
+            ..Facts::default()
+        };
+        let mut findings = Vec::new();
+        let ip =
+            choose_address(&HostSpec::new(ssh.parse().unwrap(), Role::Node), &facts, &mut findings);
+        (ip.map(|ip| ip.to_string()), findings.len())
+    }
+
+    #[test]
+    fn the_address_that_ssh_used_beats_the_default_route() {
+        let two = [("eth0", "10.0.0.5/24"), ("eth1", "10.1.0.5/24")];
+        assert_eq!(choose("10.1.0.5", &two, Some("eth0")), (Some("10.1.0.5".into()), 0));
+    }
+
+    #[test]
+    fn behind_nat_a_guess_is_reported_and_a_tie_is_refused() {
+        let one = [("eth0", "10.0.0.5/24"), ("docker0", "172.17.0.1/16"), ("eth0", "fd00::5/64")];
+        assert_eq!(choose("gate:2201", &one, None), (Some("10.0.0.5".into()), 0));
+        let two = [("eth0", "10.0.0.5/24"), ("eth1", "10.1.0.5/24")];
+        assert_eq!(choose("gate:2201", &two, Some("eth1")), (Some("10.1.0.5".into()), 1));
+        assert_eq!(choose("gate:2201", &two, None), (None, 1));
+    }
+}

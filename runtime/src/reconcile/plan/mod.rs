@@ -1,0 +1,179 @@
+//! From the wanted cluster and what was seen, to the steps between them. Pure: `--dry-run`
+//! prints the very plan that is carried out.
+
+mod applications;
+mod hooks;
+mod install;
+mod labels;
+mod remove;
+mod roll;
+pub(crate) mod step;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+use sealift_image::Error;
+use sealift_transfer::HostAddress;
+use serde::Serialize;
+
+use self::step::Step;
+use super::desired::DesiredState;
+use super::observe::ObservedState;
+use crate::host::finding::{Finding, Severity};
+use crate::session::connections::unreachable;
+use crate::spec::options::Options;
+use crate::state::hooks::ClusterHook;
+
+/// Stages that run one after another. The jobs of a stage run side by side.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Plan {
+    pub(crate) stages: Vec<Vec<Job>>,
+    /// The control-plane host on which kubectl and the applications' commands run.
+    #[serde(skip)]
+    pub(crate) via: Option<HostAddress>,
+    /// It only revives the control plane; the rest is planned once the API answers.
+    #[serde(skip)]
+    pub(crate) provisional: bool,
+    /// Members that cannot be worked on. They fail the command, but stop no other host.
+    #[serde(skip)]
+    pub(crate) failures: Vec<Error>,
+    /// Hosts that leave the cluster without being wiped.
+    #[serde(skip)]
+    pub(crate) not_wiped: Vec<HostAddress>,
+}
+
+/// Steps for one host, in order. After a failure, the host gets no more.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Job {
+    /// `None` for steps of the cluster as a whole.
+    pub(crate) host: Option<HostAddress>,
+    pub(crate) steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn is_empty(&self) -> bool {
+        self.stages.is_empty()
+    }
+
+    /// The hosts that it takes out of the cluster.
+    pub(crate) fn removed_hosts(&self) -> Vec<&HostAddress> {
+        let removes =
+            |job: &&Job| job.steps.iter().any(|step| matches!(step, Step::Wipe | Step::Forget));
+        self.stages.iter().flatten().filter(removes).filter_map(|job| job.host.as_ref()).collect()
+    }
+
+    /// Each hook that has materials, with each host that runs it.
+    pub(crate) fn materials(&self) -> Vec<(&HostAddress, &ClusterHook)> {
+        let mut needs = Vec::new();
+        for Job { host, steps } in self.stages.iter().flatten() {
+            for step in steps {
+                match (step, host.as_ref().or(self.via.as_ref())) {
+                    (Step::Hook(placed), Some(host)) if !placed.hook.materials.is_empty() => {
+                        needs.push((host, placed))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        needs
+    }
+
+    fn stage(&mut self, jobs: impl IntoIterator<Item = (Option<HostAddress>, Vec<Step>)>) {
+        let jobs = jobs.into_iter().filter(|(_, steps)| !steps.is_empty());
+        let jobs: Vec<Job> = jobs.map(|(host, steps)| Job { host, steps }).collect();
+        self.stages.extend((!jobs.is_empty()).then_some(jobs));
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (number, stage) in (1..).zip(&self.stages) {
+            for (at, Job { host, steps }) in stage.iter().enumerate() {
+                let number = if at == 0 { format!("{number}.") } else { String::new() };
+                let host = host.as_ref().map_or("cluster".into(), ToString::to_string);
+                let steps: Vec<String> = steps.iter().map(ToString::to_string).collect();
+                writeln!(f, "{number:<4}{host}: {}", steps.join("; "))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The plan, and what stands against it.
+pub(crate) fn plan(
+    desired: &DesiredState,
+    observed: &ObservedState,
+    options: &Options,
+) -> (Plan, Vec<Finding>) {
+    let mut planner =
+        Planner { desired, observed, options, plan: Plan::default(), findings: Vec::new() };
+    if desired.destroy {
+        planner.destroy();
+    } else {
+        planner.reachability();
+        planner.install();
+        if !planner.plan.provisional {
+            planner.remove(options.drain);
+        }
+    }
+    if !options.hooks && !desired.leaving.is_empty() && desired.record.legacy_base().is_some() {
+        let problem =
+            "the base's own scripts do not run either, so what they installed stays".into();
+        planner.findings.push(Finding::warning(
+            "hooks",
+            problem,
+            "remove its runtime and registry by hand",
+        ));
+    }
+    planner.bring_materials();
+    (planner.plan, planner.findings)
+}
+
+struct Planner<'a> {
+    desired: &'a DesiredState,
+    observed: &'a ObservedState,
+    options: &'a Options,
+    plan: Plan,
+    findings: Vec<Finding>,
+}
+
+impl Planner<'_> {
+    /// A new host that cannot be reached stops everything before it starts. A member that is
+    /// down must not keep the others from being mended, and one that is not needed only warns.
+    fn reachability(&mut self) {
+        let Self { desired, observed, .. } = *self;
+        let running =
+            desired.record.kubernetes.as_ref().is_none_or(|kubernetes| kubernetes.established);
+        for (address, host) in &observed.hosts {
+            let Err(error) = host else { continue };
+            let is_member =
+                desired.before.as_ref().is_some_and(|before| before.member(address).is_some());
+            let finding = Finding::from_error("ssh", error).on(address);
+            if desired.scope.contains(address) && running && is_member && desired.restore.is_none()
+            {
+                self.plan.failures.push(unreachable(&desired.record.describe(address), error));
+            } else if desired.scope.contains(address)
+                || (is_member && !running && !desired.scope.is_empty())
+            {
+                self.findings.push(finding);
+            } else if !desired.leaving.contains(address) {
+                self.findings.push(Finding { severity: Severity::Warning, ..finding });
+            }
+        }
+        let Some(api) = observed.api() else { return };
+        let others = desired.record.members.iter().filter(|m| {
+            !desired.scope.contains(&m.address) && !desired.leaving.contains(&m.address)
+        });
+        for member in others {
+            let Some(node) = &member.node else { continue };
+            let problem = match api.nodes.get(&*node.name) {
+                None => format!("the cluster has no Node {}", node.name),
+                Some(found) if !found.is_ready() => format!("its Node {} is not Ready", node.name),
+                Some(_) => continue,
+            };
+            let remedy = "`sealift apply` brings it back; `sealift delete` forgets it";
+            self.findings.push(Finding::warning("node", problem, remedy).on(&member.address));
+        }
+    }
+}

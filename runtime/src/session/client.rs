@@ -1,0 +1,120 @@
+//! Who is asking, about which cluster, and with what means of getting in.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use sealift_image::report::Reporter;
+use sealift_image::signature::PublicKey;
+use sealift_image::{Error, Result, Store, text};
+use sealift_transfer::{Connector, Host, HostAddress, HostKeys};
+
+use crate::spec::cluster::Cluster;
+use crate::spec::host::{HostSpec, Ssh};
+use crate::spec::names::Name;
+use crate::state::cache::ClusterCache;
+use crate::state::record::Record;
+
+/// The start of every command that reaches hosts.
+#[derive(Debug, Clone)]
+pub struct ClusterClient {
+    pub store: Store,
+    /// sealift's home folder on this machine.
+    pub home: PathBuf,
+    pub cluster: Name,
+    /// Login settings from the command line.
+    pub ssh: Ssh,
+    /// A cluster file, if one was given: its logins are used, and its masters are asked.
+    pub file: Cluster,
+    /// Control-plane hosts to ask for the cluster's record, beside those known here.
+    pub via: Vec<HostAddress>,
+    pub known_hosts: Option<PathBuf>,
+    /// New host keys that the user vouches for.
+    pub accepted_keys: BTreeMap<HostAddress, String>,
+    /// The key that must have signed every image.
+    pub signing_key: Option<PublicKey>,
+    pub reporter: Reporter,
+}
+
+impl ClusterClient {
+    pub(crate) fn cache(&self) -> ClusterCache {
+        ClusterCache::new(&self.home, &self.cluster)
+    }
+
+    pub(crate) fn unknown_cluster(&self) -> Error {
+        let known = ClusterCache::names(&self.home);
+        let help = match text::nearest(&self.cluster, &known).or(known.first()) {
+            Some(_) => format!("name one with --cluster: {}", known.join(", ")),
+            None => {
+                "name one of its control-plane hosts with --via, or install it with `sealift run`"
+                    .into()
+            }
+        };
+        Error::input(format!("there is no cluster {} that this machine knows of", self.cluster))
+            .with_help(help)
+    }
+
+    /// The key that images are checked with. The cluster's own cannot be overruled.
+    pub(crate) fn key_for(&self, record: Option<&Record>) -> Option<Result<PublicKey>> {
+        let Some(pem) = record.and_then(|record| record.signing_key.as_deref()) else {
+            return self.signing_key.clone().map(Ok);
+        };
+        Some(PublicKey::from_pem(pem).and_then(|own| {
+            match &self.signing_key {
+                Some(given) if given.fingerprint() != own.fingerprint() => {
+                    Err(Error::input(format!(
+                        "cluster {} takes only images signed with the key {}",
+                        self.cluster,
+                        own.fingerprint()
+                    ))
+                    .with_help("leave --key out, or give that key"))
+                }
+                _ => Ok(own),
+            }
+        }))
+    }
+
+    pub(crate) fn connector(&self, record: Option<&Record>) -> Connector {
+        let members = record.iter().flat_map(|record| &record.members);
+        let pinned = members.filter_map(|m| Some((m.address.clone(), m.host_key.clone()?)));
+        let keys = HostKeys {
+            known_hosts: self.known_hosts.clone(),
+            record_in: self.home.join("known_hosts"),
+            pinned: pinned.collect(),
+            accepted: self.accepted_keys.clone(),
+        };
+        Connector::new(keys, self.reporter.clone())
+    }
+
+    /// Logs in, and says which settings did it. Those that worked before come first, since
+    /// the flags of a `join` may be meant for the new host alone.
+    pub(crate) async fn connect(
+        &self,
+        connector: &Connector,
+        address: &HostAddress,
+        recorded: Option<&HostSpec>,
+        local: bool,
+    ) -> Result<(Host, Ssh)> {
+        let is_here = |ip| std::net::UdpSocket::bind((ip, 0)).is_ok();
+        if (local || recorded.is_some_and(|spec| spec.local)) && address.ip().is_some_and(is_here) {
+            return Ok((Host::local(address.clone()).await?, Ssh::default()));
+        }
+        let listed = self.file.hosts.iter().find(|host| host.address == *address);
+        let asked =
+            listed.map_or(self.ssh.clone(), |host| host.ssh.or(&self.ssh)).or(&self.file.ssh);
+        let mut before = recorded.map(|spec| spec.ssh.clone()).unwrap_or_default();
+        // The record may come from another operator's machine.
+        before.key_file.take_if(|file| !file.exists());
+        let (first, second) = (before.or(&asked), asked.or(&before));
+        match connector.connect(address, &first.login()).await {
+            Ok(host) => Ok((host, first)),
+            Err(error) if first.same_login(&second) => Err(error),
+            Err(error)
+                if error.kind() == sealift_image::ErrorKind::Transient
+                    && first.port == second.port =>
+            {
+                Err(error)
+            }
+            Err(_) => Ok((connector.connect(address, &second.login()).await?, second)),
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! Connections to a cluster's hosts, and the search for its record.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::future::join_all;
+use sealift_image::{Context, Error, Result};
+use sealift_transfer::{Command, Host, HostAddress, HostLock};
+
+use super::client::ClusterClient;
+use crate::spec::host::{HostSpec, Ssh};
+use crate::state::format;
+use crate::state::paths::{LOCK, RECORD};
+use crate::state::receipt::Receipt;
+use crate::state::record::Record;
+
+pub(crate) struct Session {
+    pub(crate) client: ClusterClient,
+    /// Every host that was tried, and how it went.
+    pub(crate) hosts: BTreeMap<HostAddress, Result<Reached>>,
+    /// The newest record that a control-plane host holds.
+    pub(crate) record: Option<Record>,
+    /// This machine's copy, which may be stale.
+    pub(crate) cached: Option<Record>,
+    locks: Option<BTreeMap<HostAddress, HostLock>>,
+    asked_a_master: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Reached {
+    pub(crate) host: Host,
+    pub(crate) ssh: Ssh,
+    pub(crate) receipt: Option<Receipt>,
+    pub(crate) record: Option<Record>,
+}
+
+impl Session {
+    /// Reaches the hosts in `named` and the control plane, and finds the record. With
+    /// `exclusive`, each host is locked before it is read, until the session ends.
+    pub(crate) async fn open(
+        client: &ClusterClient,
+        named: &[HostSpec],
+        exclusive: bool,
+    ) -> Result<Self> {
+        let cached = client.cache().record()?;
+        let mut session = Self {
+            client: client.clone(),
+            hosts: BTreeMap::new(),
+            record: None,
+            cached,
+            locks: exclusive.then(BTreeMap::new),
+            asked_a_master: false,
+        };
+        let masters = named.iter().chain(&client.file.hosts).filter(|host| host.is_master());
+        let masters = masters.map(|host| &host.address).chain(&client.via);
+        let mut believed: Vec<_> = masters.map(|typed| session.canonical(typed)).collect();
+        believed.extend(masters_of(session.cached.as_ref()));
+        session.asked_a_master = !believed.is_empty();
+        let first = named.iter().map(|host| session.canonical(&host.address));
+        let local = named.iter().find(|host| host.local).map(|host| &host.address);
+        session.reach_with(first.chain(believed.clone()).collect(), local).await?;
+
+        // A record may name masters that hold a newer one.
+        while let Some(newer) = session.newer_record(&believed) {
+            let key = |record: Option<&Record>, address| record?.member(address)?.host_key.clone();
+            let pins = session.known().cloned();
+            let repinned = |address| key(pins.as_ref(), address) != key(Some(&newer), address);
+            let retry: Vec<HostAddress> =
+                session.failed().map(|(a, _)| a).filter(|a| repinned(a)).cloned().collect();
+            session.hosts.retain(|address, _| !retry.contains(address));
+            let masters = masters_of(Some(&newer));
+            believed.extend(masters.clone());
+            session.record = Some(newer);
+            session.reach(masters.into_iter().chain(retry)).await?;
+        }
+        Ok(session)
+    }
+
+    /// As `open`, for a command that needs a cluster to be there.
+    pub(crate) async fn existing(client: &ClusterClient) -> Result<(Self, Record)> {
+        let session = Self::open(client, &[], false).await?;
+        let record = session.record_or_cached()?;
+        Ok((session, record))
+    }
+
+    /// A record steers what runs as root everywhere, so a worker's word on it counts for nothing.
+    fn newer_record(&self, masters: &[HostAddress]) -> Option<Record> {
+        let held = |address: &HostAddress| self.reached(address)?.record.as_ref();
+        let ours = || masters.iter().filter_map(held).filter(|r| r.name == self.client.cluster);
+        // Of two clusters with one name, the one that this machine knows is meant.
+        let known = ours().find(|record| self.known().is_some_and(|known| known.id == record.id));
+        let id = &known.or(ours().next())?.id;
+        let newest =
+            ours().filter(|record| record.id == *id).max_by_key(|record| record.generation)?;
+        self.record
+            .as_ref()
+            .is_none_or(|had| had.generation < newest.generation)
+            .then(|| newest.clone())
+    }
+
+    /// The best record there is, be it only this machine's copy.
+    pub(crate) fn known(&self) -> Option<&Record> {
+        self.record.as_ref().or(self.cached.as_ref())
+    }
+
+    pub(crate) fn record_or_cached(&self) -> Result<Record> {
+        self.known().cloned().ok_or_else(|| self.no_record())
+    }
+
+    /// Why no host gave a record.
+    pub(crate) fn no_record(&self) -> Error {
+        let name = &self.client.cluster;
+        let failures: Vec<Error> =
+            self.failed().map(|(address, error)| unreachable(address, error)).collect();
+        let receipts = self
+            .hosts
+            .iter()
+            .filter_map(|(a, host)| Some((a, host.as_ref().ok()?.receipt.as_ref()?)));
+        let other = receipts.into_iter().find(|(_, receipt)| receipt.cluster != *name);
+        match other {
+            None if !self.asked_a_master => self.client.unknown_cluster(),
+            _ if !failures.is_empty() => Error::several(
+                format!("No host that holds the record of cluster {name} answered."),
+                failures,
+            ),
+            Some((address, Receipt { cluster, .. })) => {
+                Error::input(format!("{address} belongs to the cluster {cluster}, not {name}"))
+                    .with_help(format!("pass --cluster {cluster}"))
+            }
+            None if self.cached.is_none() && self.client.via.is_empty() => {
+                self.client.unknown_cluster()
+            }
+            None => Error::failed(format!(
+                "none of the hosts that were asked holds a record of cluster {name}"
+            ))
+            .with_help(
+                "name a control-plane host with --via, or install the cluster with `sealift run`",
+            ),
+        }
+    }
+
+    /// The address under which the record has the host that `typed` means.
+    pub(crate) fn canonical(&self, typed: &HostAddress) -> HostAddress {
+        let member = self.known().and_then(|record| record.meant_by(typed));
+        member.map_or(typed, |member| &member.address).clone()
+    }
+
+    /// Connects to those of `addresses` that were not tried yet, all at once. A host that
+    /// fails is only noted; one that another command has locked ends the session.
+    pub(crate) async fn reach(
+        &mut self,
+        addresses: impl IntoIterator<Item = HostAddress>,
+    ) -> Result<()> {
+        self.reach_with(addresses.into_iter().collect(), None).await
+    }
+
+    async fn reach_with(
+        &mut self,
+        mut addresses: Vec<HostAddress>,
+        local: Option<&HostAddress>,
+    ) -> Result<()> {
+        addresses.sort();
+        addresses.dedup();
+        addresses.retain(|address| !self.hosts.contains_key(address));
+        let connector = self.client.connector(self.known());
+        let one = async |address: &HostAddress| {
+            let recorded = self.known().and_then(|record| record.member(address)).map(|m| &m.spec);
+            let (host, ssh) = match self
+                .client
+                .connect(&connector, address, recorded, local == Some(address))
+                .await
+            {
+                Ok(connected) => connected,
+                Err(error) => return Ok((Err(error), None)),
+            };
+            let wants_lock = self.locks.as_ref().is_some_and(|locks| !locks.contains_key(address));
+            let lock = if wants_lock { Some(host.lock(LOCK).await) } else { None };
+            let lock = lock.transpose().with_context(|| format!("cannot change {address}"))?;
+            Ok::<_, Error>((identify(host, ssh).await, lock))
+        };
+        let results = join_all(addresses.iter().map(one)).await;
+        for (address, result) in addresses.into_iter().zip(results) {
+            let (reached, lock) = result?;
+            if let (Some(locks), Some(lock)) = (&mut self.locks, lock) {
+                locks.insert(address.clone(), lock);
+            }
+            self.hosts.insert(address, reached);
+        }
+        Ok(())
+    }
+
+    /// Reads again what the hosts say of themselves.
+    pub(crate) async fn refresh(&mut self) {
+        let reached = self.hosts.values_mut().filter(|host| host.is_ok());
+        join_all(reached.map(async |slot| {
+            if let Ok(Reached { host, ssh, .. }) = slot {
+                *slot = identify(host.clone(), ssh.clone()).await;
+            }
+        }))
+        .await;
+    }
+
+    pub(crate) fn reached(&self, address: &HostAddress) -> Option<&Reached> {
+        self.hosts.get(address)?.as_ref().ok()
+    }
+
+    pub(crate) fn host(&self, address: &HostAddress) -> Result<&Host> {
+        match self.hosts.get(address) {
+            Some(Ok(reached)) => Ok(&reached.host),
+            Some(Err(error)) => Err(error.clone()),
+            None => Err(Error::failed(format!("{address} was not connected to"))),
+        }
+    }
+
+    /// As `host`, but only if it carries the cluster's ID.
+    pub(crate) fn member_host(&self, record: &Record, address: &HostAddress) -> Result<&Host> {
+        let host = self.host(address)?;
+        match self.reached(address).and_then(|reached| reached.receipt.as_ref()) {
+            Some(receipt) if receipt.id == record.id => Ok(host),
+            _ => Err(Error::failed(format!("it does not carry the ID of cluster {}", record.name))
+                .with_help("`sealift apply` installs a host that was reinstalled")),
+        }
+    }
+
+    pub(crate) fn failed(&self) -> impl Iterator<Item = (&HostAddress, &Error)> {
+        self.hosts.iter().filter_map(|(address, host)| Some((address, host.as_ref().err()?)))
+    }
+}
+
+pub(crate) fn unreachable(host: &impl std::fmt::Display, error: &Error) -> Error {
+    error.clone().context(format!("cannot reach {host}"))
+}
+
+fn masters_of(record: Option<&Record>) -> Vec<HostAddress> {
+    record.iter().flat_map(|record| record.masters()).map(|m| m.address.clone()).collect()
+}
+
+async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
+    let output = host.run(Command::script(include_str!("identify.sh"))).await?.text();
+    let file = |name: &str| {
+        let encoded = output.lines().find_map(|line| line.strip_prefix(name))?;
+        Some(STANDARD.decode(encoded.trim()).context("the host's answer is garbled"))
+    };
+    Ok(Reached {
+        receipt: file("receipt")
+            .map(|json| format::parse(&json?, "/etc/sealift/receipt.json"))
+            .transpose()?,
+        record: file("record").map(|json| format::parse(&json?, RECORD)).transpose()?,
+        host,
+        ssh,
+    })
+}

@@ -1,0 +1,12 @@
+//! What the user asks for. Data only.
+
+pub(crate) mod cluster;
+pub(crate) mod env;
+pub(crate) mod hook;
+pub(crate) mod host;
+pub(crate) mod kubeadm;
+pub(crate) mod names;
+pub(crate) mod options;
+pub(crate) mod patch;
+pub(crate) mod rke2;
+pub(crate) mod taint;

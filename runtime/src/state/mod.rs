@@ -1,0 +1,13 @@
+//! What is saved, on hosts and on this machine. Knows no SSH and no distribution.
+
+pub(crate) mod cache;
+pub(crate) mod clock;
+pub(crate) mod components;
+pub(crate) mod format;
+pub(crate) mod hooks;
+pub(crate) mod inventory;
+pub(crate) mod legacy;
+pub(crate) mod paths;
+pub(crate) mod pki;
+pub(crate) mod receipt;
+pub(crate) mod record;

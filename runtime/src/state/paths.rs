@@ -1,0 +1,74 @@
+//! Where things lie on a host.
+
+use crate::spec::names::Name;
+
+pub(crate) const DEFAULT_DATA_ROOT: &str = "/var/lib/sealift";
+/// The slot of the image that a cluster is made from. Application images have one each.
+pub(crate) const BASE_SLOT: &str = "base";
+
+/// The snapshot that an upgrade takes.
+pub(crate) const BEFORE_UPGRADE: &str = "before-upgrade";
+
+/// What a host knows of its cluster. The place is fixed, so that it can be found by
+/// someone who knows nothing; the scripts spell it out too.
+pub(crate) const RECORD: &str = "/etc/sealift/record.json";
+pub(crate) const LOCK: &str = "/run/sealift.lock";
+
+/// A cluster's folder: `<dataRoot>/<cluster>`.
+#[derive(Debug, Clone)]
+pub(crate) struct Paths {
+    pub(crate) root: String,
+}
+
+impl Paths {
+    pub(crate) fn new(data_root: &str, cluster: &Name) -> Self {
+        Self { root: format!("{data_root}/{cluster}") }
+    }
+
+    pub(crate) fn rootfs(&self) -> String {
+        format!("{}/rootfs", self.root)
+    }
+
+    /// The current release of an image.
+    pub(crate) fn release(&self, slot: &str) -> String {
+        if slot == BASE_SLOT {
+            self.rootfs()
+        } else {
+            format!("{}/slots/{slot}/current", self.root)
+        }
+    }
+
+    pub(crate) fn program(&self, name: &str) -> String {
+        format!("{}/bin/{name}", self.rootfs())
+    }
+
+    /// The copy of sealift that the host's services run.
+    pub(crate) fn sealift(&self) -> String {
+        format!("{}/bin/sealift", self.root)
+    }
+
+    /// Where a host keeps its way back while it moves to another release.
+    pub(crate) fn undo(&self) -> String {
+        format!("{}/state/undo", self.root)
+    }
+
+    /// The start of the names of a hook's log and working folder.
+    pub(crate) fn hook(&self, id: &str) -> String {
+        format!("{}/state/hooks/{id}", self.root)
+    }
+
+    /// The list of the files that were rendered into a slot's release.
+    pub(crate) fn rendered(&self, slot: &str) -> String {
+        format!("{}/state/rendered/{slot}", self.root)
+    }
+
+    pub(crate) fn snapshot(&self, name: &str) -> String {
+        format!("{}/state/snapshots/{name}", self.root)
+    }
+
+    /// A `PATH` with the image's programs first.
+    pub(crate) fn path(&self) -> String {
+        let usual = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+        format!("{}/bin:{usual}", self.rootfs())
+    }
+}

@@ -1,0 +1,384 @@
+//! The cluster's record, which every control-plane host keeps, with a copy on the operator's machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use sealift_image::foreign::Maker;
+use sealift_image::{Digest, Error, Reference, Result};
+use sealift_transfer::HostAddress;
+use serde::{Deserialize, Serialize};
+
+use super::components::ComponentDigests;
+use super::format::VERSION;
+use super::hooks::PendingHooks;
+use super::inventory::{InstalledApplication, Launched};
+use super::legacy::LegacyBase;
+use super::paths::Paths;
+use super::pki::MirrorKeys;
+use super::receipt::Receipt;
+use crate::kube::object::ObjectName;
+use crate::spec::cluster::Settings;
+use crate::spec::env::Env;
+use crate::spec::hook::Hook;
+use crate::spec::host::{HostSpec, Role};
+use crate::spec::names::{HostPath, Name};
+
+/// The wanted cluster, and what was settled about it along the way.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Record {
+    pub(crate) version: u32,
+    /// Random. It tells this cluster from another of the same name.
+    pub(crate) id: String,
+    /// Rises with each change; the highest copy is the record.
+    pub(crate) generation: u64,
+    pub(crate) name: Name,
+    pub(crate) data_root: HostPath,
+    /// The base first.
+    pub(crate) images: Vec<InstalledImage>,
+    pub(crate) kubernetes: Option<Kubernetes>,
+    pub(crate) members: Vec<Member>,
+    /// Hosts that were deleted, so that deleting one again is no error.
+    #[serde(default)]
+    pub(crate) former: BTreeSet<HostAddress>,
+    pub(crate) settings: Settings,
+    /// PEM. Once set, only images that it has signed are taken.
+    pub(crate) signing_key: Option<String>,
+    /// By slot.
+    #[serde(default)]
+    pub(crate) launched: BTreeMap<String, Launched>,
+    /// In the order in which they were first launched.
+    #[serde(default)]
+    pub(crate) applications: Vec<InstalledApplication>,
+    /// Applications that stay away though an image launches them, each with its slot.
+    #[serde(default)]
+    pub(crate) uninstalled: BTreeSet<(String, String)>,
+    /// Objects that no application wants any more, and that are yet to be removed.
+    #[serde(default)]
+    pub(crate) dropped: Vec<ObjectName>,
+    pub(crate) previous: Option<Box<UpgradeState>>,
+}
+
+/// The cluster before its images last changed: what `rollback` returns to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct UpgradeState {
+    pub(crate) record: Record,
+    /// Whether any host has taken the new release.
+    pub(crate) passed: bool,
+    /// Whether a control plane has, on a new minor version, so that only the snapshot leads back.
+    pub(crate) crossed: bool,
+    /// Whether all hosts and applications have.
+    pub(crate) finished: bool,
+    /// Seconds since 1970.
+    pub(crate) snapshot_at: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InstalledImage {
+    pub(crate) slot: String,
+    pub(crate) name: Reference,
+    pub(crate) digest: Digest,
+    /// These three are kept here, so that `delete` needs no image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) hooks: Vec<Hook>,
+    #[serde(default)]
+    pub(crate) env: Env,
+    pub(crate) maker: Option<Maker>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Kubernetes {
+    pub(crate) distribution: String,
+    pub(crate) version: semver::Version,
+    /// The base's container images, among which the distribution finds its own.
+    pub(crate) bundled: BTreeMap<Reference, Digest>,
+    #[serde(rename = "parts")]
+    pub(crate) components: ComponentDigests,
+    /// The shared part that the cluster has been given.
+    pub(crate) published: String,
+    /// The host that the cluster was started on.
+    pub(crate) founder: Option<HostAddress>,
+    /// Names that were added to the API servers' certificates.
+    pub(crate) api_names: BTreeSet<String>,
+    /// Those of all the cluster's images.
+    pub(crate) container_images: BTreeMap<Reference, Digest>,
+    /// Whether sealift connects the pods, as no application does.
+    pub(crate) own_network: bool,
+    /// Whether an application is the pod network.
+    pub(crate) launches_network: bool,
+    /// Set once the first control plane was up. From then on there is data to lose, and
+    /// the cluster is never started afresh.
+    pub(crate) established: bool,
+    pub(crate) mirror_keys: MirrorKeys,
+    /// Set where the base installs itself by scripts.
+    #[serde(rename = "contract")]
+    pub(crate) legacy_base: Option<LegacyBase>,
+    /// Set where sealift did not make the cluster.
+    pub(crate) adoption: Option<Adoption>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Adoption {
+    Begun,
+    Done,
+}
+
+impl Kubernetes {
+    /// A cluster that is yet to be started.
+    pub(crate) fn new(
+        distribution: &str,
+        version: semver::Version,
+        mirror_keys: MirrorKeys,
+    ) -> Self {
+        Self {
+            distribution: distribution.into(),
+            version,
+            bundled: BTreeMap::new(),
+            components: ComponentDigests::default(),
+            published: String::new(),
+            founder: None,
+            api_names: BTreeSet::new(),
+            container_images: BTreeMap::new(),
+            own_network: true,
+            launches_network: false,
+            established: false,
+            mirror_keys,
+            legacy_base: None,
+            adoption: None,
+        }
+    }
+
+    /// Those that the container images are named after.
+    pub(crate) fn registries(&self) -> BTreeSet<&str> {
+        self.container_images.keys().map(Reference::registry).collect()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Member {
+    #[serde(flatten)]
+    pub(crate) spec: HostSpec,
+    pub(crate) host_key: Option<String>,
+    /// Settled when the host is first seen.
+    pub(crate) node: Option<NodeIdentity>,
+    /// Set for as long as it has hooks to run as a new host.
+    #[serde(rename = "arrival")]
+    pub(crate) pending_hooks: Option<PendingHooks>,
+    pub(crate) adopted: Option<Adopted>,
+}
+
+/// What a host that was a Node before sealift came keeps of its own.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Adopted {
+    /// Its containerd's.
+    pub(crate) socket: HostPath,
+    pub(crate) kubelet_flags: Vec<String>,
+}
+
+impl Member {
+    pub(crate) fn new(spec: HostSpec) -> Self {
+        Self { spec, host_key: None, node: None, pending_hooks: None, adopted: None }
+    }
+}
+
+impl std::ops::Deref for Member {
+    type Target = HostSpec;
+
+    fn deref(&self) -> &HostSpec {
+        &self.spec
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct NodeIdentity {
+    pub(crate) name: Name,
+    pub(crate) ip: IpAddr,
+}
+
+impl Record {
+    pub(crate) fn new(name: Name, data_root: HostPath) -> Result<Self> {
+        let mut id = [0; 16];
+        getrandom::fill(&mut id)
+            .map_err(|error| Error::failed(format!("no randomness: {error}")))?;
+        Ok(Self {
+            version: VERSION,
+            id: hex::encode(id),
+            generation: 0,
+            name,
+            data_root,
+            images: Vec::new(),
+            kubernetes: None,
+            members: Vec::new(),
+            former: BTreeSet::new(),
+            settings: Settings::default(),
+            signing_key: None,
+            launched: BTreeMap::new(),
+            applications: Vec::new(),
+            uninstalled: BTreeSet::new(),
+            dropped: Vec::new(),
+            previous: None,
+        })
+    }
+
+    pub(crate) fn paths(&self) -> Paths {
+        Paths::new(&self.data_root, &self.name)
+    }
+
+    pub(crate) fn masters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_master())
+    }
+
+    /// Whether Kubernetes has been up on it.
+    pub(crate) fn is_running(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.established)
+    }
+
+    pub(crate) fn legacy_base(&self) -> Option<&LegacyBase> {
+        self.kubernetes.as_ref()?.legacy_base.as_ref()
+    }
+
+    pub(crate) fn is_being_adopted(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|it| it.adoption == Some(Adoption::Begun))
+    }
+
+    /// Where sealer's and sealos's scripts expect the cluster's folder, if any may run.
+    pub(crate) fn other_roots(&self) -> BTreeSet<String> {
+        let mut roots = BTreeSet::new();
+        for (maker, tool, usual) in
+            [(Maker::Sealer, "sealer", "my-cluster"), (Maker::Sealos, "sealos", "default")]
+        {
+            let folder = format!("/var/lib/{tool}/data");
+            let hooks =
+                self.images.iter().flat_map(|image| &image.hooks).chain(&self.settings.hooks);
+            let mut scripts =
+                hooks.map(|hook| &hook.run).chain(self.settings.commands.iter().flatten());
+            if self.images.iter().any(|image| image.maker == Some(maker))
+                || scripts.any(|text| text.contains(&folder))
+            {
+                roots.extend([&*self.name, usual].map(|name| format!("{folder}/{name}")));
+            }
+        }
+        roots
+    }
+
+    /// Whether a host of `role` gets the container images, to serve them to the others.
+    pub(crate) fn serves_images(&self, role: Role) -> bool {
+        self.settings.serves_images(role)
+    }
+
+    pub(crate) fn same_images(&self, other: &Self) -> bool {
+        let digests =
+            |record: &Self| record.images.iter().map(|image| image.digest).collect::<Vec<_>>();
+        digests(self) == digests(other)
+    }
+
+    pub(crate) fn has_workers(&self) -> bool {
+        self.members.iter().any(|member| !member.is_master())
+    }
+
+    pub(crate) fn member(&self, address: &HostAddress) -> Option<&Member> {
+        self.members.iter().find(|member| member.address == *address)
+    }
+
+    /// The member that a user means by `typed`: its address, with or without the port, or
+    /// its Node's name.
+    pub(crate) fn meant_by(&self, typed: &HostAddress) -> Option<&Member> {
+        let mut alike = self.members.iter().filter(|member| {
+            let port = member.address.port().or(member.ssh.port).unwrap_or(22);
+            let named = member.node.as_ref().is_some_and(|node| *node.name == *typed.host());
+            (member.address.host() == typed.host() || named)
+                && typed.port().is_none_or(|p| p == port)
+        });
+        self.member(typed).or_else(|| alike.next().filter(|_| alike.next().is_none()))
+    }
+
+    /// `10.0.0.14 (worker-4)`.
+    pub(crate) fn describe(&self, address: &HostAddress) -> String {
+        match self.member(address).and_then(|member| member.node.as_ref()) {
+            Some(node) => format!("{address} ({})", node.name),
+            None => address.to_string(),
+        }
+    }
+
+    pub(crate) fn receipt(&self, role: Role) -> Receipt {
+        let (cluster, id) = (self.name.clone(), self.id.clone());
+        Receipt {
+            version: VERSION,
+            cluster,
+            id,
+            role,
+            data_root: self.data_root.clone(),
+            distribution: self.kubernetes.as_ref().map(|k| k.distribution.clone()),
+            folders: self.settings.folders.clone(),
+        }
+    }
+
+    /// Replaces each env value and registry password in `text` that is long enough to be a secret.
+    pub(crate) fn redact(&self, text: &str) -> String {
+        let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
+        let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
+        let Settings { registry, local_registry, .. } = &self.settings;
+        let logins =
+            registry.iter().map(|it| &it.login).chain(local_registry.iter().map(|it| &it.login));
+        let mut secrets: Vec<(&str, &str)> = envs
+            .flat_map(|env| &env.0)
+            .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name.as_str())))
+            .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
+            .filter(|(line, _)| line.len() >= 6)
+            .collect();
+        secrets.sort_by_key(|(line, _)| std::cmp::Reverse(line.len()));
+        secrets.iter().fold(text.into(), |text: String, (line, name)| {
+            text.replace(line, &format!("${{{name}}}"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::DeserializeOwned;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::state::format::parse;
+
+    /// Later releases may add keys.
+    fn assert_kept(old: &Value, new: &Value, path: &str) {
+        match old {
+            Value::Object(entries) => {
+                entries
+                    .iter()
+                    .for_each(|(key, it)| assert_kept(it, &new[key], &format!("{path}/{key}")));
+            }
+            Value::Array(items) => {
+                assert_eq!(Some(items.len()), new.as_array().map(Vec::len), "{path}");
+                items.iter().enumerate().for_each(|(at, it)| assert_kept(it, &new[at], path));
+            }
+            _ => assert_eq!(old, new, "{path}"),
+        }
+    }
+
+    fn opens_whole<T: Serialize + DeserializeOwned>(json: &[u8]) -> T {
+        let read: T = parse(json, "the fixture").unwrap();
+        assert_kept(&serde_json::from_slice(json).unwrap(), &serde_json::json!(read), "");
+        read
+    }
+
+    #[test]
+    fn a_record_and_a_receipt_of_0_1_open_whole() {
+        let record: Record = opens_whole(include_bytes!("../../../tests/fixtures/0.1/record.json"));
+        let receipt = opens_whole(include_bytes!("../../../tests/fixtures/0.1/receipt.json"));
+        assert_eq!(record.receipt(Role::Master), receipt);
+        assert!(record.is_running() && record.previous.is_some());
+    }
+
+    #[test]
+    fn a_later_version_is_refused_before_it_is_read() {
+        let error = parse::<Record>(br#"{"version": 2}"#, "the record").unwrap_err();
+        assert_eq!(error.help(), Some("use a newer sealift"));
+    }
+}
