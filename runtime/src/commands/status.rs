@@ -172,9 +172,9 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
             problems.extend(
                 found.stale_workloads.iter().map(|part| format!("{} is not in place", part.name)),
             );
-            problems.extend(found.facts.has("undo").then(|| "its upgrade was interrupted".into()));
+            problems.extend(found.facts.mid_upgrade.then(|| "its upgrade was interrupted".into()));
             problems.extend(
-                (record.kubernetes.is_some() && !found.facts.joined())
+                (record.kubernetes.is_some() && !found.facts.joined)
                     .then(|| "it has not joined".into()),
             );
         }

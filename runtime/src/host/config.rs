@@ -87,14 +87,14 @@ impl HostConfig {
                 _ => found.push(format!("{unit} is not running")),
             }
         }
-        if facts.has("restart") {
+        if facts.config_pending {
             found.push("an earlier set-up did not finish".into());
         }
         found
     }
 
     fn units_for(&self, facts: &Facts) -> impl Iterator<Item = &'static str> {
-        let joined = facts.joined();
+        let joined = facts.joined;
         self.units.iter().chain(self.node_units.iter().filter(move |_| joined)).copied()
     }
 

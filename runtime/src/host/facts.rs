@@ -27,8 +27,26 @@ pub(crate) struct Facts {
     pub(crate) memory: u64,
     pub(crate) swap: u64,
     pub(crate) lacks_oom_control: bool,
-    /// Words that are true of the host; `facts.sh` has them.
-    pub(crate) marks: BTreeSet<String>,
+    /// Whether the connection tracking table belongs to another network namespace.
+    pub(crate) foreign_conntrack: bool,
+    pub(crate) cgroup_v2: bool,
+    pub(crate) systemd: bool,
+    /// Whether SELinux is enforcing.
+    pub(crate) selinux: bool,
+    pub(crate) ufw: bool,
+    /// Whether it finished starting or joining the cluster.
+    pub(crate) joined: bool,
+    /// Whether a `delete` has stopped its Node.
+    pub(crate) stopped: bool,
+    /// Whether a `delete` has begun on its files.
+    pub(crate) wiping: bool,
+    /// Whether files have changed, and their units are yet to be restarted.
+    pub(crate) config_pending: bool,
+    /// Whether it holds the backup that an upgrade makes first and removes last.
+    pub(crate) mid_upgrade: bool,
+    pub(crate) has_rootfs: bool,
+    /// Whether anything was delivered to it.
+    pub(crate) has_releases: bool,
     /// The current release of each slot.
     pub(crate) releases: BTreeMap<String, Digest>,
     /// The parts that it last passed as healthy with, once it has joined.
@@ -117,7 +135,19 @@ impl Facts {
                 self.lacks_oom_control =
                     u64::from_str_radix(value, 16).ok()? & CAP_SYS_RESOURCE == 0;
             }
-            ("mark", _) => self.marks.extend([value.into()]),
+            ("is", ["foreign-conntrack"]) => self.foreign_conntrack = true,
+            ("is", ["cgroup2"]) => self.cgroup_v2 = true,
+            ("is", ["systemd"]) => self.systemd = true,
+            ("is", ["selinux"]) => self.selinux = true,
+            ("is", ["ufw"]) => self.ufw = true,
+            ("is", ["joined"]) => self.joined = true,
+            ("is", ["stopped"]) => self.stopped = true,
+            ("is", ["wiping"]) => self.wiping = true,
+            ("is", ["restart"]) => self.config_pending = true,
+            ("is", ["undo"]) => self.mid_upgrade = true,
+            ("is", ["rootfs"]) => self.has_rootfs = true,
+            ("is", ["delivered"]) => self.has_releases = true,
+
             ("release", [slot, hex]) => {
                 self.releases.extend([((*slot).into(), Digest::from_hex(hex).ok()?)])
             }
@@ -171,15 +201,6 @@ impl Facts {
             _ => {}
         }
         Some(())
-    }
-
-    pub(crate) fn has(&self, mark: &str) -> bool {
-        self.marks.contains(mark)
-    }
-
-    /// Whether it finished starting or joining the cluster.
-    pub(crate) fn joined(&self) -> bool {
-        self.has("joined")
     }
 
     pub(crate) fn runs(&self, unit: &str) -> bool {

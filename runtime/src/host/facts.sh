@@ -15,10 +15,10 @@ sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p; s/^SwapTotal: *\([0-9]*\).*/swap
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 
 for mark in joined stopped wiping restart; do
-  if [ -e "$state/$mark" ]; then echo "mark $mark"; fi
+  if [ -e "$state/$mark" ]; then echo "is $mark"; fi
 done
 if [ -e "$state/joined" ]; then each running <"$state/joined"; fi
-if [ -d "$root/state/undo" ]; then echo "mark undo"; fi
+if [ -d "$root/state/undo" ]; then echo "is undo"; fi
 for folder in "$root"/state/snapshots/*; do
   case $folder in *.new) ;; *) if [ -e "$folder/etcd.db" ]; then echo "snapshot ${folder##*/}"; fi ;; esac
 done
@@ -49,8 +49,8 @@ if [ -e "$state/stocked" ]; then each stocked <"$state/stocked"; fi
 for file in /etc/containerd/certs.d/*/*; do
   if [ -e "$file" ]; then echo "hosts-file $file"; fi
 done
-if [ -d "$root/rootfs" ]; then echo "mark rootfs"; fi
-if [ -d "$root/releases" ]; then echo "mark delivered"; fi
+if [ -d "$root/rootfs" ]; then echo "is rootfs"; fi
+if [ -d "$root/releases" ]; then echo "is delivered"; fi
 if [ -e "$state/owned" ]; then
   while read -r path; do
     if [ -f "$path" ] && [ ! -L "$path" ]; then printf '%s\0' "$path"; fi
@@ -88,7 +88,7 @@ cat /run/systemd/resolve/resolv.conf /etc/resolv.conf 2>/dev/null |
   sed -n 's/^nameserver[[:space:]]*/nameserver /p'
 
 if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
-  echo "mark cgroup2"
+  echo "is cgroup2"
   tr ' ' '\n' </sys/fs/cgroup/cgroup.controllers | each controller
 else
   sed -n 's/^\([a-z_]*\)[[:space:]].*1$/controller \1/p' /proc/cgroups
@@ -101,12 +101,12 @@ for module in $MODULES; do
   [ -d "/sys/module/$module" ] || modprobe -qn "$module" 2>/dev/null || echo "nomodule $module"
 done
 if [ "$(stat -c %a /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null)" = 444 ]; then
-  echo "mark foreign-conntrack"
+  echo "is foreign-conntrack"
 fi
-if [ "$(cat /sys/fs/selinux/enforce 2>/dev/null)" = 1 ]; then echo "mark selinux"; fi
-if grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf; then echo "mark ufw"; fi
+if [ "$(cat /sys/fs/selinux/enforce 2>/dev/null)" = 1 ]; then echo "is selinux"; fi
+if grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf; then echo "is ufw"; fi
 if [ -d /run/systemd/system ]; then
-  echo "mark systemd"
+  echo "is systemd"
   # One line for each unit, its properties in any order.
   echo "$UNITS" | xargs systemctl show -p Id -p LoadState -p ActiveState -p UnitFileState |
     tr '\n' ' ' | sed 's/  /\n/g' | each unit

@@ -6,7 +6,8 @@ use sealift_transfer::Host;
 use super::change::Change;
 use super::desired::DesiredState;
 use super::desired::adopt::Survey;
-use super::observe::identity::choose_address;
+use super::desired::mode::Mode;
+use super::observe::identity::{self, choose_address};
 use super::observe::{self, Depth};
 use super::planned::{Outcome, PlannedChange};
 use super::{apply, plan, preflight};
@@ -89,8 +90,11 @@ impl ClusterClient {
 
 impl PlannedChange {
     async fn look(&mut self, depth: Depth) -> Result<()> {
+        let mut hosts = observe::look_at_hosts(&self.session, &self.desired.record).await?;
+        (self.desired.record, hosts.findings) =
+            identity::resolve(&self.session, &self.desired, &hosts);
         self.observed =
-            observe::observe(&self.session, &mut self.desired, &self.contents, depth).await?;
+            observe::observe(&self.session, &self.desired, &self.contents, hosts, depth).await?;
         let distribution = distribution::of(&self.desired.record)?;
         self.findings = preflight::check(&self.desired, &self.observed, distribution.as_deref())?;
         let (plan, findings) = plan::plan(&self.desired, &self.observed, &self.options);
@@ -115,7 +119,9 @@ impl PlannedChange {
             return apply::apply(&mut self).await;
         }
         let revived = apply::apply(&mut self).await?;
-        self.desired.restored = self.desired.restore.take().is_some();
+        if let Mode::Restore(_) = self.desired.mode {
+            self.desired.mode = Mode::Restored;
+        }
         self.desired.warnings.clear();
         self.session.refresh().await;
         self.look(Depth::default()).await?;

@@ -11,3 +11,4 @@ pub(crate) mod paths;
 pub(crate) mod pki;
 pub(crate) mod receipt;
 pub(crate) mod record;
+pub(crate) mod upgrade;

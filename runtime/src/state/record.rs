@@ -16,6 +16,7 @@ use super::legacy::LegacyBase;
 use super::paths::Paths;
 use super::pki::MirrorKeys;
 use super::receipt::Receipt;
+use super::upgrade::UpgradePhase;
 use crate::kube::object::ObjectName;
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
@@ -57,21 +58,6 @@ pub(crate) struct Record {
     #[serde(default)]
     pub(crate) dropped: Vec<ObjectName>,
     pub(crate) previous: Option<Box<UpgradeState>>,
-}
-
-/// The cluster before its images last changed: what `rollback` returns to.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct UpgradeState {
-    pub(crate) record: Record,
-    /// Whether any host has taken the new release.
-    pub(crate) passed: bool,
-    /// Whether a control plane has, on a new minor version, so that only the snapshot leads back.
-    pub(crate) crossed: bool,
-    /// Whether all hosts and applications have.
-    pub(crate) finished: bool,
-    /// Seconds since 1970.
-    pub(crate) snapshot_at: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -336,6 +322,17 @@ impl Record {
             text.replace(line, &format!("${{{name}}}"))
         })
     }
+}
+
+/// The cluster before its images last changed: what `rollback` returns to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct UpgradeState {
+    pub(crate) record: Record,
+    #[serde(flatten)]
+    pub(crate) phase: UpgradePhase,
+    /// Seconds since 1970.
+    pub(crate) snapshot_at: Option<u64>,
 }
 
 #[cfg(test)]

@@ -197,7 +197,7 @@ impl Kubeadm {
 
     fn with_shared(&self, init: Value, all: &[&Facts]) -> Result<String> {
         let mut proxy = json!({});
-        if all.iter().any(|facts| facts.has("foreign-conntrack")) {
+        if all.iter().any(|facts| facts.foreign_conntrack) {
             // A host in a container cannot size the table, and kube-proxy exits if it tries.
             proxy = json!({"conntrack": {"maxPerCore": 0}});
         }

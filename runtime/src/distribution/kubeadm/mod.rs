@@ -259,7 +259,7 @@ impl Distribution for Kubeadm {
     fn check_host(&self, host: NodeHost) -> Vec<Finding> {
         let mut findings = Vec::new();
         let version = &self.kubernetes.version;
-        if version.minor >= 35 && !host.facts.has("cgroup2") && !self.allows_cgroup_v1() {
+        if version.minor >= 35 && !host.facts.cgroup_v2 && !self.allows_cgroup_v1() {
             findings.push(Finding::error(
                 "cgroups",
                 format!("it has cgroup v1, which Kubernetes {version} refuses"),

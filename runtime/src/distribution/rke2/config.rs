@@ -81,7 +81,7 @@ impl Rke2 {
             or_else(&mut config, "resolv-conf", common::RESOLV_CONF.into());
         }
         // These settings belong to a network namespace that the host is not in.
-        if host.facts.has("foreign-conntrack") {
+        if host.facts.foreign_conntrack {
             let limits = [
                 "conntrack-max-per-core=0",
                 "conntrack-tcp-timeout-established=0",

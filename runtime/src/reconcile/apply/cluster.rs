@@ -10,6 +10,7 @@ use super::waiting::retry;
 use crate::host::facts::Facts;
 use crate::spec::host::Role;
 use crate::state::record::Adoption;
+use crate::state::upgrade::WayBack;
 
 /// How long etcd and the API may refuse after a member has come or gone.
 const SETTLING: Duration = Duration::from_secs(60);
@@ -25,7 +26,11 @@ impl Run<'_> {
                 kubernetes.published.clone_from(&kubernetes.components.shared);
             }
             // If this was a rollback, its data is back, and must not be lost a second time.
-            record.previous.iter_mut().for_each(|previous| previous.crossed = false);
+            if let Some(previous) = &mut record.previous
+                && previous.phase.way_back() == WayBack::Snapshot
+            {
+                previous.phase = previous.phase.with_way_back(WayBack::InPlace);
+            }
         })
         .await
     }

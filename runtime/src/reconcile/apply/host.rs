@@ -88,7 +88,7 @@ impl Run<'_> {
         sealift_transfer::activate(host, &paths.root, slot, release.digest).await?;
         self.progress().switched.push((address.clone(), slot.into()));
         let others = self.planned.desired.record.other_roots();
-        if !(slot == MATERIALS_SLOT || others.is_empty() && self.facts(address)?.has("rootfs")) {
+        if !(slot == MATERIALS_SLOT || others.is_empty() && self.facts(address)?.has_rootfs) {
             let link = concat!(
                 include_str!("../../agent/scripts/owning.sh"),
                 include_str!("../../agent/scripts/link-rootfs.sh")

@@ -16,6 +16,7 @@ use futures::future::join_all;
 use sealift_image::{Error, Result, Tree};
 use sealift_transfer::{Delivered, Host, HostAddress};
 
+use super::desired::mode::Mode;
 use super::plan::Job;
 use super::plan::step::Step;
 use super::planned::{Outcome, PlannedChange};
@@ -88,7 +89,7 @@ impl Run<'_> {
         let home = session.client.cache();
         let mut stages = &plan.stages[..];
         let mut changed = !plan.is_empty();
-        if !desired.destroy {
+        if !desired.mode.is_destroy() {
             // The ID is kept here before any host gets it, and on the hosts before anything else.
             home.save_record(&desired.record)?;
             if let Some(claims) = stages.first().filter(|stage| stage[0].steps == [Step::Claim]) {
@@ -110,7 +111,8 @@ impl Run<'_> {
         if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
             self.finish().await?;
         }
-        let kubeconfig = if desired.destroy || plan.provisional || self.progress().stopped {
+        let kubeconfig = if desired.mode.is_destroy() || plan.provisional || self.progress().stopped
+        {
             None
         } else {
             self.save_kubeconfig().await.unwrap_or_else(|error| {
@@ -132,17 +134,17 @@ impl Run<'_> {
             } else {
                 format!("{done} of {total} hosts are done. ")
             };
-            let summary = match (abandoned, desired.upgrading) {
+            let summary = match (abandoned, desired.mode.is_upgrade()) {
                 (true, _) => "The cluster stays on its previous release.".into(),
                 (false, true) => "The upgrade stopped. Run the same command again to go on, or `sealift rollback`.".into(),
                 (false, false) => format!("{count}Run the same command again to finish."),
             };
             return Err(Error::several(summary, std::mem::take(&mut progress.errors)));
         }
-        if desired.destroy {
+        if desired.mode.is_destroy() {
             home.forget()?;
         }
-        let members = record.members.iter().filter(|_| !desired.destroy);
+        let members = record.members.iter().filter(|_| !desired.mode.is_destroy());
         Ok(Outcome {
             cluster: record.name.to_string(),
             changed,
@@ -270,9 +272,11 @@ impl Run<'_> {
             None => format!("cannot {step} on {place}"),
             Some(host) if desired.leaving.contains(host) => format!("cannot remove {place}"),
             Some(_) if record.is_being_adopted() => format!("cannot adopt {place}"),
-            Some(_) if desired.upgrading => format!("cannot upgrade {place}"),
-            Some(_) if desired.going_back || desired.renew => format!("cannot change {place}"),
-            Some(_) if desired.launch => format!("cannot install {place}"),
+            Some(_) if desired.mode.is_upgrade() => format!("cannot upgrade {place}"),
+            Some(_) if desired.mode.goes_back() || matches!(desired.mode, Mode::Renew) => {
+                format!("cannot change {place}")
+            }
+            Some(_) if desired.mode.launches() => format!("cannot install {place}"),
             Some(_) => format!("cannot join {place}"),
         };
         let error = error.with_output(output).context(message);
@@ -291,10 +295,11 @@ impl Run<'_> {
         // What replaces something that runs is not tried on a second host.
         let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
         let replaces = rolls
-            || desired.restore.is_some()
+            || desired.mode.snapshot().is_some()
             || record.is_being_adopted()
             || matches!(step, Step::Workload { .. } | Step::Renew);
-        progress.stopped |= replaces || host.is_none() || unsettles || is_first || desired.destroy;
+        progress.stopped |=
+            replaces || host.is_none() || unsettles || is_first || desired.mode.is_destroy();
     }
 
     /// With every worker failed, applications would only wait for their deadline.

@@ -22,7 +22,7 @@ impl Run<'_> {
 
     pub(super) async fn restore(&self, address: &HostAddress, step: Restore) -> Result<()> {
         let (host, desired) = (self.host(address)?, &self.planned.desired);
-        let folder = match &desired.restore {
+        let folder = match desired.mode.snapshot() {
             Some(Snapshot::OnHost(name)) => desired.record.paths().snapshot(name),
             Some(Snapshot::Here(opened)) => {
                 let folder = desired.record.paths().snapshot("restored");

@@ -20,6 +20,7 @@ use crate::kube::readiness::Enough;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 use crate::state::paths::BASE_SLOT;
+use crate::state::upgrade::{UpgradePhase, WayBack};
 
 /// How long a host has to become healthy, unless `--timeout` is shorter.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(300);
@@ -62,7 +63,7 @@ impl Run<'_> {
     /// Whether this is a control plane on its way up to a new minor version.
     fn crosses(&self, address: &HostAddress) -> Result<bool> {
         let desired = &self.planned.desired;
-        let Some(previous) = desired.record.previous.as_ref().filter(|_| !desired.going_back)
+        let Some(previous) = desired.record.previous.as_ref().filter(|_| !desired.mode.goes_back())
         else {
             return Ok(false);
         };
@@ -74,7 +75,8 @@ impl Run<'_> {
     async fn note_passed(&self, crossed: bool) -> Result<()> {
         self.update(|record| {
             if let Some(previous) = &mut record.previous {
-                (previous.passed, previous.crossed) = (true, previous.crossed || crossed);
+                let way = if crossed { WayBack::Snapshot } else { previous.phase.way_back() };
+                previous.phase = previous.phase.with_way_back(way);
             }
         })
         .await
@@ -82,7 +84,7 @@ impl Run<'_> {
 
     pub(super) async fn end_roll(&self, address: &HostAddress) -> Result<()> {
         let record = &self.planned.desired.record;
-        if record.previous.is_some() && !self.planned.desired.going_back {
+        if record.previous.is_some() && !self.planned.desired.mode.goes_back() {
             self.note_passed(self.crosses(address)?).await?;
         }
         let components =
@@ -125,7 +127,7 @@ impl Run<'_> {
     ) -> Error {
         let task =
             self.planned.session.client.reporter.task(address, "go back to the previous release");
-        let result = if touched || self.facts(address).is_ok_and(|facts| facts.has("undo")) {
+        let result = if touched || self.facts(address).is_ok_and(|facts| facts.mid_upgrade) {
             self.roll_back_host(address).await
         } else {
             self.leave_roll(address, "").await
@@ -152,8 +154,10 @@ impl Run<'_> {
     pub(super) async fn abandon_upgrade(&self) -> Result<bool> {
         let PlannedChange { desired, observed, .. } = self.planned;
         let previous = self.record.lock().await.previous.clone();
-        let is_taken = desired.going_back || self.progress().workloads_placed;
-        let Some(previous) = previous.filter(|previous| !previous.passed && !is_taken) else {
+        let is_taken = desired.mode.goes_back() || self.progress().workloads_placed;
+        let Some(previous) =
+            previous.filter(|previous| previous.phase == UpgradePhase::Started && !is_taken)
+        else {
             return Ok(false);
         };
         let switched = std::mem::take(&mut self.progress().switched);
@@ -285,7 +289,7 @@ impl Run<'_> {
             .observed
             .api()
             .is_some_and(|api| api.nodes.values().all(|node| node.is_ready()));
-        self.await_system(if whole && !self.planned.desired.restored {
+        self.await_system(if whole && !self.planned.desired.mode.is_restored() {
             Enough::All
         } else {
             Enough::One

@@ -12,6 +12,7 @@ use crate::spec::host::Ssh;
 use crate::state::format;
 use crate::state::paths::RECORD;
 use crate::state::record::Record;
+use crate::state::upgrade::UpgradePhase;
 
 impl Run<'_> {
     /// Saves the wanted record, unless every control-plane host at hand has it already.
@@ -42,18 +43,17 @@ impl Run<'_> {
     /// Notes that the whole cluster has reached its images.
     pub(super) async fn finish(&self) -> Result<()> {
         let (desired, record) = (&self.planned.desired, self.record.lock().await.clone());
-        let whole = desired.launch
+        let whole = desired.mode.launches()
             && record.members.iter().all(|member| desired.scope.contains(&member.address));
         match &record.previous {
             Some(previous) if whole && previous.record.same_images(&record) => {
                 self.update(|record| record.previous = None).await
             }
-            Some(previous) if whole && !previous.finished => {
+            Some(previous) if whole && !previous.phase.is_finished() => {
                 self.update(|record| {
-                    record
-                        .previous
-                        .iter_mut()
-                        .for_each(|previous| (previous.finished, previous.passed) = (true, true))
+                    record.previous.iter_mut().for_each(|previous| {
+                        previous.phase = UpgradePhase::Finished(previous.phase.way_back())
+                    })
                 })
                 .await
             }

@@ -1,4 +1,4 @@
-//! The wish of `adopt`: a record for a running cluster that kubeadm made.
+//! The desired state for `adopt`: a record for a running cluster that kubeadm made.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -259,7 +259,7 @@ impl DesiredState {
             ..alias
         }));
         self.record.members.clone_from(&survey.members);
-        (self.scope, self.launch) = (self.all_hosts(), true);
+        self.scope = self.all_hosts();
         let contents = self.take_images(&install.images, store)?;
         let kubernetes =
             self.record.kubernetes.as_mut().filter(|it| it.legacy_base.is_none()).ok_or_else(

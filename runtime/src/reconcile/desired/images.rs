@@ -13,6 +13,7 @@ use crate::state::legacy::LegacyBase;
 use crate::state::paths::BASE_SLOT;
 use crate::state::pki::MirrorKeys;
 use crate::state::record::{Kubernetes, Record, UpgradeState};
+use crate::state::upgrade::UpgradePhase;
 
 impl DesiredState {
     pub(super) fn take_images(
@@ -199,19 +200,12 @@ impl DesiredState {
             return Ok(());
         };
         // Hosts may still be where an unfinished upgrade found them.
-        let unfinished = before
-            .previous
-            .clone()
-            .filter(|previous| !previous.finished && !previous.record.same_images(before));
+        let unfinished = before.previous.clone().filter(|previous| {
+            !previous.phase.is_finished() && !previous.record.same_images(before)
+        });
         let record = Record { previous: None, ..before.clone() };
         let previous = unfinished.unwrap_or_else(|| {
-            Box::new(UpgradeState {
-                record,
-                passed: false,
-                crossed: false,
-                finished: false,
-                snapshot_at: None,
-            })
+            Box::new(UpgradeState { record, phase: UpgradePhase::Started, snapshot_at: None })
         });
         if let (Some(had), Some(wanted)) = (&before.kubernetes, &self.record.kubernetes) {
             let image = &self.record.images[0].name;
@@ -221,7 +215,7 @@ impl DesiredState {
                 return Err(Error::input(format!("{image} has other Kubernetes components than cluster {} runs, and its own scripts installed those", before.name))
                     .with_help("install a new cluster from it; only a base of sealift's is upgraded in place"));
             }
-            if restarts && !self.upgrading {
+            if restarts && !self.mode.is_upgrade() {
                 return Err(Error::input(format!(
                     "{image} has other Kubernetes components than cluster {} runs",
                     before.name

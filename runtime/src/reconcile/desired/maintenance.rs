@@ -1,8 +1,9 @@
-//! The wishes of `rollback`, `restore`, `cert` and `uninstall`.
+//! The desired state for `rollback`, `restore`, `cert` and `uninstall`.
 
 use sealift_image::{Error, Result, text};
 
 use super::DesiredState;
+use super::mode::Mode;
 use crate::reconcile::change::Snapshot;
 use crate::release::image::ClusterImage;
 use crate::session::connections::Session;
@@ -11,6 +12,7 @@ use crate::spec::names::Name;
 use crate::state::clock::now;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
 use crate::state::record::Record;
+use crate::state::upgrade::WayBack;
 
 impl DesiredState {
     pub(super) fn roll_back(&mut self) -> Result<()> {
@@ -18,7 +20,7 @@ impl DesiredState {
         let previous = record.previous.clone().ok_or_else(|| {
             Error::input(format!("cluster {} has no previous release", record.name))
         })?;
-        self.going_back = true;
+        self.mode = Mode::Rollback;
         record.images.clone_from(&previous.record.images);
         record.settings.kubeadm.clone_from(&previous.record.settings.kubeadm);
         record.settings.rke2.clone_from(&previous.record.settings.rke2);
@@ -27,7 +29,7 @@ impl DesiredState {
         {
             kubernetes.own_network = earlier.own_network;
         }
-        if !previous.crossed {
+        if previous.phase.way_back() == WayBack::InPlace {
             return Ok(());
         }
         let taken = previous.snapshot_at.ok_or_else(|| {
@@ -37,7 +39,7 @@ impl DesiredState {
         let earlier = previous.record;
         (record.launched, record.applications, record.dropped) =
             (earlier.launched, earlier.applications, earlier.dropped);
-        self.restore = Some(Snapshot::OnHost(BEFORE_UPGRADE.into()));
+        self.mode = Mode::Restore(Snapshot::OnHost(BEFORE_UPGRADE.into()));
         self.loss = Some(format!(
             "The control plane runs a new minor version, so going back takes the snapshot from before the upgrade, {} ago. {LOSS}",
             age(now() - taken.cast_signed())
@@ -68,7 +70,7 @@ impl DesiredState {
             return Err(Error::input("a cluster needs a control-plane host")
                 .with_help("name one with --masters"));
         }
-        (self.going_back, self.restore) = (true, Some(snapshot.clone()));
+        self.mode = Mode::Restore(snapshot.clone());
         self.loss = self.before.is_some().then(|| {
             format!(
                 "This replaces the data of cluster {} with the snapshot's. {LOSS}",
@@ -97,7 +99,7 @@ impl DesiredState {
             }
             kubernetes.api_names.insert(name.clone());
         }
-        self.renew = true;
+        self.mode = Mode::Renew;
         Ok(())
     }
 

@@ -1,8 +1,9 @@
-//! From what a user asked for, and what the record says, to the wanted cluster.
+//! From what a user asked for, and what the record says, to the desired state.
 
 pub(super) mod adopt;
 mod images;
 mod maintenance;
+pub(super) mod mode;
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,8 @@ use sealift_image::{Error, Result, Store};
 use sealift_transfer::HostAddress;
 
 use self::adopt::Survey;
-use super::change::{Change, Install, Snapshot};
+use self::mode::Mode;
+use super::change::{Change, Install};
 use crate::release::image::ClusterImage;
 use crate::release::render;
 use crate::session::connections::Session;
@@ -29,16 +31,7 @@ pub(crate) struct DesiredState {
     /// The hosts to bring to the wanted state.
     pub(crate) scope: BTreeSet<HostAddress>,
     pub(crate) leaving: BTreeSet<HostAddress>,
-    pub(crate) launch: bool,
-    pub(crate) destroy: bool,
-    pub(crate) upgrading: bool,
-    /// Set by a rollback or a restore, which start from trouble and so do not ask for health.
-    pub(crate) going_back: bool,
-    /// The snapshot to start the control plane from.
-    pub(crate) restore: Option<Snapshot>,
-    /// Set once that is done, for the plan that brings the other hosts along.
-    pub(crate) restored: bool,
-    pub(crate) renew: bool,
+    pub(crate) mode: Mode,
     /// Applications to uninstall, each with its slot.
     pub(crate) retired: Vec<(String, String)>,
     /// What the user must agree to lose.
@@ -47,7 +40,7 @@ pub(crate) struct DesiredState {
 }
 
 impl DesiredState {
-    /// Gives the wish, and the images that carrying it out takes.
+    /// Gives the desired state, and the images that carrying it out takes.
     /// `survey` is that of a cluster which is to be adopted.
     pub(crate) fn new(
         change: &Change,
@@ -72,7 +65,7 @@ impl DesiredState {
         let mut desired = Self::of(record, session.record.clone());
         let mut contents = match change {
             Change::Upgrade(install) => {
-                desired.upgrading = true;
+                desired.mode = Mode::Upgrade;
                 desired.install(install, &named, store)?
             }
             Change::Adopt(install) => match survey {
@@ -103,7 +96,7 @@ impl DesiredState {
             Change::Install(install) => desired.install(install, &named, store)?,
             Change::Join(_) => {
                 desired.add_hosts(&named, false)?;
-                desired.scope = addresses().collect();
+                (desired.mode, desired.scope) = (Mode::Join, addresses().collect());
                 let images =
                     desired.record.images.iter().map(|image| ClusterImage::reopen(store, image));
                 let mut contents = images.collect::<Result<Vec<_>>>()?;
@@ -111,11 +104,11 @@ impl DesiredState {
                 contents
             }
             Change::Remove(_) => {
-                desired.leaving = addresses().collect();
+                (desired.mode, desired.leaving) = (Mode::Remove, addresses().collect());
                 Vec::new()
             }
             Change::Destroy(_) => {
-                desired.destroy = true;
+                desired.mode = Mode::Destroy;
                 desired.leaving = addresses().chain(desired.all_hosts()).collect();
                 Vec::new()
             }
@@ -123,37 +116,21 @@ impl DesiredState {
         if let Change::Uninstall(names) = change {
             desired.uninstall(names, &mut contents)?;
         }
-        if desired.launch {
+        if desired.mode.launches() {
             desired.note_retired(&contents);
         }
         Ok((desired, contents))
     }
 
-    /// A wish for nothing.
+    /// With no host in its scope.
     pub(crate) fn of(record: Record, before: Option<Record>) -> Self {
-        let (scope, leaving, warnings, restore, retired, loss) = Default::default();
-        let [launch, destroy, upgrading, going_back, restored, renew] = [false; 6];
-        Self {
-            record,
-            before,
-            scope,
-            leaving,
-            launch,
-            destroy,
-            upgrading,
-            going_back,
-            restore,
-            restored,
-            renew,
-            retired,
-            loss,
-            warnings,
-        }
+        let (scope, leaving, warnings, retired, loss) = Default::default();
+        Self { record, before, scope, leaving, mode: Mode::Apply, retired, loss, warnings }
     }
 
     /// Asks for every host and application as the record has them.
     fn whole_cluster(&mut self, store: &Store) -> Result<Vec<ClusterImage>> {
-        (self.scope, self.launch) = (self.all_hosts(), true);
+        self.scope = self.all_hosts();
         self.take_images(&[], store)
     }
 
@@ -201,7 +178,7 @@ impl DesiredState {
                 ));
             }
         }
-        self.launch = true;
+
         self.take_settings(install)?;
         // The version that a file once asked for does not hold back an upgrade that has no file.
         if !install.cluster.settings.kubeadm.contains_key("ClusterConfiguration") {
@@ -210,7 +187,7 @@ impl DesiredState {
                 .settings
                 .kubeadm
                 .get_mut("ClusterConfiguration")
-                .filter(|_| self.upgrading);
+                .filter(|_| self.mode.is_upgrade());
             document.and_then(|it| it.as_object_mut()?.remove("kubernetesVersion"));
         }
         let contents = self.take_images(&install.images, store)?;

@@ -1,4 +1,4 @@
-//! The name and the address by which a host becomes a Node.
+//! Who each host is: its key, and the name and address by which it becomes a Node.
 
 use std::net::IpAddr;
 
@@ -8,20 +8,54 @@ use super::ObservedState;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
 use crate::reconcile::desired::DesiredState;
+use crate::session::connections::Session;
+use crate::spec::hook::{HookPhase, Occasion};
 use crate::spec::host::HostSpec;
 use crate::spec::names::Name;
-use crate::state::record::NodeIdentity;
+use crate::state::hooks::{self, PendingHooks};
+use crate::state::record::{NodeIdentity, Record};
+
+/// The desired record, with what only the hosts can say: their keys, names and addresses, and
+/// which of them are new.
+pub(crate) fn resolve(
+    session: &Session,
+    desired: &DesiredState,
+    observed: &ObservedState,
+) -> (Record, Vec<Finding>) {
+    let (mut record, mut findings) = (desired.record.clone(), Vec::new());
+    for member in &mut record.members {
+        if let Some(reached) = session.reached(&member.address) {
+            member.host_key = reached.host.host_key().map(Into::into).or(member.host_key.take());
+            member.spec.ssh = reached.ssh.clone();
+        }
+    }
+    if desired.mode.is_destroy() {
+        return (record, findings);
+    }
+    note_pending_hooks(&mut record, desired, observed);
+    if record.kubernetes.is_some() && !record.is_being_adopted() {
+        findings = name_nodes(&mut record, desired, observed);
+    }
+    if let Some(kubernetes) = &mut record.kubernetes {
+        kubernetes.established |= observed.has_control_plane(&desired.record);
+    }
+    (record, findings)
+}
 
 /// Gives each host that is yet to join its identity. One that has joined keeps its own.
-pub(super) fn settle(desired: &mut DesiredState, observed: &ObservedState) -> Vec<Finding> {
+fn name_nodes(
+    resolved: &mut Record,
+    desired: &DesiredState,
+    observed: &ObservedState,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let (record, restoring) = (desired.record.clone(), desired.restore.is_some());
-    for member in desired.record.members.iter_mut().filter(|m| desired.scope.contains(&m.address)) {
+    let (record, restoring) = (&desired.record, desired.mode.snapshot().is_some());
+    for member in resolved.members.iter_mut().filter(|m| desired.scope.contains(&m.address)) {
         let Some(host) = observed.host(&member.address) else { continue };
         let mut found = Vec::new();
         match &member.node {
             Some(node)
-                if observed.joined(&record, &member.address)
+                if observed.joined(record, &member.address)
                     && !(restoring && member.is_master()) =>
             {
                 let renamed = member.name.as_ref().is_some_and(|name| *name != node.name);
@@ -99,6 +133,29 @@ pub(crate) fn choose_address(
     };
     findings.push(Finding::error("address", problem, remedy));
     None
+}
+
+/// Hosts that do not carry the cluster's ID are new to it, whatever they were before.
+fn note_pending_hooks(resolved: &mut Record, desired: &DesiredState, observed: &ObservedState) {
+    let record = &desired.record;
+    let has_hooks = hooks::all(record).iter().any(|placed| placed.hook.at <= HookPhase::Launched);
+    let is_running =
+        if record.kubernetes.is_some() { record.is_running() } else { !record.launched.is_empty() };
+    let occasion = if is_running && desired.mode.snapshot().is_none() {
+        Occasion::Join
+    } else {
+        Occasion::Install
+    };
+    for member in resolved.members.iter_mut().filter(|it| desired.scope.contains(&it.spec.address))
+    {
+        if observed.host(&member.address).is_some_and(|host| !host.belongs_to(record))
+            && !record.is_being_adopted()
+        {
+            member.pending_hooks =
+                has_hooks.then(|| PendingHooks { occasion, done: Default::default() });
+            member.adopted = None;
+        }
+    }
 }
 
 #[cfg(test)]

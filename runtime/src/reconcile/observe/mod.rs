@@ -8,6 +8,7 @@ use futures::future::join_all;
 use sealift_image::description::Launch;
 use sealift_image::{Error, Result, TreePath};
 use sealift_transfer::{HostAddress, Target};
+use tracing::debug;
 
 use super::desired::DesiredState;
 use crate::apps::host_workloads::{self, HostWorkload};
@@ -24,9 +25,7 @@ use crate::kube::node::Node;
 use crate::release::image::ClusterImage;
 use crate::release::render::RenderedFiles;
 use crate::session::connections::Session;
-use crate::spec::hook::{HookPhase, Occasion};
 use crate::spec::host::{HostSpec, Role};
-use crate::state::hooks::{self, PendingHooks};
 use crate::state::receipt::Receipt;
 use crate::state::record::{Member, Record};
 
@@ -88,6 +87,36 @@ impl ObservedState {
         self.hosts.get(address)?.as_ref().ok()
     }
 
+    /// The reasons behind a plan.
+    pub(crate) fn log(&self) {
+        for (address, host) in &self.hosts {
+            match host {
+                Err(error) => debug!(host = %address, %error, "cannot observe"),
+                Ok(host) => debug!(
+                    host = %address,
+                    claimed = host.receipt.is_some(),
+                    joined = host.facts.joined,
+                    mid_upgrade = host.facts.mid_upgrade,
+                    running = host.facts.running.as_ref().map(ToString::to_string),
+                    stale_releases = ?host.stale_slots.keys(),
+                    changed_files = host.changed_files.values().flatten().count(),
+                    stale_rendered = ?host.rendered.keys(),
+                    lacks_packages = host.lacks_packages(),
+                    differences = ?host.differences,
+                    "observed"
+                ),
+            }
+        }
+        for (name, node) in self.api().into_iter().flat_map(|api| &api.nodes) {
+            debug!(
+                node = name,
+                ready = node.is_ready(),
+                kubelet = node.status.node_info.kubelet_version,
+                "observed"
+            );
+        }
+    }
+
     pub(crate) fn api(&self) -> Option<&ObservedApi> {
         self.api.as_ref()?.as_ref().ok()
     }
@@ -96,9 +125,13 @@ impl ObservedState {
         self.api()?.nodes.get(&*member.node.as_ref()?.name)
     }
 
+    pub(crate) fn has_control_plane(&self, record: &Record) -> bool {
+        record.masters().any(|master| self.joined(record, &master.address))
+    }
+
     /// Whether the host carries this cluster's ID and finished joining it.
     pub(crate) fn joined(&self, record: &Record, address: &HostAddress) -> bool {
-        self.host(address).is_some_and(|host| host.belongs_to(record) && host.facts.joined())
+        self.host(address).is_some_and(|host| host.belongs_to(record) && host.facts.joined)
     }
 }
 
@@ -121,37 +154,19 @@ pub(crate) struct Depth {
     pub(crate) certificates: bool,
 }
 
-/// Looks, and settles in `wish` what only the hosts can say: keys, names and addresses.
+/// Compares the hosts that [`look_at_hosts`] has seen, the API and the applications with `desired`.
 pub(crate) async fn observe(
     session: &Session,
-    desired: &mut DesiredState,
+    desired: &DesiredState,
     contents: &[ClusterImage],
+    mut observed: ObservedState,
     depth: Depth,
 ) -> Result<ObservedState> {
-    let mut observed = ObservedState {
-        hosts: look_at_hosts(session, &desired.record).await?,
-        ..ObservedState::default()
-    };
-    for member in &mut desired.record.members {
-        if let Some(reached) = session.reached(&member.address) {
-            member.host_key = reached.host.host_key().map(Into::into).or(member.host_key.take());
-            member.spec.ssh = reached.ssh.clone();
-        }
-    }
-    if desired.destroy {
+    if desired.mode.is_destroy() {
         return Ok(observed);
     }
-    note_pending_hooks(desired, &observed);
-    if desired.record.kubernetes.is_some() && !desired.record.is_being_adopted() {
-        observed.findings = identity::settle(desired, &observed);
-    }
-    let any_joined =
-        desired.record.masters().any(|master| observed.joined(&desired.record, &master.address));
-    if let Some(kubernetes) = &mut desired.record.kubernetes {
-        kubernetes.established |= any_joined;
-    }
-
-    let (desired, distribution) = (&*desired, distribution::of(&desired.record)?);
+    let any_joined = observed.has_control_plane(&desired.record);
+    let distribution = distribution::of(&desired.record)?;
     let distribution = distribution.as_deref();
     let members =
         desired.record.members.iter().filter(|member| desired.scope.contains(&member.address));
@@ -164,14 +179,14 @@ pub(crate) async fn observe(
         (member.address.clone(), result.map(|()| host))
     });
     let cluster = async {
-        let api = match distribution.filter(|_| any_joined && desired.restore.is_none()) {
+        let api = match distribution.filter(|_| any_joined && desired.mode.snapshot().is_none()) {
             Some(distribution) => {
                 Some(ask_api(session, desired, &observed, distribution, depth).await)
             }
             None => None,
         };
         let answering = api.as_ref().and_then(|api| api.as_ref().ok()).map(|(api, _)| api);
-        let launches = if desired.launch {
+        let launches = if desired.mode.launches() {
             look_at_launches(&desired.record, contents, answering).await
         } else {
             Ok(Vec::new())
@@ -189,31 +204,8 @@ pub(crate) async fn observe(
     Ok(observed)
 }
 
-/// Hosts that do not carry the cluster's ID are new to it, whatever they were before.
-fn note_pending_hooks(desired: &mut DesiredState, observed: &ObservedState) {
-    let record = desired.record.clone();
-    let has_hooks = hooks::all(&record).iter().any(|placed| placed.hook.at <= HookPhase::Launched);
-    let is_running =
-        if record.kubernetes.is_some() { record.is_running() } else { !record.launched.is_empty() };
-    let occasion =
-        if is_running && desired.restore.is_none() { Occasion::Join } else { Occasion::Install };
-    for member in
-        desired.record.members.iter_mut().filter(|it| desired.scope.contains(&it.spec.address))
-    {
-        if observed.host(&member.address).is_some_and(|host| !host.belongs_to(&record))
-            && !record.is_being_adopted()
-        {
-            member.pending_hooks =
-                has_hooks.then(|| PendingHooks { occasion, done: Default::default() });
-            member.adopted = None;
-        }
-    }
-}
-
-async fn look_at_hosts(
-    session: &Session,
-    record: &Record,
-) -> Result<BTreeMap<HostAddress, Result<ObservedHost>>> {
+/// The facts of every host that the session has tried.
+pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<ObservedState> {
     let (distribution, paths) = (distribution::of(record)?, record.paths());
     let look = async |address: &HostAddress| {
         let reached = session.hosts[address].as_ref().map_err(Error::clone)?;
@@ -233,7 +225,10 @@ async fn look_at_hosts(
         })
     };
     let looks = session.hosts.keys().map(async |address| (address.clone(), look(address).await));
-    Ok(join_all(looks).await.into_iter().collect())
+    Ok(ObservedState {
+        hosts: join_all(looks).await.into_iter().collect(),
+        ..ObservedState::default()
+    })
 }
 
 /// The files and services that a host should have. `None` if it has no usable name or address.
@@ -271,8 +266,7 @@ async fn compare(
         let layer =
             RenderedFiles::wanted(distribution::variables(record)?, content, image, member, found)?;
         observed.rendered.extend(layer.map(|layer| (slot.clone(), layer)));
-        if observed.facts.releases.get(slot) != Some(&release.digest)
-            || !observed.facts.has("rootfs")
+        if observed.facts.releases.get(slot) != Some(&release.digest) || !observed.facts.has_rootfs
         {
             observed.stale_slots.insert(slot.clone(), release.tree.size());
             continue;
@@ -303,7 +297,7 @@ async fn compare(
         .filter(|name| wanted.iter().all(|part| part.name != **name));
     observed.unwanted_workloads = unwanted.cloned().collect();
     // Joining starts from an empty folder of static pods.
-    let rejoins = distribution.is_some() && !observed.facts.joined();
+    let rejoins = distribution.is_some() && !observed.facts.joined;
     observed.stale_workloads =
         wanted.into_iter().filter(|part| rejoins || !part.is_in_place(&observed.facts)).collect();
     if let Some(distribution) = distribution.filter(|_| depth.certificates) {

@@ -19,7 +19,7 @@ impl Planner<'_> {
             !record.applications.is_empty() && self.observed.launches.iter().any(needs_launch);
         let pending =
             record.dropped.iter().any(|object| self.options.delete_data || !object.holds_data());
-        if desired.launch
+        if desired.mode.launches()
             && record.kubernetes.is_some()
             && (relaunches || pending || !steps.is_empty())
         {

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Planner;
-use super::install::Hosts;
 use super::step::Step;
+use super::{Hosts, Planner};
 use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::spec::hook::{HookPhase, Occasion};
 use crate::state::hooks::{self, ClusterHook};
@@ -51,9 +50,9 @@ impl Planner<'_> {
     pub(super) fn upgrade_hooks(&mut self, hosts: &Hosts) {
         let record = &self.desired.record;
         let at = match &record.previous {
-            _ if !self.desired.launch => return,
+            _ if !self.desired.mode.launches() => return,
             Some(previous) if previous.record.same_images(record) => HookPhase::RolledBack,
-            Some(previous) if !previous.finished => HookPhase::Upgraded,
+            Some(previous) if !previous.phase.is_finished() => HookPhase::Upgraded,
             _ => return,
         };
         for placed in self.hooks_at(at) {
@@ -87,16 +86,16 @@ impl Planner<'_> {
         let host = member.and_then(|member| self.observed.host(&member.address));
         // A host that is half wiped has run them, and one with no release never got that far.
         let can = host.is_some_and(|host| {
-            let past =
-                host.facts.has("wiping") || (at == HookPhase::Leaving && host.facts.has("stopped"));
-            host.belongs_to(record) && host.facts.has("rootfs") && !past
+            let past = host.facts.wiping || (at == HookPhase::Leaving && host.facts.stopped);
+            host.belongs_to(record) && host.facts.has_rootfs && !past
         });
         let Some(member) = member.filter(|_| can && self.options.hooks) else { return Vec::new() };
-        let occasion = if self.desired.destroy { Occasion::Destroy } else { Occasion::Remove };
+        let occasion =
+            if self.desired.mode.is_destroy() { Occasion::Destroy } else { Occasion::Remove };
         let first = record.masters().find(|master| self.observed.host(&master.address).is_some());
         let due = self.hooks_at(at).into_iter().filter(|placed| {
             let runs_here = match placed.hook.once {
-                true => self.desired.destroy && first == Some(member),
+                true => self.desired.mode.is_destroy() && first == Some(member),
                 false => self.selects(placed, member),
             };
             runs_here && placed.hook.is_for(at, occasion)

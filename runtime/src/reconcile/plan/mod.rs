@@ -1,29 +1,36 @@
 //! From the wanted cluster and what was seen, to the steps between them. Pure: `--dry-run`
 //! prints the very plan that is carried out.
 
+mod adopt;
 mod applications;
+mod certificates;
 mod hooks;
 mod install;
+mod join;
 mod labels;
+mod prepare;
 mod remove;
-mod roll;
+mod restore;
 pub(crate) mod step;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::fmt;
 
 use sealift_image::Error;
 use sealift_transfer::HostAddress;
 use serde::Serialize;
+use tracing::debug;
 
 use self::step::Step;
 use super::desired::DesiredState;
-use super::observe::ObservedState;
+use super::observe::{ObservedHost, ObservedState};
 use crate::host::finding::{Finding, Severity};
 use crate::session::connections::unreachable;
 use crate::spec::options::Options;
 use crate::state::hooks::ClusterHook;
+use crate::state::record::Member;
 
 /// Stages that run one after another. The jobs of a stage run side by side.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -82,6 +89,11 @@ impl Plan {
     fn stage(&mut self, jobs: impl IntoIterator<Item = (Option<HostAddress>, Vec<Step>)>) {
         let jobs = jobs.into_iter().filter(|(_, steps)| !steps.is_empty());
         let jobs: Vec<Job> = jobs.map(|(host, steps)| Job { host, steps }).collect();
+        for Job { host, steps } in &jobs {
+            let (host, steps) =
+                (host.as_ref().map(ToString::to_string), steps.iter().map(ToString::to_string));
+            debug!(host, steps = steps.collect::<Vec<_>>().join("; "), "planned");
+        }
         self.stages.extend((!jobs.is_empty()).then_some(jobs));
     }
 }
@@ -108,11 +120,12 @@ pub(crate) fn plan(
 ) -> (Plan, Vec<Finding>) {
     let mut planner =
         Planner { desired, observed, options, plan: Plan::default(), findings: Vec::new() };
-    if desired.destroy {
+    observed.log();
+    if desired.mode.is_destroy() {
         planner.destroy();
     } else {
         planner.reachability();
-        planner.install();
+        planner.reconcile();
         if !planner.plan.provisional {
             planner.remove(options.drain);
         }
@@ -127,6 +140,9 @@ pub(crate) fn plan(
         ));
     }
     planner.bring_materials();
+    for Finding { host, severity, check, problem, .. } in &planner.findings {
+        debug!(host = host.as_ref().map(ToString::to_string), ?severity, check, problem, "found");
+    }
     (planner.plan, planner.findings)
 }
 
@@ -150,7 +166,10 @@ impl Planner<'_> {
             let is_member =
                 desired.before.as_ref().is_some_and(|before| before.member(address).is_some());
             let finding = Finding::from_error("ssh", error).on(address);
-            if desired.scope.contains(address) && running && is_member && desired.restore.is_none()
+            if desired.scope.contains(address)
+                && running
+                && is_member
+                && desired.mode.snapshot().is_none()
             {
                 self.plan.failures.push(unreachable(&desired.record.describe(address), error));
             } else if desired.scope.contains(address)
@@ -177,3 +196,5 @@ impl Planner<'_> {
         }
     }
 }
+
+type Hosts<'a> = [(&'a Member, &'a ObservedHost)];

@@ -123,7 +123,7 @@ impl Planner<'_> {
             },
             Err(error) => error.to_string(),
         };
-        let again = if self.desired.destroy { "--all --nodes" } else { "--nodes" };
+        let again = if self.desired.mode.is_destroy() { "--all --nodes" } else { "--nodes" };
         let remedy =
             format!("if it comes back as it was, wipe it with `sealift delete {again} {address}`");
         self.findings

@@ -13,6 +13,7 @@ use super::{Plan, plan};
 use crate::host::finding::{Finding, Severity};
 use crate::kube::etcd::{EtcdMember, has_quorum};
 use crate::reconcile::desired::DesiredState;
+use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::observe::{ObservedApi, ObservedHost, ObservedState};
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::CONTROL_PLANE;
@@ -111,7 +112,7 @@ fn look(machines: &[Machine], record: &Record) -> ObservedState {
         };
         host.stale_slots.extend((!machine.released).then(|| ("base".into(), 1)));
         host.differences.extend((!machine.set_up).then(|| "a file differs".into()));
-        host.facts.marks.extend(machine.joined.then(|| "joined".into()));
+        host.facts.joined = machine.joined;
         observed.hosts.insert(
             address(at),
             if machine.off { Err(Error::transient("no route")) } else { Ok(host) },
@@ -137,7 +138,7 @@ fn planned(machines: &[Machine], scope: &[usize], leaving: &[usize]) -> (Plan, V
     let desired = DesiredState {
         scope: scope.iter().copied().map(address).collect(),
         leaving: leaving.iter().copied().map(address).collect(),
-        launch: scope.len() == machines.len(),
+        mode: if scope.len() == machines.len() { Mode::Apply } else { Mode::Join },
         ..DesiredState::of(record.clone(), Some(record.clone()))
     };
     let (plan, mut findings) = plan(&desired, &look(machines, &record), &Options::default());

@@ -13,7 +13,7 @@ pub(super) fn machine(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
     let mut error = |check, problem: String, remedy: &str| {
         findings.push(Finding::error(check, problem, remedy))
     };
-    if !facts.has("systemd") {
+    if !facts.systemd {
         error("systemd", "it does not run systemd".into(), "use a host that does");
     }
     let mut numbers =
@@ -124,7 +124,7 @@ pub(super) fn guards(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
             &remedy,
         ));
     }
-    if facts.has("ufw") {
+    if facts.ufw {
         let remedy =
             format!("ufw allow {ports}/tcp, and `ufw allow from` the pod and Service networks");
         findings.push(Finding::warning(
@@ -133,7 +133,7 @@ pub(super) fn guards(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
             &remedy,
         ));
     }
-    if facts.has("selinux") {
+    if facts.selinux {
         let remedy = "install container-selinux, and label the cluster's rootfs/bin as bin_t with semanage fcontext";
         findings.push(Finding::warning(
             "selinux",

@@ -49,14 +49,14 @@ pub(crate) fn check(
                 ));
             }
             if let Some(distribution) =
-                distribution.filter(|_| !host.facts.joined() && !record.is_being_adopted())
+                distribution.filter(|_| !host.facts.joined && !record.is_being_adopted())
             {
                 found.extend(for_kubernetes(desired, observed, member, host, distribution)?);
             }
         }
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
     }
-    let idle = hooks::idle_selectors(record).into_iter().filter(|_| desired.launch);
+    let idle = hooks::idle_selectors(record).into_iter().filter(|_| desired.mode.launches());
     findings.extend(idle.map(|problem| Finding::warning("hooks", problem, "")));
     findings.extend(distribution.and_then(|distribution| lost_endpoint(desired, distribution)));
     if let Some(distribution) = distribution.filter(|_| !desired.scope.is_empty()) {
@@ -110,7 +110,7 @@ fn ownership(record: &Record, host: &ObservedHost) -> Vec<Finding> {
                 &format!("take it out of that one first, with `sealift delete --cluster {name}`"),
             )
         }
-        Some(_) if host.facts.has("wiping") || host.facts.has("stopped") => Finding::error(
+        Some(_) if host.facts.wiping || host.facts.stopped => Finding::error(
             "cluster",
             "it is half deleted".into(),
             "run the `sealift delete` again, to finish it",
@@ -138,7 +138,7 @@ fn disks(record: &Record, host: &ObservedHost) -> Vec<Finding> {
     let needed = host.stale_slots.values().fold(0, |sum: u64, size| sum.saturating_add(*size));
     // What a host was sent earlier may be there already; the copy itself counts exactly.
     if let Some(space) =
-        facts.space.get(&root).filter(|space| space.free < needed && !facts.has("delivered"))
+        facts.space.get(&root).filter(|space| space.free < needed && !facts.has_releases)
     {
         let problem = format!(
             "{} has {} free, and the image takes {}",
@@ -215,7 +215,7 @@ fn for_kubernetes(
             format!("it has the name {}, as {other} has", node.name),
             rename,
         ));
-    } else if !desired.restored
+    } else if !desired.mode.is_restored()
         && observed.node(member).is_some_and(|taken| {
             taken.ips().next().is_some() && taken.ips().all(|ip| ip != node.ip)
         })

@@ -1,14 +1,15 @@
-//! Planning for running hosts that move to another release, and for restoring a snapshot.
+//! Planning for running hosts that move to another release.
 
-use super::Planner;
-use super::install::Hosts;
+use tracing::debug;
+
 use super::step::Step;
+use super::{Hosts, Planner};
 use crate::host::finding::Finding;
-use crate::reconcile::change::Snapshot;
 use crate::reconcile::observe::ObservedHost;
 use crate::state::components::Component;
 use crate::state::paths::BASE_SLOT;
 use crate::state::record::Member;
+use crate::state::upgrade::UpgradePhase;
 
 impl<'a> Planner<'a> {
     /// What a running host has of another release than the wanted one.
@@ -24,14 +25,14 @@ impl<'a> Planner<'a> {
     /// Whether a host gets its release by a roll, which can be undone, and not simply by a switch.
     pub(super) fn rolls(&self, member: &Member, host: &ObservedHost) -> bool {
         let stays_joined = match member.is_master() {
-            true => self.desired.restore.is_none(),
+            true => self.desired.mode.snapshot().is_none(),
             false => self.observed.api().is_none() || self.observed.node(member).is_some(),
         };
         let brings_workloads = host.stale_slots.contains_key(BASE_SLOT)
             && host.stale_workloads.iter().any(|part| part.slot == BASE_SLOT && !part.after_launch);
-        host.facts.joined()
+        host.facts.joined
             && stays_joined
-            && (host.facts.has("undo")
+            && (host.facts.mid_upgrade
                 || brings_workloads
                 || !self.outdated(member, host).is_empty())
     }
@@ -43,7 +44,7 @@ impl<'a> Planner<'a> {
         let Some(kubernetes) = &record.kubernetes else { return };
         let unpublished =
             kubernetes.established && kubernetes.published != kubernetes.components.shared;
-        if !desired.launch {
+        if !desired.mode.launches() {
             let midway = record.masters().any(|master| {
                 observed.host(&master.address).is_some_and(|host| self.rolls(master, host))
             });
@@ -65,19 +66,18 @@ impl<'a> Planner<'a> {
         }
         // A roll on the same release is for new settings, which its programs can check first.
         let resettled = masters.first().filter(|(_, host)| {
-            !host.stale_slots.contains_key(BASE_SLOT) && !host.facts.has("undo")
+            !host.stale_slots.contains_key(BASE_SLOT) && !host.facts.mid_upgrade
         });
         self.plan.stage(
             resettled.map(|(member, _)| (Some(member.address.clone()), vec![Step::Validate])),
         );
-        let untouched = record
-            .previous
-            .as_ref()
-            .is_some_and(|previous| !previous.passed && previous.snapshot_at.is_none());
+        let untouched = record.previous.as_ref().is_some_and(|previous| {
+            previous.phase == UpgradePhase::Started && previous.snapshot_at.is_none()
+        });
         let has_etcd = observed.api().is_some_and(|api| api.etcd.is_some());
         if untouched
             && has_etcd
-            && !desired.going_back
+            && !desired.mode.goes_back()
             && masters.iter().any(|(member, host)| !self.outdated(member, host).is_empty())
         {
             self.plan.stage(
@@ -112,6 +112,7 @@ impl<'a> Planner<'a> {
             outdated.contains(&Component::Kubelet) || outdated.contains(&Component::Runtime);
         let drains = self.options.drain && disturbs_pods && has_room.count() > 0;
 
+        debug!(host = %member.address, ?outdated, drains, "takes a rolling upgrade");
         let mut steps = vec![Step::BeginRoll];
         steps.extend(
             node.filter(|node| drains && node.is_ready())
@@ -140,8 +141,11 @@ impl<'a> Planner<'a> {
     fn check_health(&mut self) {
         let Self { desired, observed, .. } = *self;
         let remedy = "mend it with `sealift apply`, or remove it with `sealift delete`";
-        for member in
-            desired.record.members.iter().filter(|member| member.is_master() || desired.upgrading)
+        for member in desired
+            .record
+            .members
+            .iter()
+            .filter(|member| member.is_master() || desired.mode.is_upgrade())
         {
             let etcd =
                 observed.api().and_then(|api| api.etcd.as_ref()).filter(|_| member.is_master());
@@ -156,7 +160,7 @@ impl<'a> Planner<'a> {
                     "it is not among the hosts that were named"
                 }
                 Some(host)
-                    if desired.going_back || host.facts.has("undo") || !host.facts.joined() =>
+                    if desired.mode.goes_back() || host.facts.mid_upgrade || !host.facts.joined =>
                 {
                     continue;
                 }
@@ -169,74 +173,5 @@ impl<'a> Planner<'a> {
             let problem = format!("an upgrade starts from a healthy cluster, and {problem}");
             self.findings.push(Finding::error("health", problem, remedy).on(&member.address));
         }
-    }
-
-    /// Starts the control plane anew on one host, from a snapshot. The other hosts follow in
-    /// a second plan, as they would any running cluster.
-    pub(super) fn restore(&mut self, hosts: &Hosts<'a>, snapshot: &Snapshot) {
-        let masters: Vec<_> = hosts.iter().filter(|(member, _)| member.is_master()).collect();
-        let holds = |host: &ObservedHost| match snapshot {
-            Snapshot::OnHost(name) => host.facts.snapshots.contains(name),
-            Snapshot::Here(_) => true,
-        };
-        let Some((first, _)) = masters.iter().find(|(_, host)| holds(host)) else {
-            let found: Vec<&str> = masters
-                .iter()
-                .flat_map(|(_, host)| &host.facts.snapshots)
-                .map(String::as_str)
-                .collect();
-            let remedy = if found.is_empty() {
-                "restore from a backup file".into()
-            } else {
-                format!("they have {}", found.join(", "))
-            };
-            return self.findings.push(Finding::error(
-                "snapshot",
-                "no control-plane host has that snapshot".into(),
-                &remedy,
-            ));
-        };
-        let job = |member: &Member, steps| (Some(member.address.clone()), steps);
-        self.prepare(hosts, None);
-        self.plan.stage([job(first, vec![Step::VerifySnapshot])]);
-        let installed = masters.iter().filter(|(_, host)| host.belongs_to(&self.desired.record));
-        self.plan.stage(installed.map(|(member, _)| job(member, vec![Step::ResetNode])));
-        self.plan.stage([job(first, vec![Step::InstallSnapshot, Step::Init])]);
-        let workers =
-            hosts.iter().filter(|(member, host)| !member.is_master() && host.facts.joined());
-        self.plan.stage(workers.map(|(member, _)| job(member, vec![Step::RestartServices])));
-        self.plan.via = Some(first.address.clone());
-        self.plan.provisional = true;
-    }
-
-    /// One host at a time, and with no API until the control plane has its new certificates.
-    pub(super) fn renew(&mut self, hosts: &Hosts<'a>) {
-        let joined = || hosts.iter().filter(|(_, host)| host.facts.joined());
-        let masters: Vec<_> = joined().filter(|(member, _)| member.is_master()).copied().collect();
-        if masters.iter().any(|(member, host)| self.rolls(member, host)) {
-            return self.findings.push(Finding::error(
-                "upgrade",
-                "an upgrade has not finished".into(),
-                "finish it with `sealift apply`",
-            ));
-        }
-        self.plan.via = masters.first().map(|(member, _)| member.address.clone());
-        self.prepare(&masters, None);
-        let is_down = self.observed.api().is_none();
-        for (member, _) in &masters {
-            // With the API down, none is healthy until most have been renewed.
-            let wait_healthy = (!is_down).then_some(Step::AwaitControlPlane);
-            self.plan.stage([(
-                Some(member.address.clone()),
-                [Step::Renew].into_iter().chain(wait_healthy).collect(),
-            )]);
-        }
-        self.plan.stage([(None, vec![Step::AwaitApi, Step::UpgradeAddons])]);
-        let expired = joined().filter(|(_, host)| {
-            host.certificates.iter().any(|certificate| certificate.is_expired_kubelets())
-        });
-        self.plan.stage(expired.map(|(member, _)| {
-            (Some(member.address.clone()), vec![Step::Rekey, Step::WaitHealthy])
-        }));
     }
 }

@@ -1,0 +1,101 @@
+//! Planning what makes prepared hosts Nodes.
+
+use super::applications::needs_launch;
+use super::step::Step;
+use super::{Hosts, Planner};
+use crate::host::finding::Finding;
+use crate::kube::etcd::{EtcdMember, has_quorum};
+use crate::reconcile::observe::ObservedHost;
+use crate::state::record::Member;
+
+impl<'a> Planner<'a> {
+    /// Control planes one at a time, as each changes etcd's quorum, and then all workers at once.
+    /// Gives the hosts that have anything to do.
+    pub(super) fn join(&mut self, hosts: &Hosts<'a>, first: Option<&Member>) -> Vec<&'a Member> {
+        let mut etcd = self.observed.api().and_then(|api| api.etcd.clone());
+        let mut touched = Vec::new();
+        let (masters, workers): (Vec<_>, Vec<_>) =
+            hosts.iter().partition(|(member, _)| member.is_master());
+        let mut enter = |planner: &mut Self, (member, host): &(&'a Member, &ObservedHost)| {
+            let steps = planner.enter(member, host, first == Some(member), &mut etcd);
+            touched.extend((!steps.is_empty()).then_some(*member));
+            (Some(member.address.clone()), steps)
+        };
+        for master in masters {
+            let job = enter(self, master);
+            self.plan.stage([job]);
+        }
+        let jobs: Vec<_> = workers.into_iter().map(|worker| enter(self, worker)).collect();
+        self.plan.stage(jobs);
+        touched
+    }
+
+    /// What makes a prepared host a Node.
+    fn enter(
+        &mut self,
+        member: &Member,
+        host: &ObservedHost,
+        is_first: bool,
+        etcd: &mut Option<Vec<EtcdMember>>,
+    ) -> Vec<Step> {
+        let (node, joined) = (self.observed.node(member), host.facts.joined);
+        let ip = member.node.as_ref().map(|node| node.ip);
+        let is_in_etcd = etcd.as_ref().is_none_or(|all| all.iter().any(|listed| listed.ip == ip));
+        match node {
+            Some(node) if joined && node.is_ready() => return Vec::new(),
+            Some(_)
+                if joined
+                    && self.observed.launches.iter().any(|l| l.is_network && needs_launch(l)) =>
+            {
+                return Vec::new();
+            }
+            Some(_) if joined => return vec![Step::RestartServices],
+            // Its etcd member must not be risked, unless that has gone with the Node.
+            None if joined && member.is_master() && is_in_etcd => return vec![Step::ResetPods],
+            _ => {}
+        }
+        let mut steps = Vec::new();
+        // A reinstalled host may be back under another name or address.
+        let earlier = self
+            .desired
+            .before
+            .as_ref()
+            .and_then(|before| before.member(&member.address)?.node.as_ref());
+        let identities = || earlier.into_iter().chain(&member.node);
+        if let Some(members) = etcd.as_mut().filter(|_| member.is_master()) {
+            let is_own =
+                |listed: &mut EtcdMember| identities().any(|node| Some(node.ip) == listed.ip);
+            steps.extend(
+                members.extract_if(.., is_own).map(|own| Step::LeaveEtcd { member: own.id }),
+            );
+            let ill = members.iter().filter(|listed| !listed.healthy && !self.comes_back(listed));
+            let ill: Vec<String> =
+                ill.filter_map(|listed| listed.ip).map(|ip| ip.to_string()).collect();
+            if !ill.is_empty() || !has_quorum(members) {
+                let problem = format!(
+                    "no control-plane host can join while etcd has a member that is down: {}",
+                    ill.join(", ")
+                );
+                let remedy = "bring that host back, or remove it with `sealift delete --masters`";
+                self.findings.push(Finding::error("etcd", problem, remedy).on(&member.address));
+            }
+        }
+        steps.extend(host.belongs_to(&self.desired.record).then_some(Step::ResetNode));
+        let mut names: Vec<&str> = identities().map(|node| &*node.name).collect();
+        names.dedup();
+        names.retain(|name| self.observed.api().is_some_and(|api| api.nodes.contains_key(*name)));
+        steps.extend(names.into_iter().map(|name| Step::DeleteNode { node: name.into() }));
+        steps.push(if is_first { Step::Init } else { Step::Join });
+        steps
+    }
+
+    /// Whether an etcd member is that of a host which this plan installs again.
+    fn comes_back(&self, listed: &EtcdMember) -> bool {
+        let record = &self.desired.record;
+        record.masters().any(|master| {
+            master.node.as_ref().is_some_and(|node| Some(node.ip) == listed.ip)
+                && self.desired.scope.contains(&master.address)
+                && self.observed.host(&master.address).is_some_and(|host| !host.facts.joined)
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! How far a change of images has come.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
+pub(crate) enum UpgradePhase {
+    /// No host has taken the new release.
+    Started,
+    /// Some host has.
+    InProgress(WayBack),
+    /// All hosts and applications have.
+    Finished(WayBack),
+}
+
+/// What a rollback takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum WayBack {
+    InPlace,
+    /// A control plane has run a new minor version, whose data the old one cannot read.
+    Snapshot,
+}
+
+impl UpgradePhase {
+    pub(crate) fn way_back(self) -> WayBack {
+        match self {
+            Self::Started => WayBack::InPlace,
+            Self::InProgress(way) | Self::Finished(way) => way,
+        }
+    }
+
+    pub(crate) fn is_finished(self) -> bool {
+        matches!(self, Self::Finished(_))
+    }
+
+    /// The same phase, at least [`Self::InProgress`], with another way back.
+    #[must_use]
+    pub(crate) fn with_way_back(self, way: WayBack) -> Self {
+        if self.is_finished() { Self::Finished(way) } else { Self::InProgress(way) }
+    }
+}
+
+/// As the record has it.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    passed: bool,
+    crossed: bool,
+    finished: bool,
+}
+
+impl From<Stored> for UpgradePhase {
+    fn from(Stored { passed, crossed, finished }: Stored) -> Self {
+        let way = if crossed { WayBack::Snapshot } else { WayBack::InPlace };
+        match (finished, passed || crossed) {
+            (true, _) => Self::Finished(way),
+            (false, true) => Self::InProgress(way),
+            (false, false) => Self::Started,
+        }
+    }
+}
+
+impl From<UpgradePhase> for Stored {
+    fn from(phase: UpgradePhase) -> Self {
+        Self {
+            passed: phase != UpgradePhase::Started,
+            crossed: phase.way_back() == WayBack::Snapshot,
+            finished: phase.is_finished(),
+        }
+    }
+}
