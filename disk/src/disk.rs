@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use sealift_image::{Context, Digest, Result};
 
-use crate::file_system::{FileSystem, Kind, Stat};
+use crate::file_system::{FileSystem, Kind, Lock, Stat};
 use crate::native::Native;
 
 /// A host's files. Clones share the file system.
@@ -103,6 +103,11 @@ impl Disk {
             next += 1;
         }
         Ok(found)
+    }
+
+    /// Locks a file, which it creates if need be. `None` if another holds the lock.
+    pub fn try_lock(&self, path: impl AsRef<Path>) -> Result<Option<Lock>> {
+        doing("lock", path.as_ref(), self.files.try_lock(path.as_ref()))
     }
 
     pub fn mount_points(&self) -> Result<Vec<PathBuf>> {

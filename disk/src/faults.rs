@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sealift_image::Digest;
 
-use crate::file_system::{FileSystem, Kind, Stat};
+use crate::file_system::{FileSystem, Kind, Lock, Stat};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
@@ -229,5 +229,9 @@ impl FileSystem for Faulty {
         self.sync(directory)?;
         self.state().unsynced.clear();
         Ok(())
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        self.inner.try_lock(path)
     }
 }

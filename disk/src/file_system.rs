@@ -26,6 +26,9 @@ pub struct Stat {
     pub size: u64,
 }
 
+/// A lock on a file, held until it is dropped.
+pub type Lock = Box<dyn Send>;
+
 /// Paths are absolute, and may be longer than `PATH_MAX`. Symlinks on the way are followed. One
 /// at the end is not, unless a method says so. No change is durable before it is synced.
 pub trait FileSystem: Send + Sync {
@@ -83,6 +86,9 @@ pub trait FileSystem: Send + Sync {
 
     /// Makes everything durable on the file system that holds `directory`.
     fn sync_all(&self, directory: &Path) -> io::Result<()>;
+
+    /// Takes `flock` on a file, which it creates if need be. `None` if another holds it.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>>;
 }
 
 /// The mount points in the text of `/proc/self/mountinfo` that lie in `root`, as paths from it.

@@ -20,5 +20,5 @@ mod tests;
 mod writing;
 
 pub use disk::Disk;
-pub use file_system::{FileSystem, Kind, Stat, parse_mountinfo};
+pub use file_system::{FileSystem, Kind, Lock, Stat, parse_mountinfo};
 pub use native::Native;

@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamp
 use rustix::io::Errno;
 use sealift_image::{Digest, Hasher};
 
-use crate::file_system::{FileSystem, Kind, Stat, parse_mountinfo};
+use crate::file_system::{FileSystem, Kind, Lock, Stat, parse_mountinfo};
 
 /// The kernel's own limit.
 const MAX_SYMLINKS: u32 = 40;
@@ -280,6 +280,15 @@ impl FileSystem for Native {
 
     fn sync_all(&self, directory: &Path) -> io::Result<()> {
         Ok(fs::syncfs(self.open_followed(directory, OFlags::RDONLY)?)?)
+    }
+
+    fn try_lock(&self, path: &Path) -> io::Result<Option<Lock>> {
+        let file = self.open_followed(path, OFlags::WRONLY | OFlags::CREATE)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+            Err(std::fs::TryLockError::Error(error)) => Err(error),
+        }
     }
 }
 

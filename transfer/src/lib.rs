@@ -19,22 +19,32 @@ pub mod agent;
 
 mod activate;
 mod address;
+mod agent_binary;
+mod cache;
 mod delivery;
 mod host;
 mod inspect;
 mod listing;
+mod operation;
 mod protocol;
+mod releases;
+mod remote;
+mod single_flight;
 mod ssh;
 mod stamp;
 mod target;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod watchdog;
 
 pub use activate::activate;
 pub use address::HostAddress;
 pub use delivery::{Delivered, DeliveryOptions, deliver};
-pub use host::{Command, Host, HostLock, Output};
+pub use host::{Command, Host, HostLock, Output, Stream};
 pub use inspect::changed_files;
+pub use remote::Agent;
+#[cfg(any(test, feature = "faults"))]
+pub use remote::local_shell;
 pub use ssh::{Connector, HostKeys, Login};
 pub use target::Target;

@@ -104,6 +104,8 @@ pub(crate) enum Reply {
         message: String,
         help: Option<String>,
     },
+    /// The agent has made progress since it last said so.
+    Working,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

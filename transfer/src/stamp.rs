@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const VERSION: u8 = 1;
 
 /// The default matches no file.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) inode: u64,
     pub(crate) size: u64,

@@ -17,9 +17,13 @@ pub struct Target {
     pub tree: Arc<Tree>,
 }
 
-pub(crate) fn check_place(root: &str, slot: &str) -> Result<()> {
+pub(crate) fn is_slot_name(slot: &str) -> bool {
     let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b".-".contains(&b);
-    if slot.is_empty() || slot.starts_with('.') || !slot.bytes().all(allowed) {
+    !slot.is_empty() && !slot.starts_with('.') && slot.bytes().all(allowed)
+}
+
+pub(crate) fn check_place(root: &str, slot: &str) -> Result<()> {
+    if !is_slot_name(slot) {
         return Err(Error::input(format!("{slot:?} cannot name a slot")));
     } else if !root.starts_with('/') {
         return Err(Error::input(format!("the folder {root:?} is not an absolute path")));

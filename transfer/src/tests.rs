@@ -50,7 +50,7 @@ impl Site {
     /// For a host whose platform has no sealift.
     fn target(&self, tree: &Tree) -> Target {
         Target {
-            host: Host::unprivileged(Platform::linux("other")),
+            host: Host::unprivileged(Platform::linux("other")).unwrap(),
             root: format!("{}/a root", self.folder.path().display()),
             slot: "base".into(),
             tree: Arc::new(tree.clone()),

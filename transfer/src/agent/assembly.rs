@@ -12,8 +12,8 @@ use sealift_image::{Context, Digest, Error, Hasher, Result, TreePath};
 
 use super::flusher::Flusher;
 use super::folder::Folder;
-use super::place::{self, Place};
 use super::release::{self, Release, State};
+use super::slot::{self, Slot};
 use crate::listing::{Item, Listing};
 use crate::protocol::{MAX_UNAPPLIED, too_little_space};
 use crate::stamp::Stamp;
@@ -35,7 +35,7 @@ struct Writing {
 }
 
 pub(super) struct Assembly<'a> {
-    place: &'a Place<'a>,
+    slot: &'a Slot<'a>,
     listing: &'a Listing,
     held: &'a [Release],
     /// The release as it is in its place, if it only needs mending.
@@ -53,7 +53,7 @@ pub(super) fn begun(incoming: &Path, release: Digest) -> Result<Vec<(u32, u64)>>
     let (Some(listing), Ok(folder)) =
         (release::read_listing(incoming, release), Folder::open(incoming))
     else {
-        place::remove(incoming)?;
+        slot::remove(incoming)?;
         return Ok(Vec::new());
     };
     let mut lengths = Vec::new();
@@ -69,13 +69,13 @@ pub(super) fn begun(incoming: &Path, release: Digest) -> Result<Vec<(u32, u64)>>
 impl<'a> Assembly<'a> {
     /// Checks the space, and makes all that needs no content.
     pub(super) fn begin(
-        place: &'a Place<'a>,
+        slot: &'a Slot<'a>,
         listing: &'a Listing,
         held: &'a [Release],
         begun: &[(u32, u64)],
         room_to_keep: u64,
     ) -> Result<Self> {
-        fs::create_dir_all(&place.incoming)?;
+        fs::create_dir_all(&slot.incoming)?;
         let mut sources = HashMap::new();
         for (which, release) in held.iter().enumerate() {
             for (index, _, file) in release.listing.files() {
@@ -86,11 +86,11 @@ impl<'a> Assembly<'a> {
             }
         }
         let mut assembly = Self {
-            place,
+            slot,
             listing,
             held,
-            mended: held.iter().find(|release| release.path == place.release),
-            folder: Folder::open(&place.incoming)?,
+            mended: held.iter().find(|release| release.path == slot.release),
+            folder: Folder::open(&slot.incoming)?,
             sources,
             stamps: vec![None; listing.entries().len()],
             writing: None,
@@ -98,7 +98,7 @@ impl<'a> Assembly<'a> {
         };
         assembly.check_room(begun.iter().map(|(_, length)| length).sum(), room_to_keep)?;
         let packed = listing.pack(&Listing::default())?;
-        release::replace(&place.incoming.with_extension("listing"), &packed, false)?;
+        release::replace(&slot.incoming.with_extension("listing"), &packed, false)?;
         for (path, item) in listing.entries() {
             let made = match item {
                 Item::Folder { mode } => assembly.folder.make_folder(path, *mode),
@@ -128,7 +128,7 @@ impl<'a> Assembly<'a> {
         });
         let needed =
             bytes.saturating_sub(written).saturating_add(bytes.min(MAX_UNAPPLIED + room_to_keep));
-        let root = self.place.order.root.display();
+        let root = self.slot.order.root.display();
         let lack = if needed > free {
             format!("{root} has {} free, and the release needs {}", Size(free), Size(needed))
         } else if count > free_files && written == 0 {
@@ -251,17 +251,17 @@ impl<'a> Assembly<'a> {
 
     /// Puts the finished release in its place, once it is safe from a power cut.
     pub(super) fn commit(self) -> Result<()> {
-        let Self { place, listing, folder, flusher, stamps, mended, .. } = self;
+        let Self { slot, listing, folder, flusher, stamps, mended, .. } = self;
         flusher.finish(&folder, listing).context("cannot write the release to disk")?;
         let mut stamps: Vec<Stamp> = stamps.into_iter().map(Option::unwrap_or_default).collect();
-        let [from, to] = [&place.incoming, &place.release].map(|it| it.with_extension("listing"));
+        let [from, to] = [&slot.incoming, &slot.release].map(|it| it.with_extension("listing"));
         release::replace(&to, &fs::read(from)?, true)?;
         match mended {
             Some(release) => mend(release, &folder, &mut stamps)?,
-            None => fs::rename(&place.incoming, &place.release)?,
+            None => fs::rename(&slot.incoming, &slot.release)?,
         }
-        release::write_stamps(&place.release, &stamps)?;
-        Ok(place.release.ancestors().skip(1).take(3).try_for_each(release::sync_folder)?)
+        release::write_stamps(&slot.release, &stamps)?;
+        Ok(slot.release.ancestors().skip(1).take(3).try_for_each(release::sync_folder)?)
     }
 }
 

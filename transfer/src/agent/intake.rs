@@ -16,7 +16,7 @@ use sealift_image::delta::{Span, Unpacked};
 use sealift_image::{Context, Digest, Error, Result};
 
 use super::peers::Peers;
-use super::place::Place;
+use super::slot::Slot;
 use crate::protocol::{self, Extent, MAX_BODY, Reply, Request, out_of_turn};
 use crate::tasks::locked;
 
@@ -65,12 +65,12 @@ pub(super) struct Intake {
 impl Intake {
     pub(super) fn start(
         input: impl Read + Send + 'static,
-        place: &Place,
+        slot: &Slot,
         voice: &Voice,
     ) -> Result<Self> {
         // A name of its own, so that an earlier delivery's late writes cannot land in it.
         let name = format!("pack-{:x}", getrandom::u64().context("cannot get random bytes")?);
-        let pack_path = place.incoming.with_file_name(name);
+        let pack_path = slot.incoming.with_file_name(name);
         let pack = Arc::new(File::create_new(&pack_path)?);
         let heard = Arc::new(AtomicBool::new(true));
         let input = BufReader::new(Heard { input, heard: heard.clone() });
@@ -83,7 +83,7 @@ impl Intake {
                 queued.iter().filter_map(|next| next.map(|it| prepare(it, &pack)).transpose());
             work.try_for_each(|work| sender.send(work).ok())
         });
-        Ok(Self { work, heard, knock: place.knock.clone(), pack_path })
+        Ok(Self { work, heard, knock: slot.knock.clone(), pack_path })
     }
 
     pub(super) fn pack_path(&self) -> &Path {

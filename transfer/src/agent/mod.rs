@@ -1,12 +1,15 @@
-//! The host's end of a delivery: say what is here, assemble what arrives, and stage it.
+//! What runs on a host: the receiving end of a delivery, and typed [`Operation`]s.
 
 mod assembly;
 mod flusher;
 mod folder;
+mod heartbeat;
 mod intake;
+mod log;
 mod peers;
-mod place;
 mod release;
+mod serve;
+mod slot;
 
 use std::fs;
 use std::io::{Read, Write};
@@ -14,10 +17,14 @@ use std::path::PathBuf;
 
 use sealift_image::{Digest, Result};
 
+pub use self::serve::serve;
+pub use crate::operation::{Machine, Operation};
+pub use crate::releases::remove_releases;
+
 use self::assembly::Assembly;
 use self::intake::{Intake, Voice, Work};
-use self::place::Place;
 use self::release::{Release, State};
+use self::slot::Slot;
 use crate::listing::Listing;
 use crate::protocol::{Held, Holdings, Outcome, Reply, out_of_turn};
 use crate::target::check_place;
@@ -41,7 +48,8 @@ pub fn receive(
 ) -> Result<()> {
     let voice = Voice::new(output);
     let mut intake = None;
-    match stage(order, input, &voice, &mut intake) {
+    let beat = || voice.say(&Reply::Working, &[]);
+    match heartbeat::during(beat, || stage(order, input, &voice, &mut intake)) {
         Ok(outcome) => {
             voice.say(&Reply::Done(outcome), &[])?;
             // Other hosts may fetch from the pack until the operator hangs up.
@@ -63,19 +71,19 @@ fn stage(
     intake: &mut Option<Intake>,
 ) -> Result<Outcome> {
     check_place(&order.root.to_string_lossy(), &order.slot)?;
-    let place = Place::take(order)?;
-    let own = Release::open(&place.release, order.release, order.verify)?;
+    let slot = Slot::take(order)?;
+    let own = Release::open(&slot.release, order.release, order.verify)?;
     if own.as_ref().is_some_and(Release::is_intact) {
-        return place.stage(false);
+        return slot.stage(false);
     }
-    place.tidy(true)?;
+    slot.tidy(true)?;
     let mut held: Vec<Release> = own.into_iter().collect();
-    let mut others = place.other_releases()?;
+    let mut others = slot.other_releases()?;
     others.retain(|other| held.iter().all(|own| own.digest != other.digest));
     held.append(&mut others);
-    let begun = assembly::begun(&place.incoming, order.release)?;
-    let intake = intake.insert(Intake::start(input, &place, voice)?);
-    let room_to_keep = place.room_to_keep()?;
+    let begun = assembly::begun(&slot.incoming, order.release)?;
+    let intake = intake.insert(Intake::start(input, &slot, voice)?);
+    let room_to_keep = slot.room_to_keep()?;
     let pack = intake.pack_path().to_string_lossy().into();
     let releases = held.iter().map(summary).collect();
     voice.say(
@@ -84,11 +92,11 @@ fn stage(
     )?;
 
     let listing = agree_on_listing(order, &held, intake, voice)?;
-    if place.release.is_dir() && held.iter().all(|release| release.path != place.release) {
+    if slot.release.is_dir() && held.iter().all(|release| release.path != slot.release) {
         // Its listing was lost, but scripts' files in it must stay.
-        held.push(Release::survey(&place.release, order.release, listing.clone(), true)?);
+        held.push(Release::survey(&slot.release, order.release, listing.clone(), true)?);
     }
-    let mut assembly = Assembly::begin(&place, &listing, &held, &begun, room_to_keep)?;
+    let mut assembly = Assembly::begin(&slot, &listing, &held, &begun, room_to_keep)?;
     // While the first pieces are on their way.
     assembly.copy_known()?;
     loop {
@@ -109,8 +117,8 @@ fn stage(
         }
     }
     assembly.commit()?;
-    let outcome = place.stage(true)?;
-    place.tidy(false)?;
+    let outcome = slot.stage(true)?;
+    slot.tidy(false)?;
     Ok(outcome)
 }
 

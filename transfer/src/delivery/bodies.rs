@@ -2,9 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::Write;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -14,48 +12,12 @@ use sealift_image::report::Reporter;
 use sealift_image::{Context, Digest, Error, Result, Store};
 use tokio::sync::{Semaphore, watch};
 
-use super::memo::Memo;
 use super::meter::Meter;
+use crate::cache::Cache;
+use crate::single_flight::SingleFlight;
 use crate::tasks::{blocking, locked};
 
 const PATCHES: Cache = Cache { name: "patches", limit: 2 << 30 };
-
-/// A folder of the store's cache, with files named by digest.
-pub(super) struct Cache {
-    pub(super) name: &'static str,
-    pub(super) limit: u64,
-}
-
-impl Cache {
-    pub(super) fn path(&self, store: &Store, key: Digest) -> Result<PathBuf> {
-        Ok(store.cache_folder(self.name)?.join(key.hex()))
-    }
-
-    pub(super) fn put(&self, store: &Store, key: Digest, bytes: &[u8]) -> Result<()> {
-        let mut file = store.scratch_file()?;
-        file.write_all(bytes).context("cannot write to the store")?;
-        file.persist(self.path(store, key)?).map(drop).context("cannot write to the store")
-    }
-
-    /// Removes the oldest files, down to the limit.
-    pub(super) fn trim(&self, store: &Store) -> Result<()> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(store.cache_folder(self.name)?)?.flatten() {
-            let Ok(about) = entry.metadata() else { continue };
-            files.push((about.modified()?, about.len(), entry.path()));
-        }
-        files.sort();
-        let mut kept = 0;
-        for (_, size, path) in files.into_iter().rev() {
-            kept += size;
-            if kept > self.limit {
-                // Another command may have been first.
-                fs::remove_file(path).ok();
-            }
-        }
-        Ok(())
-    }
-}
 
 /// Where a piece's bytes lie.
 #[derive(Clone)]
@@ -97,7 +59,7 @@ pub(super) struct Bodies {
     shop: Arc<Workshop>,
     interest: Arc<()>,
     /// By key, and whether they need no other file.
-    made: Memo<(Digest, bool), Body>,
+    made: SingleFlight<(Digest, bool), Body>,
     /// Making one takes a frame's worth of memory.
     making: Semaphore,
 }
@@ -124,7 +86,12 @@ impl Bodies {
             packing: Mutex::default(),
             failed: AtomicBool::new(false),
         });
-        Self { shop, interest: Arc::default(), made: Memo::default(), making: Semaphore::new(4) }
+        Self {
+            shop,
+            interest: Arc::default(),
+            made: SingleFlight::default(),
+            making: Semaphore::new(4),
+        }
     }
 
     pub(super) fn interest(&self) -> Interest {

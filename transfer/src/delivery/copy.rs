@@ -7,25 +7,47 @@ use std::sync::atomic::Ordering::Relaxed;
 use sealift_image::delta::Piece;
 use sealift_image::{Error, Result};
 
-use super::Errand;
-use super::board::Seat;
-use super::line::Ear;
+use super::HostDelivery;
+use super::agent_channel::Replies;
+use super::piece_tracker::Seat;
 use super::plan::Plan;
-use super::program::Start;
 use super::send::Sender;
+use crate::agent_binary::{Launch, Start};
 use crate::protocol::{Held, Holdings, Outcome, Reply, Request, out_of_turn};
+use crate::target::Target;
 use crate::tasks::{Background, blocking, locked};
+use crate::watchdog::Watchdog;
 
 /// Less than this is not worth the round trips that SFTP and passing on take to set up.
 const MUCH: u64 = 4 << 20;
 
-impl Errand {
+impl HostDelivery {
     /// Gives the path of the program as well, if it ran.
     pub(super) async fn copy(&self) -> Result<(Outcome, Option<String>)> {
-        match self.run.programs.start(self).await? {
-            Start::Running(process, path) => {
-                let outcome = self.converse(Ear::new(process, self.tally.clone())).await?;
-                Ok((outcome, Some(path)))
+        let (Target { host, root, slot, .. }, run) = (&self.target, &self.run);
+        let watchdog = Arc::new(Watchdog::new(host, &run.reporter, host.patience()));
+        let launch = Launch {
+            host,
+            root,
+            store: &run.store,
+            verify: run.verify,
+            watchdog: &watchdog,
+            upload: &*self.tally,
+        };
+        let (release, mut args) = (self.release.digest.to_string(), vec!["agent", "receive"]);
+        args.extend(run.verify.then_some("--verify"));
+        args.extend(["--", root, slot, &release]);
+        match launch.start("sealift agent receive", &args).await? {
+            Start::Running(process, agent) => {
+                let replies = Replies::new(process, self.tally.clone(), watchdog.clone());
+                let stalled = tokio::select! {
+                    outcome = self.converse(replies) => return Ok((outcome?, Some(agent.path))),
+                    stalled = watchdog.expired() => stalled,
+                };
+                if let Err(error) = agent.kill(host).await {
+                    run.reporter.warn(format!("{}: cannot stop sealift: {error}", host.address()));
+                }
+                Err(stalled)
             }
             Start::Unfit(why) => {
                 let address = self.target.host.address();
@@ -37,27 +59,27 @@ impl Errand {
         }
     }
 
-    async fn converse(&self, mut ear: Ear) -> Result<Outcome> {
-        let Holdings { releases, begun, pack, room_to_keep } = match ear.hear().await?.0 {
+    async fn converse(&self, mut replies: Replies) -> Result<Outcome> {
+        let Holdings { releases, begun, pack, room_to_keep } = match replies.hear().await?.0 {
             Reply::Done(outcome) => return Ok(outcome),
             Reply::Holdings(holdings) => holdings,
             _ => return Err(out_of_turn()),
         };
-        let plan = self.plan(&mut ear, releases).await?;
+        let plan = self.plan(&mut replies, releases).await?;
         let due = self.not_yet_there(&plan.pieces, begun);
         let is_much = due.iter().map(|&index| plan.pieces[index].estimate()).sum::<u64>() >= MUCH;
         let seat =
-            if is_much && self.run.hosts > 1 { self.take_seat(&mut ear).await? } else { None };
+            if is_much && self.run.hosts > 1 { self.take_seat(&mut replies).await? } else { None };
         let mut leaving = Leaving(seat.clone());
-        let sender = Sender::new(self, ear.line.clone(), seat, room_to_keep);
+        let sender = Sender::new(self, replies.channel.clone(), seat, room_to_keep);
         let _opening = is_much.then(|| Background::spawn(sender.clone().open_pack(pack)));
         let files: HashSet<_> =
             due.iter().flat_map(|&at| plan.pieces[at].spans()).map(|it| it.0).collect();
         self.tally.files.fetch_max(files.len() as u64, Relaxed);
 
         let listing = Request::Listing { base: plan.base };
-        ear.line.say(&listing, &plan.listing).await?;
-        let mut reply = self.round(&mut ear, &sender, plan.pieces.clone(), due, false).await?;
+        replies.channel.say(&listing, &plan.listing).await?;
+        let mut reply = self.round(&mut replies, &sender, plan.pieces.clone(), due, false).await?;
         if let Reply::Lacking(positions) = reply {
             let is_lacking = |(position, _)| positions.binary_search(&position).is_ok();
             let failed = plan.pieces.iter().filter(|it| self.release.spans(it).any(is_lacking));
@@ -67,14 +89,14 @@ impl Errand {
             let release = self.release.clone();
             let pieces = blocking(move || Ok(release.plan_again(&positions))).await?;
             let all = (0..pieces.len()).collect();
-            reply = self.round(&mut ear, &sender, pieces.into(), all, true).await?;
+            reply = self.round(&mut replies, &sender, pieces.into(), all, true).await?;
         }
         match reply {
             Reply::Done(outcome) => {
                 if leaving.0.take().is_some() {
                     let stay = async move {
                         std::future::pending::<()>().await;
-                        drop(ear)
+                        drop(replies)
                     };
                     locked(&self.run.lingering).push(Background::spawn(stay));
                 }
@@ -93,12 +115,12 @@ impl Errand {
         }
     }
 
-    async fn plan(&self, ear: &mut Ear, held: Vec<Held>) -> Result<Arc<Plan>> {
+    async fn plan(&self, replies: &mut Replies, held: Vec<Held>) -> Result<Arc<Plan>> {
         let (planner, mut known) = (&self.run.planner, Vec::new());
         for &Held { release, .. } in &held {
             let listing = planner.known_listing(release).await;
             if listing.is_none() {
-                ear.line.say(&Request::Describe(release), &[]).await?;
+                replies.channel.say(&Request::Describe(release), &[]).await?;
             }
             known.push((release, listing));
         }
@@ -106,7 +128,7 @@ impl Errand {
         for (release, listing) in known {
             listings.push(match listing {
                 Some(listing) => listing,
-                None => planner.learn(release, ear.hear().await?.1).await?,
+                None => planner.learn(release, replies.hear().await?.1).await?,
             });
         }
         planner.plan(&self.release, held, listings).await
@@ -126,17 +148,17 @@ impl Errand {
     }
 
     /// Has the host listen for the others, on the address at which SSH reaches it.
-    async fn take_seat(&self, ear: &mut Ear) -> Result<Option<Seat>> {
+    async fn take_seat(&self, replies: &mut Replies) -> Result<Option<Seat>> {
         let Some(ip) = self.target.host.own_ip() else { return Ok(None) };
-        ear.line.say(&Request::Listen { ip, pass: self.run.board.pass()? }, &[]).await?;
-        let Reply::Listening(port) = ear.hear().await?.0 else { return Err(out_of_turn()) };
-        Ok(port.map(|port| self.run.board.join((ip, port).into())))
+        replies.channel.say(&Request::Listen { ip, pass: self.run.tracker.pass()? }, &[]).await?;
+        let Reply::Listening(port) = replies.hear().await?.0 else { return Err(out_of_turn()) };
+        Ok(port.map(|port| self.run.tracker.join((ip, port).into())))
     }
 
     /// Sends the `due` pieces, and gives the host's answer to the last.
     async fn round(
         &self,
-        ear: &mut Ear,
+        replies: &mut Replies,
         sender: &Arc<Sender>,
         pieces: Arc<[Piece]>,
         due: Vec<usize>,
@@ -146,7 +168,7 @@ impl Errand {
         // If the host fails, its own words say more than our failing to send.
         tokio::select! {
             biased;
-            reply = ear.hear() => Ok(reply?.0),
+            reply = replies.hear() => Ok(reply?.0),
             Err(error) = sender.send(pieces, due, is_second) => Err(error),
         }
     }

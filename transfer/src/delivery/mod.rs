@@ -2,15 +2,13 @@
 //! until it has staged the release. Hosts share plans and patches, but never wait on each other
 //! for long.
 
-mod board;
+mod agent_channel;
 mod bodies;
 mod copy;
-mod line;
-mod memo;
+mod fallback;
 mod meter;
-mod plain;
+mod piece_tracker;
 mod plan;
-mod program;
 mod send;
 mod sftp;
 
@@ -22,9 +20,10 @@ use std::time::Duration;
 use sealift_image::report::{Reporter, Size, Task};
 use sealift_image::{Digest, ErrorKind, Result, Store, Tree};
 use serde::Serialize;
+use tracing::Instrument;
 
 use self::plan::{Planner, Release};
-use self::program::Programs;
+use crate::agent_binary::Upload;
 use crate::target::{Target, check_place};
 use crate::tasks::{Background, locked};
 
@@ -64,12 +63,12 @@ struct Run {
     verify: bool,
     hosts: usize,
     reporter: Reporter,
-    programs: Programs,
+    store: Store,
     planner: Planner,
     bodies: bodies::Bodies,
     /// Of the link out of this machine.
     meter: meter::Meter,
-    board: board::Board,
+    tracker: piece_tracker::PieceTracker,
     /// Hosts that are done, but still pass pieces on.
     lingering: Mutex<Vec<Background>>,
 }
@@ -103,8 +102,20 @@ impl Tally {
     }
 }
 
+impl Upload for Tally {
+    fn begin(&self, bytes: u64) {
+        self.expect(bytes);
+    }
+
+    fn sent(&self, bytes: u64) {
+        self.advance(bytes);
+        self.sent.fetch_add(bytes, Relaxed);
+        self.program.fetch_add(bytes, Relaxed);
+    }
+}
+
 /// One host's part in a delivery.
-struct Errand {
+struct HostDelivery {
     run: Arc<Run>,
     target: Target,
     release: Arc<Release>,
@@ -129,19 +140,20 @@ pub async fn deliver(
         verify: options.verify,
         hosts: targets.len(),
         reporter: reporter.clone(),
-        programs: Programs::new(store),
+        store: store.clone(),
         planner: Planner::new(store, by_digest.into_values().collect()),
         bodies: bodies::Bodies::new(store, reporter),
         meter: meter::Meter::default(),
-        board: board::Board::default(),
+        tracker: piece_tracker::PieceTracker::default(),
         lingering: Mutex::default(),
     });
     let start = |(target, release): (Target, _)| {
         let task = reporter.task(target.host.address(), format!("copy {}", target.slot));
+        let span = task.span();
         let tally = Arc::new(Tally { bar: Mutex::new((Some(task), 0)), ..Tally::default() });
-        let errand = Errand { run: run.clone(), target, release, tally: tally.clone() };
+        let delivery = HostDelivery { run: run.clone(), target, release, tally: tally.clone() };
         let running = Background::spawn(async move {
-            let result = errand.run().await;
+            let result = delivery.run().instrument(span).await;
             if let (Some(task), Ok(delivered)) = (locked(&tally.bar).0.take(), &result) {
                 task.finish(delivered.summary());
             }
@@ -152,35 +164,13 @@ pub async fn deliver(
     futures::future::join_all(targets.into_iter().zip(releases).map(start)).await
 }
 
-impl Errand {
+impl HostDelivery {
     async fn run(self) -> Result<Delivered> {
         let Target { host, root, slot, tree } = &self.target;
         check_place(root, slot)?;
-        let (mut failures, mut applied) = (0, 0);
-        let (outcome, program) = loop {
-            let error = match self.copy().await {
-                Ok(done) => break done,
-                Err(error) => error,
-            };
-            let before = std::mem::replace(&mut applied, self.tally.applied.load(Relaxed));
-            failures = if applied > before { 1 } else { failures + 1 };
-            if error.kind() != ErrorKind::Transient || failures > RECONNECTS {
-                return Err(error);
-            } else if failures == 1 {
-                self.run.reporter.warn(format!("{}: {error}; connecting again", host.address()));
-            }
-            tokio::time::sleep(Duration::from_millis(250 << failures)).await;
-        };
+        let (outcome, program) = self.reconnecting(|| self.copy()).await?;
         if outcome.displaced {
-            // A connection may be lost here as well as during the copy.
-            let mut failures = 0;
-            while let Err(error) = crate::activate::collect(host, root, slot).await {
-                failures += 1;
-                if error.kind() != ErrorKind::Transient || failures > RECONNECTS {
-                    return Err(error);
-                }
-                tokio::time::sleep(Duration::from_millis(250 << failures)).await;
-            }
+            self.reconnecting(|| crate::activate::collect(host, root, slot)).await?;
         }
         Ok(Delivered {
             release: self.release.digest,
@@ -192,6 +182,29 @@ impl Errand {
             changed: outcome.changed,
             program,
         })
+    }
+
+    /// Tries again after a lost connection, for as long as the copy gets further.
+    async fn reconnecting<T, F: Future<Output = Result<T>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
+        let (mut failures, mut applied) = (0, self.tally.applied.load(Relaxed));
+        loop {
+            let error = match attempt().await {
+                Err(error) if error.kind() == ErrorKind::Transient => error,
+                result => return result,
+            };
+            let before = std::mem::replace(&mut applied, self.tally.applied.load(Relaxed));
+            failures = if applied > before { 1 } else { failures + 1 };
+            if failures > RECONNECTS {
+                return Err(error);
+            } else if failures == 1 {
+                let address = self.target.host.address();
+                self.run.reporter.warn(format!("{address}: {error}; connecting again"));
+            }
+            tokio::time::sleep(Duration::from_millis(250 << failures)).await;
+        }
     }
 }
 

@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use sealift_image::delta::{self, HeldFile, Piece, Span};
 use sealift_image::{Digest, Result, Store, Tree};
 
-use super::bodies::Cache;
-use super::memo::Memo;
+use crate::cache::Cache;
 use crate::listing::Listing;
 use crate::protocol::Held;
+use crate::single_flight::SingleFlight;
 
 /// Listings of releases that were sent from here, which hosts then need not send back.
 const LISTINGS: Cache = Cache { name: "listings", limit: 256 << 20 };
@@ -65,13 +65,18 @@ pub(super) struct Plan {
 pub(super) struct Planner {
     store: Store,
     releases: Arc<[Arc<Release>]>,
-    listings: Memo<Digest, Arc<Listing>>,
-    plans: Memo<(Digest, Vec<Held>), Arc<Plan>>,
+    listings: SingleFlight<Digest, Arc<Listing>>,
+    plans: SingleFlight<(Digest, Vec<Held>), Arc<Plan>>,
 }
 
 impl Planner {
     pub(super) fn new(store: &Store, releases: Arc<[Arc<Release>]>) -> Self {
-        Self { store: store.clone(), releases, listings: Memo::default(), plans: Memo::default() }
+        Self {
+            store: store.clone(),
+            releases,
+            listings: SingleFlight::default(),
+            plans: SingleFlight::default(),
+        }
     }
 
     /// The listing of a release that a host holds, if this machine knows it.

@@ -1,5 +1,5 @@
 //! Getting pieces into one host's pack: from another host, over SFTP, or on the agent's own
-//! line while there is no SFTP.
+//! channel while there is no SFTP.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,16 +12,16 @@ use sealift_image::delta::Piece;
 use sealift_image::{Context, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::board::{Advice, Claim, Loan, Seat};
+use super::agent_channel::AgentChannel;
 use super::bodies::{Body, Interest};
-use super::line::Line;
 use super::meter::Meter;
+use super::piece_tracker::{Advice, Claim, Loan, Seat};
 use super::plan::Release;
 use super::sftp::{PART, Sftp};
-use super::{Errand, Run, Tally};
+use super::{HostDelivery, Run, Tally};
 use crate::Host;
-use crate::host::connection_lost;
 use crate::protocol::{Extent, MAX_UNAPPLIED, Request};
+use crate::ssh::connection_lost;
 use crate::tasks::{Background, locked};
 
 /// Pieces that may be on their way to one host.
@@ -32,7 +32,7 @@ const IN_FLIGHT: usize = 4 << 20;
 const ALL_IN_FLIGHT: usize = 64 << 20;
 /// The round trip at which one channel carries 100 MB/s.
 const FAR: Duration = Duration::from_millis(20);
-/// How soon a waiting piece looks at the board again if nothing wakes it.
+/// How soon a waiting piece looks at the tracker again if nothing wakes it.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 pub(super) struct Sender {
@@ -40,7 +40,7 @@ pub(super) struct Sender {
     host: Host,
     release: Arc<Release>,
     tally: Arc<Tally>,
-    line: Arc<Line>,
+    channel: Arc<AgentChannel>,
     seat: Option<Seat>,
     /// How much of its pack the host can keep for others.
     room_to_keep: u64,
@@ -72,18 +72,18 @@ struct Parcel {
 
 impl Sender {
     pub(super) fn new(
-        errand: &Errand,
-        line: Arc<Line>,
+        delivery: &HostDelivery,
+        channel: Arc<AgentChannel>,
         seat: Option<Seat>,
         room_to_keep: u64,
     ) -> Arc<Self> {
-        let in_flight = (ALL_IN_FLIGHT / errand.run.hosts).clamp(2 * PART as usize, IN_FLIGHT);
+        let in_flight = (ALL_IN_FLIGHT / delivery.run.hosts).clamp(2 * PART as usize, IN_FLIGHT);
         Arc::new(Self {
-            run: errand.run.clone(),
-            host: errand.target.host.clone(),
-            release: errand.release.clone(),
-            tally: errand.tally.clone(),
-            line,
+            run: delivery.run.clone(),
+            host: delivery.target.host.clone(),
+            release: delivery.release.clone(),
+            tally: delivery.tally.clone(),
+            channel,
             seat,
             room_to_keep,
             sftp: Mutex::default(),
@@ -123,7 +123,7 @@ impl Sender {
                 room.clone().acquire_many_owned(size.clamp(PART.into(), MAX_UNAPPLIED / 4) as u32);
             async { (parcel, taken.await) }
         };
-        // Each on a task of its own, so that it goes on while this one waits for the line.
+        // Each on a task of its own, so that it goes on while this one waits for the channel.
         let start = |(parcel, room): (Parcel, _)| {
             let (index, carrying) = (parcel.index, Background::spawn(self.clone().carry(parcel)));
             async move { (index, room, carrying.finish().await) }
@@ -135,8 +135,8 @@ impl Sender {
             let spans = self.release.spans(piece).collect();
             let seat = self.seat.as_ref().filter(|_| !is_second);
             let request = Request::Piece { spans, extent, keep: seat.is_some() };
-            self.line.say_piece(&request, room.context("cannot wait for the host")?).await?;
-            // It ends with the line at the latest.
+            self.channel.say_piece(&request, room.context("cannot wait for the host")?).await?;
+            // It ends with the channel at the latest.
             receipt.into_iter().for_each(Background::detach);
             let Some(seat) = seat else { continue };
             kept.push_back((piece.key(), extent));
@@ -146,13 +146,13 @@ impl Sender {
             {
                 seat.withdraw(key);
                 kept_bytes -= u64::from(extent.size);
-                self.line.say(&Request::Discard(extent), &[]).await?;
+                self.channel.say(&Request::Discard(extent), &[]).await?;
             }
         }
-        self.line.say(&Request::Finish, &[]).await
+        self.channel.say(&Request::Finish, &[]).await
     }
 
-    /// Gives where the piece is in the pack, as far as any later word on the line can tell,
+    /// Gives where the piece is in the pack, as far as any later word on the channel can tell,
     /// and a task that waits until it really is.
     async fn carry(self: Arc<Self>, parcel: Parcel) -> Result<(Extent, Option<Background>)> {
         let (key, content) = (parcel.plan[parcel.index].key(), parcel.plan[parcel.index].size());
@@ -211,7 +211,7 @@ impl Sender {
     async fn fetch(&self, loan: Loan) -> Result<Option<Extent>> {
         let own = self.allot(loan.extent.size);
         let request = Request::Fetch { peer: loan.peer, extent: loan.extent, offset: own.offset };
-        let is_whole = self.line.ask(own.offset, &request, &[]).await?.await;
+        let is_whole = self.channel.ask(own.offset, &request, &[]).await?.await;
         let kept = is_whole.map_err(|_| connection_lost())?.then_some(own);
         self.tally.relayed.fetch_add(kept.map_or(0, |it| it.size.into()), Relaxed);
         loan.end(kept);
@@ -227,7 +227,7 @@ impl Sender {
         turn: tokio::sync::MutexGuard<'_, ()>,
         claim: Option<Claim>,
     ) -> Result<Option<(Extent, Option<Background>)>> {
-        // Far away, one channel's window cannot fill the link, so the line takes a piece while SFTP is busy.
+        // Far away, one channel's window cannot fill the link, so the channel takes a piece while SFTP is busy.
         let is_free = |pack: &&Arc<Pack>| !pack.is_far || Arc::strong_count(pack) == 1;
         let (extent, sftp) =
             (self.allot(body.size()), locked(&self.sftp).as_ref().filter(is_free).cloned());
@@ -251,7 +251,7 @@ impl Sender {
                     })
                 }
                 None => {
-                    let stored = self.line.ask(offset, &Request::Put { offset }, &bytes).await?;
+                    let stored = self.channel.ask(offset, &Request::Put { offset }, &bytes).await?;
                     Background::spawn(async move { stored.await.map(|_| arrival()).is_ok() })
                 }
             });

@@ -10,6 +10,7 @@ use sealift_image::{Error, Result};
 #[derive(Clone)]
 pub struct Command {
     action: Action,
+    name: Option<String>,
     args: Vec<String>,
     env: Vec<(String, String)>,
     folder: Option<String>,
@@ -35,7 +36,7 @@ impl Command {
 
     fn of(action: Action) -> Self {
         let timeout = Duration::from_secs(60);
-        Self { action, args: vec![], env: vec![], folder: None, stdin: vec![], timeout }
+        Self { action, name: None, args: vec![], env: vec![], folder: None, stdin: vec![], timeout }
     }
 
     #[must_use]
@@ -82,12 +83,22 @@ impl Command {
         self
     }
 
-    /// What messages call it.
-    pub(super) fn name(&self) -> &str {
-        match &self.action {
-            Action::Program(program) => program,
-            Action::Script(_) => "the script",
+    /// What errors and the log call it. Unless set, that is the program, or "the script".
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    pub fn name(&self) -> &str {
+        match (&self.name, &self.action) {
+            (Some(name), _) | (None, Action::Program(name)) => name,
+            (None, Action::Script(_)) => "the script",
         }
+    }
+
+    pub fn arguments(&self) -> &[String] {
+        &self.args
     }
 
     /// Shell text that does what the command says.
@@ -126,8 +137,15 @@ pub(super) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// What a command left behind. Of standard error only the last 1 MiB is kept, and of
-/// standard output the last 64 MiB.
+/// Which of a command's outputs some bytes are from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// What a command left behind. Of standard error only the last 1 MiB is kept. A command that
+/// prints more than 64 MiB fails, unless it is run by [`Host::stream`](super::Host::stream).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Output {
     pub status: i32,
@@ -139,6 +157,15 @@ impl Output {
     /// Standard output, trimmed.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.stdout).trim().into()
+    }
+
+    /// Fails unless the command called `name` exited with 0.
+    pub(crate) fn checked(self, name: &str) -> Result<Self> {
+        match self.status {
+            0 => Ok(self),
+            status => Err(Error::failed(format!("{name} exited with status {status}"))
+                .with_output(self.last_lines())),
+        }
     }
 
     /// The last lines of standard output, then those of standard error, fit for a terminal.

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Holds a lock on the file $1 until it is stopped.
 mkdir -p "$(dirname "$1")"
+umask 077
 exec 9>>"$1"
 status=0
 flock -n 9 || status=$?

@@ -1,26 +1,30 @@
 //! A host that has been reached, and running things on it as root.
 
 mod command;
+mod connect;
 mod process;
 mod root;
+mod run;
+mod terminal;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use sealift_image::{Error, Platform, Result};
+use sealift_image::{Context, Error, Platform, Result};
 use secrecy::SecretString;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
-pub use command::{Command, Output};
-pub(crate) use process::{End, Input, Process, connection_lost};
+pub use command::{Command, Output, Stream};
+pub(crate) use process::{End, Input, Process};
 
 use crate::HostAddress;
-use crate::ssh::Pool;
+use crate::ssh::{Pool, connection_lost};
 use crate::tasks::{Background, locked};
 
-const MAX_STDOUT: usize = 64 << 20;
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(600);
 /// The host gives up after 120 seconds without one.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const START_TIMEOUT: Duration = Duration::from_secs(90);
@@ -35,6 +39,7 @@ struct Shared {
     link: Link,
     way: root::Way,
     locks: Mutex<Vec<Weak<End>>>,
+    patience: Mutex<Duration>,
 }
 
 pub(crate) enum Link {
@@ -89,7 +94,29 @@ impl Host {
             Error::failed("the login works, but no shell answers")
                 .with_help("check that the user's profile does not wait for input")
         })??;
-        Ok(Self(Arc::new(Shared { address, facts, link, way, locks: Mutex::default() })))
+        Ok(Self::new(address, facts, link, way))
+    }
+
+    /// This machine, as whoever runs the tests.
+    #[cfg(any(test, feature = "faults"))]
+    pub(crate) fn unprivileged(platform: Platform) -> Result<Self> {
+        let facts = root::Facts { platform, own_ip: None };
+        Ok(Self::new("localhost".parse()?, facts, Link::Local, root::Way::default()))
+    }
+
+    fn new(address: HostAddress, facts: root::Facts, link: Link, way: root::Way) -> Self {
+        let (locks, patience) = (Mutex::default(), Mutex::new(DEFAULT_PATIENCE));
+        Self(Arc::new(Shared { address, facts, link, way, locks, patience }))
+    }
+
+    /// How long a delivery or an activation may make no progress on this host before it is
+    /// given up. Ten minutes unless set.
+    pub fn set_patience(&self, patience: Duration) {
+        *locked(&self.0.patience) = patience;
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        *locked(&self.0.patience)
     }
 
     pub fn address(&self) -> &HostAddress {
@@ -117,113 +144,127 @@ impl Host {
         }
     }
 
-    /// Runs `command`, and fails unless it exits with 0.
-    pub async fn run(&self, command: Command) -> Result<Output> {
-        let name = command.name().to_owned();
-        let output = self.try_run(command).await?;
-        if output.status != 0 {
-            return Err(Error::failed(format!("{name} exited with status {}", output.status))
-                .with_output(output.last_lines()));
-        }
-        Ok(output)
-    }
-
-    /// Runs `command`, and fails only if it could not be run or timed out.
-    pub async fn try_run(&self, command: Command) -> Result<Output> {
-        let script = format!(
-            "set -- {} {} {}\n{}",
-            command::quote(&command.to_shell()?),
-            command.stdin.len(),
-            command.timeout.as_secs().saturating_add(1),
-            include_str!("supervise.sh")
-        );
-        let Process { mut input, mut output, end } = self.start_shell(&script).await?;
-        let feed = async {
-            if input.write_all(&command.stdin).await.is_ok() {
-                beat(&mut input).await;
-            }
-            std::future::pending().await
-        };
-        let mut stdout = Vec::new();
-        let collect = async {
-            while let bytes @ [_, ..] = output.fill_buf().await? {
-                process::append_bounded(&mut stdout, bytes, MAX_STDOUT);
-                let count = bytes.len();
-                output.consume(count);
-            }
-            end.status().await
-        };
-        let status = tokio::select! {
-            status = collect => status,
-            never = feed => never,
-            () = sleep(command.timeout) => Err(Error::failed(format!(
-                "{} did not finish within {:?}, and was stopped", command.name(), command.timeout
-            ))),
-        };
-        let mut output = Output { status: 0, stdout, stderr: end.stderr() };
-        self.0.way.part_streams(&mut output);
-        match status {
-            Ok(status) => Ok(Output { status, ..output }),
-            Err(error) if error.output().is_some() => Err(error),
-            Err(error) => Err(error.with_output(output.last_lines())),
-        }
-    }
-
-    /// Locks the file `path`, making it and its folder if need be. Fails at once if another
+    /// Locks the file `path`, making it and its directory if need be. Fails at once if another
     /// holds it. Should the lock be lost with its connection, all commands fail from then on.
     pub async fn lock(&self, path: &str) -> Result<HostLock> {
-        let script = Command::script(include_str!("lock.sh")).arg(path);
-        let Process { mut input, mut output, end } = self.start(&script).await?;
-        let mut answer = String::new();
-        timeout(START_TIMEOUT, output.read_line(&mut answer))
-            .await
-            .map_err(|_| Error::failed(format!("locking {path} does not finish")))??;
-        match answer.trim() {
-            "locked" => {}
-            "held" => {
-                return Err(Error::failed(format!("another command holds the lock {path}"))
-                    .with_help(
-                        "wait for the other sealift command to end; \
-                         one that lost its connection lets go within two minutes",
-                    ));
+        self.try_lock(path).await?.ok_or_else(|| {
+            Error::failed(format!("another command holds the lock {path}")).with_help(
+                "wait for the other sealift command to end; \
+                 one that lost its connection lets go within two minutes",
+            )
+        })
+    }
+
+    /// `None` if another holds it.
+    pub(crate) async fn try_lock(&self, path: &str) -> Result<Option<HostLock>> {
+        let lock = async {
+            let script = Command::script(include_str!("lock.sh")).arg(path).to_shell()?;
+            let Process { mut input, mut output, end } = self.start_shell(&script, None).await?;
+            let mut answer = String::new();
+            timeout(START_TIMEOUT, output.read_line(&mut answer))
+                .await
+                .map_err(|_| Error::failed(format!("locking {path} does not finish")))??;
+            match answer.trim() {
+                "locked" => {}
+                "held" => return Ok(None),
+                _ => return Err(end.failure(format!("cannot lock {path}")).await),
             }
-            _ => return Err(end.failure(format!("cannot lock {path}")).await),
-        }
-        let end = Arc::new(end);
-        locked(&self.0.locks).push(Arc::downgrade(&end));
-        let host = self.clone();
-        let holder = Background::spawn(async move {
-            beat(&mut input).await;
-            drop((output, host));
-        });
-        Ok(HostLock { _end: end, _holder: holder })
+            let end = Arc::new(end);
+            locked(&self.0.locks).push(Arc::downgrade(&end));
+            let host = self.clone();
+            let holder = Background::spawn(async move {
+                beat(&mut input).await;
+                drop((output, host));
+            });
+            Ok(Some(HostLock { _end: end, _holder: holder }))
+        };
+        traced(self.address(), "flock", lock, |lock| lock.is_none().into()).await
     }
 
     /// Starts a command that talks on its standard streams, and ends when its input does.
     pub(crate) async fn start(&self, command: &Command) -> Result<Process> {
-        self.start_shell(&command.to_shell()?).await
+        let start = async { self.start_shell(&command.to_shell()?, None).await };
+        self.trace_process(command.name(), start).await
     }
 
     /// Starts an SFTP server that runs as root. Whether there is one shows when it is spoken to.
     pub(crate) async fn start_sftp(&self) -> Result<Process> {
-        match &self.0.link {
-            Link::Ssh(pool) if pool.user() == "root" => {
-                let channel = pool.session().await?;
-                channel.request_subsystem(true, "sftp").await.map_err(|_| connection_lost())?;
-                Ok(Process::remote(channel, false))
+        let start = async {
+            match &self.0.link {
+                Link::Ssh(pool) if pool.user() == "root" => {
+                    let channel = pool.session().await?;
+                    channel.request_subsystem(true, "sftp").await.map_err(|_| connection_lost())?;
+                    Ok(Process::remote(channel, false))
+                }
+                _ => self.start_shell(include_str!("sftp-server.sh"), None).await,
             }
-            _ => self.start(&Command::script(include_str!("sftp-server.sh"))).await,
-        }
+        };
+        self.trace_process("sftp-server", start).await
     }
 
-    async fn start_shell(&self, script: &str) -> Result<Process> {
+    async fn trace_process(
+        &self,
+        name: &str,
+        start: impl Future<Output = Result<Process>>,
+    ) -> Result<Process> {
+        let (span, began) = (command_span(self.address(), name), Instant::now());
+        let started = start.instrument(span.clone()).await;
+        span.in_scope(|| match &started {
+            Ok(process) => process.end.trace(),
+            Err(error) => log_end(Err(error), began),
+        });
+        started
+    }
+
+    /// Fails if a lock was lost, since another command may be at work by now.
+    pub(crate) fn check_locks(&self) -> Result<()> {
         if locked(&self.0.locks).iter().filter_map(Weak::upgrade).any(|lock| lock.is_over()) {
             return Err(Error::failed("the connection was lost, and the host's lock with it")
                 .with_help("run the same command again to finish"));
         }
-        let started = timeout(START_TIMEOUT, self.0.way.start(&self.0.link, script)).await;
+        Ok(())
+    }
+
+    async fn start_shell(
+        &self,
+        script: &str,
+        stderr: Option<root::LiveStderr<'_>>,
+    ) -> Result<Process> {
+        self.check_locks()?;
+        let started = timeout(START_TIMEOUT, self.0.way.start(&self.0.link, script, stderr)).await;
         started.unwrap_or_else(|_| Err(connection_lost()))
     }
+}
+
+fn command_span(address: &HostAddress, name: &str) -> tracing::Span {
+    tracing::info_span!("command", host = %address, name)
+}
+
+async fn traced<T>(
+    address: &HostAddress,
+    name: &str,
+    work: impl Future<Output = Result<T>>,
+    status: impl FnOnce(&T) -> i32,
+) -> Result<T> {
+    let (span, start) = (command_span(address, name), Instant::now());
+    let result = work.instrument(span.clone()).await;
+    span.in_scope(|| log_end(result.as_ref().map(status), start));
+    result
+}
+
+/// An error's `Display` leaves out the command's output, which may hold secrets.
+fn log_end(status: Result<i32, &Error>, start: Instant) {
+    let duration_ms = start.elapsed().as_millis() as u64;
+    match status {
+        Ok(status) => tracing::debug!(status, duration_ms, "ran a command"),
+        Err(error) => tracing::debug!(%error, duration_ms, "ran a command"),
+    }
+}
+
+/// Text that no output holds by chance.
+pub(crate) fn random_mark() -> Result<String> {
+    let half = || getrandom::u64().context("cannot get random bytes");
+    Ok(format!("@{:016x}{:016x}", half()?, half()?))
 }
 
 impl End {

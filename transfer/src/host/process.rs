@@ -3,8 +3,8 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use russh::{Channel, ChannelMsg, client};
@@ -13,12 +13,13 @@ use tokio::io::{AsyncBufRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::{mpsc, watch};
 use tokio_util::io::StreamReader;
 
+use crate::ssh::connection_lost;
 use crate::tasks::locked;
 
 /// Printed on both outputs once our own shell runs. What comes before it is the login
 /// shell's or sudo's.
 pub(super) const STARTED: &str = "sealift-5f1c9e-started";
-const MAX_STDERR: usize = 1 << 20;
+pub(super) const MAX_STDERR: usize = 1 << 20;
 /// A daemon may hold the outputs open after the process has ended.
 const QUIET_AFTER_EXIT: Duration = Duration::from_secs(2);
 
@@ -36,6 +37,8 @@ pub(crate) struct Process {
 pub(crate) struct End {
     status: watch::Receiver<Option<Result<i32>>>,
     stderr: Arc<Mutex<Vec<u8>>>,
+    /// Once set, standard error goes there instead of being kept.
+    pub(super) stderr_reader: Arc<OnceLock<mpsc::Sender<Bytes>>>,
 }
 
 impl End {
@@ -46,6 +49,15 @@ impl End {
         status.unwrap_or_else(|| Err(connection_lost()))
     }
 
+    /// Logs the end when it comes, in the current span.
+    pub(super) fn trace(&self) {
+        let (end, span, start) = (self.clone(), tracing::Span::current(), Instant::now());
+        tokio::spawn(async move {
+            let status = end.status().await;
+            span.in_scope(|| super::log_end(status.as_ref().copied(), start));
+        });
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.status.borrow().is_some()
     }
@@ -53,11 +65,6 @@ impl End {
     pub(crate) fn stderr(&self) -> Vec<u8> {
         locked(&self.stderr).clone()
     }
-}
-
-pub(crate) fn connection_lost() -> Error {
-    Error::transient("the connection was lost")
-        .with_help("check the network and the host, and run the same command again")
 }
 
 /// Keeps at least the last `limit` bytes, and at most twice as many.
@@ -152,29 +159,37 @@ impl Process {
         let (sender, mut events) = mpsc::channel(16);
         let (stdout, mut output) = mpsc::channel::<io::Result<Bytes>>(16);
         let (ended, status) = watch::channel(None);
-        let end = End { status, stderr: Arc::default() };
-        let stderr = end.stderr.clone();
+        let end = End { status, stderr: Arc::default(), stderr_reader: Arc::default() };
+        let (stderr, stderr_reader) = (end.stderr.clone(), end.stderr_reader.clone());
         tokio::spawn(async move {
             let (mut before_out, mut before_err) = (Preamble::new(marked), Preamble::new(marked));
-            let mut status = None;
+            let (mut status, mut hung_up) = (None, false);
             loop {
                 let event = tokio::select! {
                     event = events.recv() => event,
                     () = tokio::time::sleep(QUIET_AFTER_EXIT), if status.is_some() => None,
-                    () = stdout.closed() => None,
+                    () = stdout.closed() => {
+                        hung_up = true;
+                        None
+                    }
                 };
                 match event {
                     Some(Event::Stdout(bytes)) => {
                         stdout.send(Ok(before_out.strip(bytes))).await.ok();
                     }
                     Some(Event::Stderr(bytes)) => {
-                        append_bounded(&mut locked(&stderr), &before_err.strip(bytes), MAX_STDERR);
+                        let bytes = before_err.strip(bytes);
+                        match stderr_reader.get() {
+                            Some(reader) => _ = reader.send(bytes).await,
+                            None => append_bounded(&mut locked(&stderr), &bytes, MAX_STDERR),
+                        }
                     }
                     Some(Event::Exit(code)) => status = Some(code),
                     None => break,
                 }
             }
             ended.send_replace(Some(match (status, before_out.0) {
+                (None, _) if hung_up => Err(Error::transient("sealift has closed the session")),
                 (None, _) => Err(connection_lost()),
                 (Some(status), None) => Ok(status),
                 (Some(status), Some(stdout)) => {

@@ -7,13 +7,12 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Link;
-use super::command::{Command, Output, quote};
-use super::process::{Process, STARTED, connection_lost};
+use super::command::quote;
+use super::process::{Process, STARTED};
+use super::terminal;
+use crate::ssh::connection_lost;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-/// Follows standard output on a terminal, which has no second stream.
-const STDERR: &str = "sealift-5f1c9e-stderr";
 
 /// How a login becomes root.
 #[derive(Clone, Default)]
@@ -22,6 +21,13 @@ pub(super) struct Way {
     password: Option<SecretString>,
     /// For sudo's `requiretty`.
     pub(super) terminal: bool,
+}
+
+/// For a caller that reads standard error as it comes.
+pub(super) struct LiveStderr<'a> {
+    pub(super) reader: tokio::sync::mpsc::Sender<bytes::Bytes>,
+    /// What sets it apart on a terminal, which has one stream.
+    pub(super) mark: &'a str,
 }
 
 /// What is learnt on the way.
@@ -92,22 +98,17 @@ impl Way {
         }
     }
 
-    /// Parts the two streams that a terminal has carried as one.
-    pub(super) fn part_streams(&self, output: &mut Output) {
-        let is_mark = |part: &[u8]| part == STDERR.as_bytes();
-        if self.terminal
-            && let Some(at) = output.stdout.windows(STDERR.len()).rposition(is_mark)
-        {
-            output.stderr = output.stdout.split_off(at).split_off(STDERR.len());
-        }
-    }
-
     /// Starts `script` as root. The text travels on standard input, ahead of the script's own.
-    pub(super) async fn start(&self, link: &Link, script: &str) -> Result<Process> {
+    pub(super) async fn start(
+        &self,
+        link: &Link,
+        script: &str,
+        stderr: Option<LiveStderr<'_>>,
+    ) -> Result<Process> {
         // Skips the password, should sudo not have asked for it.
         const READER: &str = r#"while IFS= read -r sealift_line && [ -n "$sealift_line" ]; do :; done; IFS= read -r sealift_line && eval "$sealift_line""#;
         let (reader, script) = if self.terminal {
-            let script = Command::script(include_str!("terminal.sh")).args([script, STDERR]);
+            let script = terminal::wrap(script, stderr.as_ref().map(|it| it.mark));
             (format!("printf {STARTED}.; {READER}"), script.to_shell()?)
         } else {
             (READER.into(), format!("printf {STARTED}; printf {STARTED} >&2\n{script}"))
@@ -122,6 +123,7 @@ impl Way {
              eval {one_line}\n"
         );
         let mut process = link.start(&self.login_line(&reader, ""), self.terminal).await?;
+        stderr.map(|it| process.end.stderr_reader.set(it.reader));
         if !self.terminal {
             text.insert_str(0, &self.password_line());
         } else if send(&mut process, self.password_line().as_bytes()).await {

@@ -1,18 +1,7 @@
-use std::time::Instant;
-
 use super::*;
 
-impl Host {
-    /// This machine, as whoever runs the tests.
-    pub(crate) fn unprivileged(platform: Platform) -> Self {
-        let facts = root::Facts { platform, own_ip: None };
-        let (address, way) = ("localhost".parse().unwrap(), root::Way::default());
-        Self(Arc::new(Shared { address, facts, link: Link::Local, way, locks: Mutex::default() }))
-    }
-}
-
 fn host() -> Host {
-    Host::unprivileged(Platform::local())
+    Host::unprivileged(Platform::local()).unwrap()
 }
 
 #[tokio::test]

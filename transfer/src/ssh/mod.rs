@@ -8,7 +8,6 @@ mod pool;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use sealift_image::report::Reporter;
@@ -18,16 +17,14 @@ use tokio::sync::OnceCell;
 
 pub use auth::Login;
 pub use known_hosts::HostKeys;
-pub(crate) use pool::Pool;
+pub(crate) use pool::{Pool, connection_lost};
 
 use self::config::Settings;
 use self::connection::Route;
-use crate::host::Link;
+use crate::HostAddress;
 use crate::tasks::locked;
-use crate::{Host, HostAddress};
 
 const MAX_JUMPS: usize = 8;
-const SLOW_SUDO: Duration = Duration::from_secs(8);
 
 /// Connects to hosts. Clones share unlocked keys and the connections to bastions.
 #[derive(Clone)]
@@ -53,8 +50,12 @@ impl Connector {
         }))
     }
 
-    /// Checks the host's key, logs in, and becomes root.
-    pub async fn connect(&self, address: &HostAddress, login: &Login) -> Result<Host> {
+    pub(crate) fn reporter(&self) -> &Reporter {
+        &self.0.reporter
+    }
+
+    /// Checks the host's key, and logs in.
+    pub(crate) async fn log_in(&self, address: &HostAddress, login: &Login) -> Result<Pool> {
         let mut login = login.clone();
         login.password.take_if(|password| password.expose_secret().is_empty());
         if login.password.as_ref().is_some_and(|it| it.expose_secret().contains(['\n', '\r'])) {
@@ -62,18 +63,7 @@ impl Connector {
         }
         let port = address.port().or(login.port);
         let settings = Settings::of(address.host(), login.user.as_deref(), port, "root").await?;
-        let pool = self.reach(address.clone(), settings, login.clone(), 0).await?;
-        let is_root = pool.user() == "root";
-        let link = Link::Ssh(Box::new(pool));
-        let start = Instant::now();
-        let host = Host::enter(address.clone(), link, is_root, login.password.as_ref()).await?;
-        if !is_root && start.elapsed() > SLOW_SUDO {
-            self.0.reporter.warn(format!(
-                "{address}: sudo is slow, and runs for every step; \
-                 most often the host's own name is missing from its /etc/hosts"
-            ));
-        }
-        Ok(host)
+        self.reach(address.clone(), settings, login, 0).await
     }
 
     fn reach(

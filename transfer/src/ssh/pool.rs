@@ -9,7 +9,6 @@ use tokio::sync::Mutex;
 
 use super::Bastion;
 use super::connection::{Handle, Route};
-use crate::host::connection_lost;
 use crate::tasks::locked;
 
 const MAX_CONNECTIONS: usize = 16;
@@ -104,4 +103,9 @@ impl Pool {
             })
         })
     }
+}
+
+pub(crate) fn connection_lost() -> Error {
+    Error::transient("the connection was lost")
+        .with_help("check the network and the host, and run the same command again")
 }

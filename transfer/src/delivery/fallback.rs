@@ -12,7 +12,7 @@ use sealift_image::report::Size;
 use sealift_image::{Digest, Error, ErrorKind, Result, Tree, TreeFile};
 use tokio::sync::{OnceCell, mpsc};
 
-use super::Errand;
+use super::HostDelivery;
 use super::sftp::{PART, Sftp};
 use crate::Command;
 use crate::inspect::{self, LONG, Record};
@@ -37,10 +37,10 @@ struct Part {
 /// For each content, the path of a file that has it, from the cluster's folder.
 type Sources = HashMap<Digest, Vec<u8>>;
 
-impl Errand {
+impl HostDelivery {
     fn step(&self, step: &str) -> Command {
         let Target { root, slot, .. } = &self.target;
-        let script = Command::script(include_str!("plain.sh")).timeout(LONG);
+        let script = Command::script(include_str!("fallback.sh")).timeout(LONG);
         script.args([root, slot, &self.release.digest.hex(), step])
     }
 

@@ -16,7 +16,7 @@ use crate::protocol::Outcome;
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Held by one delivery at a time.
-pub(super) struct Place<'a> {
+pub(super) struct Slot<'a> {
     pub(super) order: &'a Order,
     /// Where the release is to be.
     pub(super) release: PathBuf,
@@ -27,7 +27,7 @@ pub(super) struct Place<'a> {
     _lock: File,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Slot<'a> {
     pub(super) fn take(order: &'a Order) -> Result<Self> {
         let Order { root, slot, release, .. } = order;
         let [releases, incoming] = ["releases", "incoming"].map(|top| root.join(top).join(slot));

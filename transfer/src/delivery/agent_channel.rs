@@ -2,27 +2,28 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use sealift_image::{Error, Result};
 use tokio::io::{AsyncBufRead, AsyncWriteExt};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use super::Tally;
 use crate::host::{End, Input, Process};
 use crate::protocol::{self, Reply, Request};
 use crate::tasks::{Background, locked};
+use crate::watchdog::Watchdog;
 
 /// Often, since an agent makes way for the next one after five silent seconds.
 const HEARTBEAT: Duration = Duration::from_secs(2);
-/// The agent says nothing while it hashes or copies what the host has.
-const MAX_SILENCE: Duration = Duration::from_secs(3600);
 
 /// The way to the agent, which many tasks share.
-pub(super) struct Line {
+pub(super) struct AgentChannel {
     input: tokio::sync::Mutex<Input>,
     end: End,
+    /// Why the agent has given up, in its own words.
+    failure: OnceLock<Error>,
     tally: Arc<Tally>,
     /// Who waits to hear that bytes are in the pack, by their offset.
     awaited: Mutex<HashMap<u64, oneshot::Sender<bool>>>,
@@ -31,13 +32,15 @@ pub(super) struct Line {
 }
 
 /// The way back. Dropping it hangs up.
-pub(super) struct Ear {
-    output: Box<dyn AsyncBufRead + Send + Unpin>,
-    pub(super) line: Arc<Line>,
+pub(super) struct Replies {
+    replies: mpsc::UnboundedReceiver<Result<(Reply, Vec<u8>)>>,
+    pub(super) channel: Arc<AgentChannel>,
     _heart: Background,
+    /// Always reads, so that heartbeats count when they come.
+    _reader: Background,
 }
 
-impl Line {
+impl AgentChannel {
     pub(super) async fn say(&self, request: &Request, attached: &[u8]) -> Result<()> {
         let message = [&protocol::head(request, attached.len())?, attached].concat();
         let write = async { self.input.lock().await.write_all(&message).await };
@@ -73,16 +76,48 @@ impl Line {
         self.say(piece, &[]).await
     }
 
+    async fn next_reply(
+        &self,
+        output: &mut (impl AsyncBufRead + Unpin),
+        watchdog: &Watchdog,
+    ) -> Result<(Reply, Vec<u8>)> {
+        loop {
+            let Ok(reply) = protocol::receive(output).await else { return Err(self.ended().await) };
+            watchdog.note_progress();
+            match reply {
+                (Reply::Working, _) => {}
+                (Reply::Stored { offset, is_whole }, _) => {
+                    locked(&self.awaited).remove(&offset).map(|asker| asker.send(is_whole));
+                }
+                (Reply::Applied { bytes }, _) => {
+                    locked(&self.unapplied).pop_front();
+                    self.tally.applied.fetch_add(bytes, Relaxed);
+                }
+                (Reply::Failed { message, help }, _) => {
+                    let error = help.into_iter().fold(Error::failed(message), Error::with_help);
+                    return Err(self.failure.get_or_init(|| error).clone());
+                }
+                reply => return Ok(reply),
+            }
+        }
+    }
+
     async fn ended(&self) -> Error {
-        self.end.failure("sealift has stopped on the host").await
+        let error = self.end.failure("sealift has stopped on the host").await;
+        self.failure.get().cloned().unwrap_or(error)
     }
 }
 
-impl Ear {
-    pub(super) fn new(Process { input, output, end }: Process, tally: Arc<Tally>) -> Self {
-        let (awaited, unapplied) = Default::default();
-        let line = Arc::new(Line { input: input.into(), end, tally, awaited, unapplied });
-        let beating = line.clone();
+impl Replies {
+    pub(super) fn new(
+        Process { input, mut output, end }: Process,
+        tally: Arc<Tally>,
+        watchdog: Arc<Watchdog>,
+    ) -> Self {
+        let (failure, awaited, unapplied) = Default::default();
+        let channel =
+            Arc::new(AgentChannel { input: input.into(), end, failure, tally, awaited, unapplied });
+        let beating = channel.clone();
         let heart = Background::spawn(async move {
             loop {
                 tokio::time::sleep(HEARTBEAT).await;
@@ -91,32 +126,24 @@ impl Ear {
                 }
             }
         });
-        Self { output, line, _heart: heart }
+        let ((sender, replies), reading) = (mpsc::unbounded_channel(), channel.clone());
+        let reader = Background::spawn(async move {
+            loop {
+                let reply = reading.next_reply(&mut output, &watchdog).await;
+                let is_last = reply.is_err();
+                if sender.send(reply).is_err() || is_last {
+                    break;
+                }
+            }
+        });
+        Self { replies, channel, _heart: heart, _reader: reader }
     }
 
     /// The next reply that is more than a receipt.
     pub(super) async fn hear(&mut self) -> Result<(Reply, Vec<u8>)> {
-        loop {
-            let heard =
-                tokio::time::timeout(MAX_SILENCE, protocol::receive(&mut self.output)).await;
-            let silent = |_| {
-                Error::failed("sealift has been silent on the host for an hour")
-                    .with_help("check the host's disk")
-            };
-            match heard.map_err(silent)? {
-                Ok((Reply::Stored { offset, is_whole }, _)) => {
-                    locked(&self.line.awaited).remove(&offset).map(|asker| asker.send(is_whole));
-                }
-                Ok((Reply::Applied { bytes }, _)) => {
-                    locked(&self.line.unapplied).pop_front();
-                    self.line.tally.applied.fetch_add(bytes, Relaxed);
-                }
-                Ok((Reply::Failed { message, help }, _)) => {
-                    return Err(help.into_iter().fold(Error::failed(message), Error::with_help));
-                }
-                Ok(reply) => return Ok(reply),
-                Err(_) => return Err(self.line.ended().await),
-            }
+        match self.replies.recv().await {
+            Some(reply) => reply,
+            None => Err(self.channel.ended().await),
         }
     }
 }

@@ -23,7 +23,7 @@ const MAX_UPLOADS: u32 = 4;
 const MAX_STRIKES: u32 = 4;
 
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct PieceTracker {
     state: Arc<Mutex<State>>,
     pass: OnceLock<Result<Pass>>,
 }
@@ -60,7 +60,7 @@ pub(super) enum Advice {
     Wait(Arc<Notify>),
 }
 
-/// One host's place at the board.
+/// One host's place at the tracker.
 #[derive(Clone)]
 pub(super) struct Seat {
     state: Arc<Mutex<State>>,
@@ -79,7 +79,7 @@ pub(super) struct Loan {
     pub(super) extent: Extent,
 }
 
-impl Board {
+impl PieceTracker {
     pub(super) fn pass(&self) -> Result<Pass> {
         self.pass.get_or_init(Pass::new).clone()
     }
@@ -227,8 +227,8 @@ mod tests {
     const EXTENT: Extent = Extent { offset: 0, size: 1 };
 
     fn seats() -> [Seat; 3] {
-        let board = Board::default();
-        [1, 2, 3].map(|port| board.join(([127, 0, 0, 1], port).into()))
+        let tracker = PieceTracker::default();
+        [1, 2, 3].map(|port| tracker.join(([127, 0, 0, 1], port).into()))
     }
 
     fn make_overdue(seat: &Seat, key: Digest) {

@@ -9,17 +9,17 @@ use tokio::sync::OnceCell;
 
 use crate::tasks::{blocking, locked};
 
-pub(super) struct Memo<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
+pub(crate) struct SingleFlight<K, V>(Mutex<HashMap<K, Arc<OnceCell<V>>>>);
 
-impl<K, V> Default for Memo<K, V> {
+impl<K, V> Default for SingleFlight<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<K: Eq + Hash, V: Clone + Send + 'static> Memo<K, V> {
+impl<K: Eq + Hash, V: Clone + Send + 'static> SingleFlight<K, V> {
     /// `make` may block. A failure is not remembered.
-    pub(super) async fn get(
+    pub(crate) async fn get(
         &self,
         key: K,
         make: impl FnOnce() -> Result<V> + Send + 'static,
