@@ -98,7 +98,7 @@ impl PatchWriter {
         };
         let mut new = &content[at..self.done];
         loop {
-            let same = super::matcher::common_prefix(new, old);
+            let same = common_prefix(new, old);
             self.gap += same;
             if same == new.len() {
                 return;
@@ -245,6 +245,18 @@ fn word(bytes: &[u8]) -> u32 {
 }
 
 /// Seven bits to a byte, the lowest first.
+pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    let mut same = 0;
+    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
+        let differing = u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b);
+        if differing != 0 {
+            return same + differing.trailing_zeros() as usize / 8;
+        }
+        same += 8;
+    }
+    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
+}
+
 fn put(bytes: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         bytes.push(number as u8 | 0x80);

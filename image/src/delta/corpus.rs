@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use memmap2::{Mmap, MmapOptions};
 
-use super::plan::{MIN_BASE, Slice};
+use super::slice::{MIN_BASE, Slice};
 use crate::{Context, Digest, Result, Store};
 
 /// A file's content, mapped into memory.

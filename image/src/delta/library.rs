@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Piece;
-use super::plan::{MIN_BASE, Slice};
+use super::slice::{MIN_BASE, Slice};
 use crate::layer::{Entry, LayerReader};
 use crate::{Digest, Image, Store, Tree};
 

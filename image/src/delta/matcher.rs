@@ -7,7 +7,7 @@
 
 use std::collections::HashSet;
 
-use super::body::{PatchWriter, Reuse};
+use super::body::{PatchWriter, Reuse, common_prefix};
 use super::corpus::{Layout, Mapped};
 
 /// One place in two to the power of this is an anchor.
@@ -81,18 +81,6 @@ impl Table {
                 if tag == anchor.link as u8 { u32::from_le_bytes(earlier) } else { u32::MAX };
         }
     }
-}
-
-pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
-    let mut same = 0;
-    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
-        let differing = u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b);
-        if differing != 0 {
-            return same + differing.trailing_zeros() as usize / 8;
-        }
-        same += 8;
-    }
-    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }
 
 fn common_suffix(a: &[u8], b: &[u8]) -> usize {

@@ -16,6 +16,7 @@ mod library;
 mod matcher;
 mod packer;
 mod plan;
+mod slice;
 #[cfg(test)]
 mod tests;
 

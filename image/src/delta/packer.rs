@@ -8,7 +8,7 @@ use std::thread;
 use super::body::PatchWriter;
 use super::corpus::{Corpus, Layout};
 use super::matcher::{self, Matcher, Table};
-use super::plan::Slice;
+use super::slice::Slice;
 use super::{Library, Piece};
 use crate::{Error, Result, Store};
 

@@ -10,7 +10,8 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::credentials::{self, Credentials, Found};
-use super::http::{self, Http, Request};
+use super::http::{self, Http};
+use super::request::Request;
 use super::{Options, locked};
 use crate::{Context, Error, ErrorKind, Result};
 

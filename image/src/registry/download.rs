@@ -5,7 +5,8 @@ use std::io::{self, Read};
 use reqwest::blocking::Response;
 use reqwest::{Method, StatusCode, Url, header};
 
-use super::http::{self, Backoff, Http, Request, header_text};
+use super::http::{self, Backoff, Http, header_text};
+use super::request::Request;
 use crate::{Error, Result};
 
 type Sender = Box<dyn Fn(Request) -> Result<Response> + Send>;

@@ -8,6 +8,7 @@ mod credentials;
 mod download;
 mod http;
 mod repository;
+mod request;
 mod signatures;
 mod site;
 mod stream;

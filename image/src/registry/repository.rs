@@ -8,7 +8,8 @@ use reqwest::blocking::Response;
 use reqwest::{Method, StatusCode, header};
 
 use super::auth::Session;
-use super::http::{self, Request};
+use super::http;
+use super::request::Request;
 use super::{Download, locked};
 use crate::oci::{self, Descriptor};
 use crate::source::Signature;

@@ -12,8 +12,8 @@ use http_body::{Frame, SizeHint};
 use reqwest::blocking::Response;
 use reqwest::{ClientBuilder, ResponseBuilderExt};
 
-use super::http::Request;
 use super::locked;
+use super::request::Request;
 use crate::{BlobReader, Error, Result};
 
 const PIECE: u64 = 1 << 18;

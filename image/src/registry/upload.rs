@@ -9,7 +9,8 @@ use reqwest::blocking::Response;
 use reqwest::{Method, StatusCode, Url, header};
 use serde::Serialize;
 
-use super::http::{self, Request, header_text};
+use super::http::{self, header_text};
+use super::request::Request;
 use super::{Repository, locked};
 use crate::oci::Descriptor;
 use crate::report::{Reporter, Task};
