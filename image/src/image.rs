@@ -1,11 +1,9 @@
-//! One platform's image: reading it from the store, and writing a new one.
-
-use std::collections::BTreeMap;
+//! One platform's image, read from the store.
 
 use crate::label::{LABEL, Label};
 use crate::layer::Layer;
-use crate::oci::{self, Config, Descriptor, Index, Manifest, RootFs, Settings};
-use crate::{Description, Digest, Error, Platform, Result, Store, Transaction, Tree, foreign};
+use crate::oci::{self, Config, Descriptor, Index, Manifest};
+use crate::{Digest, Error, ImageContent, Platform, Result, Store, Tree, foreign};
 
 /// An image for one platform. One that another tool made is described by [`foreign`].
 #[derive(Debug, Clone)]
@@ -14,17 +12,6 @@ pub struct Image {
     manifest: Descriptor,
     content: ImageContent,
     is_foreign: bool,
-}
-
-/// All that makes up an image.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ImageContent {
-    pub platform: Platform,
-    pub layers: Vec<Layer>,
-    pub env: BTreeMap<String, String>,
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-    pub description: Description,
 }
 
 impl Image {
@@ -111,42 +98,5 @@ impl std::ops::Deref for Image {
 
     fn deref(&self) -> &ImageContent {
         &self.content
-    }
-}
-
-impl ImageContent {
-    pub fn empty(platform: Platform) -> Self {
-        Self {
-            platform,
-            layers: Vec::new(),
-            env: BTreeMap::new(),
-            labels: BTreeMap::new(),
-            annotations: BTreeMap::new(),
-            description: Description::default(),
-        }
-    }
-
-    /// Writes the config and the manifest, and gives the manifest.
-    pub fn write(&self, transaction: &Transaction) -> Result<Descriptor> {
-        let indexes = self.layers.iter().filter_map(|layer| Some((layer.diff_id, layer.index?)));
-        let label = oci::to_bytes(&Label::new(self.description.clone(), indexes.collect()))?;
-        let mut labels = self.labels.clone();
-        labels.insert(LABEL.into(), String::from_utf8_lossy(&label).into_owned());
-        let env = self.env.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let diff_ids = self.layers.iter().map(|layer| layer.diff_id).collect();
-        let config = Config {
-            platform: self.platform.clone(),
-            config: Settings { env, labels, ..Settings::default() },
-            rootfs: RootFs { kind: "layers".into(), diff_ids },
-        };
-        let manifest = Manifest {
-            schema_version: 2,
-            media_type: Some(oci::MANIFEST.into()),
-            config: transaction.add_bytes(oci::CONFIG, &oci::to_bytes(&config)?)?,
-            layers: self.layers.iter().map(|layer| layer.blob.clone()).collect(),
-            annotations: self.annotations.clone(),
-        };
-        let written = transaction.add_bytes(oci::MANIFEST, &oci::to_bytes(&manifest)?)?;
-        Ok(Descriptor { platform: Some(self.platform.clone()), ..written })
     }
 }

@@ -25,8 +25,10 @@ pub mod sbom;
 pub mod signature;
 pub mod text;
 
+mod content;
 mod digest;
 mod error;
+mod fsck;
 mod image;
 mod label;
 mod path;
@@ -38,13 +40,15 @@ mod store;
 mod testing;
 mod tree;
 
+pub use content::ImageContent;
 pub use description::Description;
 pub use digest::{Digest, Hasher, Verified};
 pub use error::{Context, Error, ErrorKind, Location, Result};
-pub use image::{Image, ImageContent};
+pub use fsck::Findings;
+pub use image::Image;
 pub use path::{LinkTarget, TreePath};
 pub use platform::Platform;
 pub use reference::Reference;
 pub use source::{BlobReader, Source};
-pub use store::{BlobWriter, Findings, Freed, Store, Transaction};
+pub use store::{BlobWriter, Freed, Store, Transaction};
 pub use tree::{Node, Tree, TreeFile, TreeReader};

@@ -1,12 +1,11 @@
 //! Charts, rendered by the real `helm`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
 use std::process::Command;
 use std::time::Duration;
 
 use sealift_image::description::KUBERNETES_VERSION_LABEL;
-use sealift_image::{Context, Error, Result, TreePath, layer};
+use sealift_image::{Context, Error, Result, TreePath};
 
 use super::commands::Install;
 use super::manifest::{self, Findings};
@@ -17,32 +16,6 @@ use crate::session::Session;
 use crate::{cache, program};
 
 const DEADLINE: Duration = Duration::from_secs(300);
-
-/// A folder with a `Chart.yaml`, or an archive of one.
-pub(crate) fn is_chart(files: &Files, path: &TreePath) -> bool {
-    match files.get(path) {
-        Some(Item::File(file))
-            if path.name().ends_with(b".tgz") || path.name().ends_with(b".tar.gz") =>
-        {
-            is_packed_chart(file).unwrap_or(false)
-        }
-        _ => files.get([path.as_bytes(), b"/Chart.yaml"].concat()).is_some(),
-    }
-}
-
-fn is_packed_chart(file: &File) -> Result<bool> {
-    let mut reader = Reader::default();
-    // helm puts it first, and plain tar may not. Large archives are other things.
-    let mut archive = tar::Archive::new(layer::decompress(reader.open(file)?)?.take(16 << 20));
-    for entry in archive.entries()? {
-        let path = TreePath::new(entry?.path_bytes());
-        if path.is_ok_and(|path| path.name() == b"Chart.yaml" && path.as_path().iter().count() == 2)
-        {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
 
 impl Search<'_> {
     /// Renders a chart in each way that it is installed, and with the values beside it.
@@ -116,6 +89,7 @@ fn render(
         return Ok(found);
     }
     let task = session.reporter.task(&install.chart, "render");
+    let _span = task.span().entered();
     let scratch = session.store.scratch_folder()?;
     inputs.write_to(scratch.path())?;
     let mut found = Findings::default();

@@ -1,6 +1,7 @@
 //! Finding the container images that a stage needs, and saying why it needs each.
 
 mod chart;
+mod chart_files;
 mod commands;
 mod lists;
 mod manifest;
@@ -12,7 +13,7 @@ use std::path::Path;
 use sealift_image::description::{CONTAINER_IMAGES, HostPartKind};
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
-pub(crate) use self::chart::is_chart;
+pub(crate) use self::chart_files::is_chart;
 use self::commands::{Install, Uses};
 pub(crate) use self::lists::Private;
 use self::manifest::Findings;

@@ -3,6 +3,7 @@
 
 mod commands;
 mod compile;
+mod detect;
 mod dialect;
 mod lines;
 mod step;
@@ -16,8 +17,8 @@ use std::path::Path;
 use sealift_image::{Error, Platform, Result, text};
 
 pub(crate) use compile::Compiler;
+pub(crate) use detect::{Evidence, Reading};
 pub use dialect::Dialect;
-pub(crate) use dialect::{Evidence, Reading};
 pub(crate) use lines::Place;
 use lines::{Instruction, Keyword};
 pub(crate) use step::{App, Checksum, Copy, ImageSource, Part, Rules, Run, Step};

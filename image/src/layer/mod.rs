@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use frames::Frame;
 pub use index::{Chunk, Entry, FileEntry, IndexLocation};
-pub(crate) use reader::HeldFrame;
 pub use reader::LayerReader;
+pub(crate) use reader::{HeldFrame, check};
 pub use scan::decompress;
-pub(crate) use scan::{MAX_HEADERS, Rationed, check, rewrite};
+pub(crate) use scan::{MAX_HEADERS, Rationed, rewrite};
 pub(crate) use writer::sealed;
 pub use writer::{Compression, LayerWriter};
 

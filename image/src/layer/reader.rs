@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::frames::{self, Frame};
 use super::index::{self, Entry};
 use super::{Layer, scan};
-use crate::{Context, Error, Result, Store, Verified};
+use crate::{Context, Error, ErrorKind, Result, Store, Verified, oci};
 
 /// A layer's frames. What they hold is unchecked: check a file against its digest.
 #[derive(Debug)]
@@ -103,6 +103,20 @@ impl LayerReader {
     pub(crate) fn into_read(self: Arc<Self>, offset: u64) -> impl Read + Send {
         Cursor { layer: self, offset, held: HeldFrame::default() }
     }
+}
+
+/// Fails unless a layer could be used: its index is sound or, where it has none, its content is.
+pub(crate) fn check(store: &Store, layer: &Layer) -> Result<()> {
+    let checked = if layer.index.is_some() && layer.blob.media_type == oci::LAYER_ZSTD {
+        LayerReader::open(store, layer).map(drop)
+    } else {
+        scan::scan(scan::decompress(store.open_layer(layer.blob.digest)?)?, layer.diff_id, |_| {
+            Ok(())
+        })
+        .map(drop)
+        .with_context(|| format!("cannot use layer {}", layer.blob.digest.short()))
+    };
+    checked.map_err(|error| error.with_kind(ErrorKind::Damaged))
 }
 
 /// The frame that was read last, kept because neighbouring files share it.

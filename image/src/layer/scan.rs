@@ -7,16 +7,13 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
 
+use super::Layer;
 use super::frames::{FrameWriter, OWN_FRAMES_FROM};
 use super::gzip::GzipWriter;
 use super::index::{self, Entry, FileEntry, chunk_and_hash};
 use super::writer::{BLOCK, WHITEOUT};
-use super::{Layer, LayerReader};
 use crate::report::Size;
-use crate::{
-    Context, Digest, Error, ErrorKind, Hasher, LinkTarget, Result, Store, Transaction, TreePath,
-    oci,
-};
+use crate::{Digest, Error, Hasher, LinkTarget, Result, Transaction, TreePath, oci};
 
 /// Room for the headers of one file in a tar. The tar reader holds long names in memory.
 pub(crate) const MAX_HEADERS: u64 = 1 << 20;
@@ -49,18 +46,6 @@ pub(super) fn repack(content: impl Read, diff_id: Digest, out: impl Write) -> Re
     Ok(entries)
 }
 
-/// Fails unless a layer could be used: its index is sound or, where it has none, its content is.
-pub(crate) fn check(store: &Store, layer: &Layer) -> Result<()> {
-    let checked = if layer.index.is_some() && layer.blob.media_type == oci::LAYER_ZSTD {
-        LayerReader::open(store, layer).map(drop)
-    } else {
-        scan(decompress(store.open_layer(layer.blob.digest)?)?, layer.diff_id, |_| Ok(()))
-            .map(drop)
-            .with_context(|| format!("cannot use layer {}", layer.blob.digest.short()))
-    };
-    checked.map_err(|error| error.with_kind(ErrorKind::Damaged))
-}
-
 /// Compresses `content` as [`super::LayerWriter`] would, and keeps it as `layer`.
 pub(crate) fn rewrite(content: impl Read, layer: &Layer, transaction: &Transaction) -> Result<()> {
     let mut blob = transaction.blob_writer()?;
@@ -80,7 +65,7 @@ pub(crate) fn rewrite(content: impl Read, layer: &Layer, transaction: &Transacti
 }
 
 /// The entries of an uncompressed layer. `cut` is called where a frame should end.
-fn scan(
+pub(super) fn scan(
     content: impl Read,
     diff_id: Digest,
     cut: impl Fn(Option<&TreePath>) -> io::Result<()>,

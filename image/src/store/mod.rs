@@ -1,6 +1,5 @@
 //! The local store: an OCI layout, with a format version, a cache and scratch space.
 
-mod check;
 mod names;
 mod pins;
 mod prune;
@@ -16,7 +15,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-pub use check::Findings;
+pub(crate) use names::INDEX;
 pub use prune::Freed;
 pub use transaction::{BlobWriter, Transaction};
 
@@ -26,21 +25,21 @@ use crate::source::Signature;
 use crate::{BlobReader, Context, Digest, Error, Result, Source, Verified};
 
 const VERSION: u32 = 1;
-const BLOBS: &str = "blobs/sha256";
+pub(crate) const BLOBS: &str = "blobs/sha256";
 /// Layers from update bundles that came out in other bytes, under the digest of the original.
-const REBUILT: &str = "rebuilt";
+pub(crate) const REBUILT: &str = "rebuilt";
 /// A folder for each signed digest.
-const SIGNATURES: &str = "signatures";
-const CACHE: &str = "cache";
+pub(crate) const SIGNATURES: &str = "signatures";
+pub(crate) const CACHE: &str = "cache";
 const SCRATCH: &str = "tmp";
-const DAMAGED: &str = "run `sealift fsck`, then build, pull or load the image again";
+pub(crate) const DAMAGED: &str = "run `sealift fsck`, then build, pull or load the image again";
 const FULL_DISK: &str = "free space with `sealift prune` or `sealift rmi`, or set SEALIFT_HOME";
 
 /// Images on this machine. Cheap to clone, and safe to share among processes.
 /// What it has found or added stays on disk for as long as it, or a clone, is open.
 #[derive(Debug, Clone)]
 pub struct Store {
-    root: PathBuf,
+    pub(crate) root: PathBuf,
     /// In a transaction's view: the folder of its blobs that are not yet committed.
     pending: Option<PathBuf>,
     pins: Arc<Pins>,
@@ -97,7 +96,7 @@ impl Store {
         self.path_in(BLOBS, digest)
     }
 
-    fn rebuilt_path(&self, digest: Digest) -> PathBuf {
+    pub(crate) fn rebuilt_path(&self, digest: Digest) -> PathBuf {
         self.path_in(REBUILT, digest)
     }
 
@@ -216,7 +215,7 @@ impl Source for Store {
 }
 
 /// What `folder` holds, in order. One that is missing holds nothing.
-fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
+pub(crate) fn entries(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
     let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into(), entry.path());
     let found = fs::read_dir(folder).and_then(|list| list.map(|entry| entry.map(named)).collect());
     let mut found: Vec<_> = match found {

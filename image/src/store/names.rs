@@ -8,7 +8,7 @@ use super::{Store, pins};
 use crate::oci::{self, Descriptor, Index};
 use crate::{Context, Error, ErrorKind, Reference, Result, text};
 
-pub(super) const INDEX: &str = "index.json";
+pub(crate) const INDEX: &str = "index.json";
 /// The fewest digits of a digest that stand for an image.
 const SHORT_DIGEST: usize = 12;
 
@@ -77,7 +77,7 @@ impl Store {
     }
 
     /// Keeps other commands from changing the names, or pruning by them, until it is dropped.
-    pub(super) fn lock_names(&self) -> Result<File> {
+    pub(crate) fn lock_names(&self) -> Result<File> {
         let lock = File::create(self.root.join("names.lock")).context("cannot lock the store")?;
         pins::wait_for(|| match lock.try_lock() {
             Err(TryLockError::WouldBlock) => Ok(false),
@@ -86,7 +86,7 @@ impl Store {
         Ok(lock)
     }
 
-    pub(super) fn write_names(&self, names: &BTreeMap<Reference, Descriptor>) -> Result<()> {
+    pub(crate) fn write_names(&self, names: &BTreeMap<Reference, Descriptor>) -> Result<()> {
         let manifests = names.iter().map(|(name, root)| {
             let mut root = root.clone();
             root.annotations.insert(oci::REF_NAME.into(), name.to_string());

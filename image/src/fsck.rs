@@ -1,4 +1,4 @@
-//! Finding damage, and dropping it.
+//! Finding damage in the store, and dropping it.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{BLOBS, CACHE, DAMAGED, REBUILT, SIGNATURES, Store, entries};
 use crate::layer::Layer;
 use crate::oci::{self, Descriptor};
 use crate::report::Task;
+use crate::store::{BLOBS, CACHE, DAMAGED, INDEX, REBUILT, SIGNATURES, Store, entries};
 use crate::{
     Context, Digest, Error, ErrorKind, Hasher, Image, Reference, Result, Source, layer, parallel,
     source,
@@ -88,7 +88,7 @@ impl Store {
         let _lock = self.lock_names()?;
         let mut names = match self.names() {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                findings.damaged_files.push(super::names::INDEX.into());
+                findings.damaged_files.push(INDEX.into());
                 let found = self.unnamed_images(&damaged)?;
                 findings.recovered_images = found.keys().cloned().collect();
                 found
