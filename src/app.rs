@@ -2,13 +2,16 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indicatif::MultiProgress;
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Error, Result, Store};
 use serde::Serialize;
 
+use crate::log::Log;
 use crate::ui;
+use crate::ui::progress::Progress;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -19,10 +22,14 @@ pub(crate) struct Options {
     /// Show no progress; results, warnings and errors remain
     #[arg(short, long, global = true)]
     quiet: bool,
-    /// sealer's flags for the look of its log, which scripts may pass
-    #[arg(short, long, global = true, hide = true, aliases = ["hide-time", "hide-path", "log-to-file"])]
+    /// Show the log on standard error; SEALIFT_LOG can filter it
+    #[arg(short, long, global = true, value_name = "BOOL", hide_possible_values = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Append)]
     debug: Vec<bool>,
+    /// sealer's flags for the look of its log, which scripts may pass
+    #[arg(long = "hide-time", global = true, hide = true, aliases = ["hide-path", "log-to-file"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Append)]
+    _log_style: Vec<bool>,
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", value_enum, default_value_t)]
     color: clap::ColorChoice,
@@ -32,29 +39,41 @@ pub(crate) struct App {
     options: Options,
     pub(crate) reporter: Reporter,
     pub(crate) bars: MultiProgress,
+    pub(crate) log: Arc<Log>,
 }
 
 impl App {
-    pub(crate) fn new(options: Options) -> Self {
+    /// An `internal` command has no log file, and starts no thread: a sandbox must be entered by one alone.
+    pub(crate) fn new(options: Options, command: &str, internal: bool) -> Self {
         if options.color != clap::ColorChoice::Auto {
             console::set_colors_enabled(options.color == clap::ColorChoice::Always);
             console::set_colors_enabled_stderr(options.color == clap::ColorChoice::Always);
         }
         let bars = MultiProgress::new();
-        Self { reporter: ui::progress::reporter(&bars, options.json, options.quiet), bars, options }
+        let progress = Progress::new(&bars, options.json, options.quiet);
+        let debug = options.debug.last() == Some(&true);
+        let log = if internal {
+            Log::start(command, debug, None, None, &progress)
+        } else {
+            let (filter, directory) =
+                (std::env::var_os("SEALIFT_LOG"), home().map(|home| home.join("logs")));
+            let log = Log::start(command, debug, filter, Some(directory), &progress);
+            log.remind_of_waits();
+            log
+        };
+        let reporter = Reporter::new({
+            let log = log.clone();
+            move |event| {
+                log.report(&event);
+                progress.show(event);
+            }
+        });
+        Self { options, reporter, bars, log }
     }
 
     /// The folder of all that sealift keeps on this machine.
     pub(crate) fn home(&self) -> Result<PathBuf> {
-        let folder = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
-        let data =
-            folder("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
-        let home =
-            folder("SEALIFT_HOME").or_else(|| Some(data?.join("sealift"))).ok_or_else(|| {
-                Error::input("there is no home folder to keep images in")
-                    .with_help("set SEALIFT_HOME")
-            })?;
-        std::path::absolute(home).context("cannot find the working folder")
+        home()
     }
 
     pub(crate) fn store(&self) -> Result<Store> {
@@ -81,10 +100,16 @@ impl App {
     }
 
     pub(crate) fn show_error(&self, error: &Error) {
+        let log = self.log.finish(Some(error)).map(|path| path.display().to_string());
         let text = if self.options.json {
-            serde_json::json!({ "event": "error", "error": error }).to_string()
+            let mut event = serde_json::json!({ "event": "error", "error": error });
+            if let Some(log) = log {
+                event["log"] = log.into();
+            }
+            event.to_string()
         } else {
-            ui::error::render(error)
+            let log = log.map(|log| format!("\n  log: {}", ui::printable(&log)));
+            ui::error::render(error) + &log.unwrap_or_default()
         };
         ui::say(&text);
     }
@@ -103,6 +128,15 @@ impl App {
             _ => Err(Error::failed("stopped; nothing was changed")),
         }
     }
+}
+
+fn home() -> Result<PathBuf> {
+    let folder = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    let data = folder("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+    let home = folder("SEALIFT_HOME").or_else(|| Some(data?.join("sealift"))).ok_or_else(|| {
+        Error::input("there is no home folder to keep images in").with_help("set SEALIFT_HOME")
+    })?;
+    std::path::absolute(home).context("cannot find the working folder")
 }
 
 /// Runs the part of a command that talks to hosts.

@@ -4,11 +4,13 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use sealift_image::report::Reporter;
+use sealift_image::report::{Reporter, conceal};
 
-/// Overwrites each argument that ends in one of `secrets`. Call it once flags are parsed.
+/// Overwrites each argument that ends in one of `secrets`, and keeps them out of the log.
+/// Call it once flags are parsed.
 pub(crate) fn hide<'a>(secrets: impl IntoIterator<Item = &'a str>, reporter: &Reporter) {
     for secret in secrets.into_iter().filter(|secret| !secret.is_empty()) {
+        conceal(secret);
         if let Err(error) = overwrite(secret.as_bytes()) {
             reporter.warn(format!(
                 "a secret given as a flag stays visible in the process list: {error}"
@@ -19,6 +21,9 @@ pub(crate) fn hide<'a>(secrets: impl IntoIterator<Item = &'a str>, reporter: &Re
 
 /// As [`hide`], for the values of `NAME=value` pairs.
 pub(crate) fn hide_values(pairs: &[String], reporter: &Reporter) {
+    // `A=1,B=2` may be two pairs.
+    let pieces = pairs.iter().flat_map(|pairs| pairs.split(','));
+    pieces.filter_map(|pair| pair.split_once('=')).for_each(|(_, value)| conceal(value));
     hide(pairs.iter().filter_map(|pair| Some(pair.split_once('=')?.1)), reporter);
 }
 

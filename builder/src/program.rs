@@ -20,6 +20,7 @@ pub(crate) fn output(command: &mut Command, deadline: Duration) -> Result<String
 /// As [`output`], for a command whose input and output are already set.
 pub(crate) fn run(command: &mut Command, deadline: Duration) -> Result<String> {
     let name = command.get_program().to_string_lossy().into_owned();
+    let _span = tracing::debug_span!("command", name).entered();
     let mut child = command.stderr(Stdio::piped()).spawn().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Error::failed(format!("there is no {name} on PATH"))
             .with_help(format!("install {name} on this machine")),
@@ -32,7 +33,8 @@ pub(crate) fn run(command: &mut Command, deadline: Duration) -> Result<String> {
         Ok(bytes)
     });
     let said = background(move || stderr.map_or(Ok(Vec::new()), tail));
-    let end = Instant::now() + deadline;
+    let started = Instant::now();
+    let end = started + deadline;
     let left = || end.saturating_duration_since(Instant::now());
     let (said, out) = (said.recv_timeout(left()), out.recv_timeout(left()));
     let status = loop {
@@ -45,6 +47,8 @@ pub(crate) fn run(command: &mut Command, deadline: Duration) -> Result<String> {
         child.kill().and_then(|()| child.wait()).context(format!("cannot stop {name}"))?;
         return Err(Error::failed(format!("{name} did not end within {} s", deadline.as_secs())));
     };
+    let duration_ms = started.elapsed().as_millis() as u64;
+    tracing::debug!(status = status.code(), duration_ms, "ran a local command");
     let out = out?;
     if out.len() as u64 == MAX_OUTPUT {
         return Err(Error::failed(format!("{name} printed more than 128 MiB")));

@@ -12,7 +12,9 @@ const THREADS: usize = 4;
 /// Applies `work` to every job, on at most `threads` threads. The results are in order.
 pub fn map<J: Sync, R: Send>(jobs: &[J], threads: usize, work: impl Fn(&J) -> R + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
+    let span = tracing::Span::current();
     let worker = || -> Vec<(usize, R)> {
+        let _span = span.enter();
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         numbers.map_while(|number| Some((number, work(jobs.get(number)?)))).collect()
     };

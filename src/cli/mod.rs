@@ -24,10 +24,11 @@ pub(crate) struct Cli {
     pub(crate) options: app::Options,
 }
 
-/// Exits after help, or on wrong usage.
-pub(crate) fn read() -> Cli {
+/// The command's name, and all that was typed. Exits after help, or on wrong usage.
+pub(crate) fn read() -> (String, Cli) {
     let mut matches = definition().color(colour()).get_matches();
-    Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit())
+    let name = matches.subcommand_name().unwrap_or_default().to_owned();
+    (name, Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
 }
 
 /// Help and usage errors are printed before any flag is handed over, so `--color` is sought here.

@@ -3,7 +3,7 @@
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
-use sealift_image::{Context, Error, Result};
+use sealift_image::{Context, Error, Result, report};
 use sealift_runtime::Protection;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -35,6 +35,7 @@ pub(crate) struct Args {
 /// `confirm` asks twice, since a slip would make the backup useless.
 pub(super) fn passphrase(confirm: bool) -> Result<SecretString> {
     if let Some(given) = std::env::var(PASSPHRASE).ok().filter(|given| !given.is_empty()) {
+        report::conceal(&given);
         return Ok(given.into());
     }
     let ask = |question| prompt::secret(question, &format!("set {PASSPHRASE}"));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sealift_builder::{Dialect, LockMode, Options};
 use sealift_image::layer::Compression;
-use sealift_image::{Error, Platform, Reference, Result};
+use sealift_image::{Error, Platform, Reference, Result, report};
 
 use crate::app::App;
 use crate::registry_flags::RegistryFlags;
@@ -147,10 +147,12 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
 
 impl ReadingFlags {
     pub(super) fn options(self, file: PathBuf, context: PathBuf) -> Result<Options> {
+        let args = pairs("--build-arg", &self.args, |name| std::env::var(name).ok())?;
+        args.values().for_each(|value| report::conceal(value));
         Ok(Options {
             file,
             context,
-            args: pairs("--build-arg", &self.args, |name| std::env::var(name).ok())?,
+            args,
             dialect: self.dialect,
             target: self.target,
             platforms: self.platform,

@@ -12,9 +12,9 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(super) fn run(args: Args, app: &App) -> Result<()> {
+pub(super) fn run(args: Args, app: &App, mut program: clap::Command) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::cli::definition(), "sealift", &mut script);
+    clap_complete::generate(args.shell, &mut program, "sealift", &mut script);
     let script = String::from_utf8_lossy(&script);
     app.show(&script, || script.to_string())
 }

@@ -13,9 +13,9 @@ pub(crate) struct Args {
     folder: PathBuf,
 }
 
-pub(super) fn run(Args { folder }: Args, app: &App) -> Result<()> {
+pub(super) fn run(Args { folder }: Args, app: &App, program: clap::Command) -> Result<()> {
     std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(crate::cli::definition(), &folder))
+        .and_then(|()| clap_mangen::generate_to(program, &folder))
         .with_context(|| format!("cannot write to {}", folder.display()))?;
     app.show(&serde_json::json!({ "folder": folder.to_string_lossy() }), String::new)
 }

@@ -164,7 +164,8 @@ impl Command {
         matches!(self, Self::Confine(_) | Self::Agent(_))
     }
 
-    pub(crate) fn run(self, app: &App) -> Result<()> {
+    /// `definition` gives the whole command line, for the commands that describe it.
+    pub(crate) fn run(self, app: &App, definition: fn() -> clap::Command) -> Result<()> {
         match self {
             Self::Init(args) => init::run(args, app),
             Self::Build(args) => build::run(args, app),
@@ -206,8 +207,8 @@ impl Command {
             Self::Exec(args) => exec::run(args, app),
             Self::SupportBundle(args) => support_bundle::run(args, app),
             Self::Version(args) => version::run(args, app),
-            Self::Completion(args) => completion::run(args, app),
-            Self::Man(args) => man::run(args, app),
+            Self::Completion(args) => completion::run(args, app, definition()),
+            Self::Man(args) => man::run(args, app, definition()),
             Self::Agent(args) => agent::run(args, app),
         }
     }

@@ -1,15 +1,17 @@
 //! Flags that the commands which reach hosts share.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sealift_image::bundle::{self, Input};
 use sealift_image::oci::Descriptor;
 use sealift_image::signature::PublicKey;
-use sealift_image::{Error, Reference, Result};
+use sealift_image::{Error, Reference, Result, report};
 use sealift_runtime::{
-    ClusterFile, HostSpec, Name, Operator, ReadOptions, Role, Ssh, parse_addresses,
+    Cluster, ClusterFile, HostSpec, Name, Operator, ReadOptions, Role, Ssh, parse_addresses,
 };
 use sealift_transfer::HostAddress;
+use secrecy::ExposeSecret;
 
 use crate::app::App;
 
@@ -95,6 +97,7 @@ impl Reach {
             &app.reporter,
         );
         let file = self.reading.read(self.file, false, app)?.usable()?;
+        conceal_logins(&file.cluster);
         let cluster = self.cluster.or(file.name.clone());
         let operator = Operator {
             store: app.store()?,
@@ -115,8 +118,17 @@ impl Reach {
             signing_key: self.key.as_deref().map(PublicKey::read).transpose()?,
             reporter: app.reporter.clone(),
         };
+        app.log.open_file();
         Ok((operator, file))
     }
+}
+
+fn conceal_logins(cluster: &Cluster) {
+    let logins = cluster.hosts.iter().map(|host| &host.ssh).chain([&cluster.ssh]);
+    let secrets = logins.flat_map(|ssh| [&ssh.password, &ssh.key_text, &ssh.key_passphrase]);
+    // Hosts share their logins, and a key is long.
+    let secrets: BTreeSet<&str> = secrets.flatten().map(ExposeSecret::expose_secret).collect();
+    secrets.into_iter().for_each(report::conceal);
 }
 
 fn host_key(text: &str) -> Result<(HostAddress, String)> {

@@ -80,7 +80,7 @@ fn generate(private: &Path, public: &Path) -> Result<PrivateKey> {
 }
 
 fn password(question: &str) -> Result<SecretString> {
-    match std::env::var("COSIGN_PASSWORD") {
+    match std::env::var("COSIGN_PASSWORD").inspect(|it| sealift_image::report::conceal(it)) {
         Ok(password) => Ok(password.into()),
         Err(_) => prompt::secret(question, "set COSIGN_PASSWORD"),
     }

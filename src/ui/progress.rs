@@ -1,12 +1,12 @@
 //! Events as bars on a terminal, plain lines in a pipe, or lines of JSON.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use console::{Term, style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use sealift_image::report::{Event, Reporter, Size};
+use sealift_image::report::{Event, Size};
 
 use super::{printable, say, wrap};
 
@@ -15,14 +15,50 @@ const LINE_EVERY: Duration = Duration::from_secs(10);
 const SPINNER: &str = "{spinner} {prefix}: {wide_msg} {elapsed}";
 const BAR: &str = "{spinner} {prefix}: {msg} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}";
 
-pub(crate) fn reporter(bars: &MultiProgress, json: bool, quiet: bool) -> Reporter {
-    let bars = (!json && !quiet && !bars.is_hidden()).then(|| bars.clone());
-    let display = Mutex::new(Display { json, bars, tasks: HashMap::new() });
-    Reporter::new(move |event| {
-        if !quiet || matches!(event, Event::Warning { .. }) {
-            display.lock().unwrap_or_else(PoisonError::into_inner).show(event);
+/// Standard error, as all threads share it. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Progress {
+    quiet: bool,
+    display: Arc<Mutex<Display>>,
+}
+
+impl Progress {
+    pub(crate) fn new(bars: &MultiProgress, json: bool, quiet: bool) -> Self {
+        let bars = (!json && !quiet && !bars.is_hidden()).then(|| bars.clone());
+        Self { quiet, display: Arc::new(Mutex::new(Display { json, bars, tasks: HashMap::new() })) }
+    }
+
+    pub(crate) fn show(&self, event: Event) {
+        if !self.quiet || matches!(event, Event::Warning { .. }) {
+            self.display().show(event);
         }
-    })
+    }
+
+    /// Puts what `task` is doing after its title, or takes it away. False if it has no bar.
+    pub(crate) fn annotate(&self, task: u64, doing: Option<&str>) -> bool {
+        let display = self.display();
+        let running = display.bars.as_ref().and(display.tasks.get(&task));
+        let Some(Running { bar, title, .. }) = running else { return false };
+        bar.set_message(match doing {
+            Some(doing) => format!("{title}: {}", printable(doing).replace('\n', " ")),
+            None => title.clone(),
+        });
+        true
+    }
+
+    /// Writes an entry of the log, also under `--quiet`. It is not wrapped, so that it can be copied.
+    pub(crate) fn log(&self, json: impl FnOnce() -> String, text: impl FnOnce() -> String) {
+        let display = self.display();
+        match &display.bars {
+            _ if display.json => say(&json()),
+            Some(bars) => bars.suspend(|| say(&text())),
+            None => say(&text()),
+        }
+    }
+
+    fn display(&self) -> MutexGuard<'_, Display> {
+        self.display.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 struct Display {
@@ -33,6 +69,7 @@ struct Display {
 
 struct Running {
     name: String,
+    title: String,
     bar: ProgressBar,
     last_line: Instant,
     /// Bytes that no line has told of yet.
@@ -46,15 +83,17 @@ impl Display {
                 let (subject, title) = (printable(subject), printable(title));
                 let name = format!("{subject}: {title}");
                 let bar = ProgressBar::hidden().with_style(look(SPINNER));
-                let bar = bar.with_prefix(subject).with_message(title);
+                let bar = bar.with_prefix(subject).with_message(title.clone());
                 match &self.bars {
                     Some(bars) => {
                         bars.add(bar.clone()).enable_steady_tick(Duration::from_millis(120))
                     }
                     None => self.line(&event, &name),
                 }
-                self.tasks
-                    .insert(*task, Running { name, bar, last_line: Instant::now(), untold: 0 });
+                self.tasks.insert(
+                    *task,
+                    Running { name, title, bar, last_line: Instant::now(), untold: 0 },
+                );
             }
             Event::Sized { task, bytes } => {
                 if let Some(Running { bar, .. }) = self.tasks.get(task) {

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use console::Term;
-use sealift_image::{Context, Error, Result};
+use sealift_image::{Context, Error, Result, report};
 use secrecy::SecretString;
 
 /// Asks on the terminal, with no echo. `instead` tells a script what to do.
@@ -16,5 +16,8 @@ pub(crate) fn secret(question: &str, instead: &str) -> Result<SecretString> {
     }
     let answer =
         terminal.write_str(&format!("{question}: ")).and_then(|()| terminal.read_secure_line());
-    answer.map(SecretString::from).context("cannot read the password")
+    answer
+        .inspect(|answer| report::conceal(answer))
+        .map(SecretString::from)
+        .context("cannot read the password")
 }

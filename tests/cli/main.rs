@@ -9,10 +9,12 @@ mod build;
 mod bundles;
 mod cluster_files;
 mod delivery;
+mod errors;
 mod examples;
 mod fixtures;
 mod init;
 mod lab;
+mod log;
 #[cfg(target_arch = "x86_64")]
 mod platforms;
 mod real_cluster;

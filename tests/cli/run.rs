@@ -109,7 +109,13 @@ fn a_terminal_gets_a_bar_for_each_host_and_the_same_whole_lines_as_a_pipe() {
     // What stays on the screen is whole lines alone: those of the pipe, but for their figures.
     let shape = |line: &str| line.trim_end().replace(|c: char| c.is_ascii_digit() || c == '.', "");
     let screen = terminal.screen().contents();
-    let ends = |text: &str| text.lines().filter(|line| line.trim_end().ends_with(" s)")).count();
+    // A task's last line has tenths of a second, unlike those that tell a pipe what it waits for.
+    let is_end = |line: &&str| {
+        line.trim_end()
+            .strip_suffix(" s)")
+            .is_some_and(|it| it.rsplit('(').next().unwrap().contains('.'))
+    };
+    let ends = |text: &str| text.lines().filter(is_end).count();
     assert!(ends(&screen) > 0 && ends(&screen) == ends(&piped), "{screen}\n\n{piped}");
     for row in screen.lines().filter(|row| row.contains("10.77.0.")) {
         let (start, _) = row.rsplit_once(": ").unwrap_or((row, ""));

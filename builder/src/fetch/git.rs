@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealift_image::layer::Layer;
-use sealift_image::{Context, Error, Result, Tree};
+use sealift_image::{Context, Error, Result, Tree, report};
 
 use super::public;
 use crate::files::{Files, Folder};
@@ -49,6 +49,8 @@ pub(crate) fn files(session: &Session, source: &str) -> Result<Files> {
 fn clone(session: &Session, source: &str, commit: Option<&str>) -> Result<(String, Layer)> {
     session.client()?;
     let task = session.reporter.task(public(source), "fetch");
+    let _task = task.span().entered();
+    let _request = report::request_span("the Git server").entered();
     let (address, branch) = source.split_once('#').unwrap_or((source, "HEAD"));
     let scratch = session.store.scratch_folder()?;
     let work = scratch.path().join("work");

@@ -7,7 +7,7 @@ pub(crate) mod git;
 use std::sync::PoisonError;
 
 use sealift_image::oci::Descriptor;
-use sealift_image::report::Size;
+use sealift_image::report::{self, Size};
 use sealift_image::{Context, Digest, Error, Reference, Result, text};
 
 use crate::cache;
@@ -104,6 +104,8 @@ pub(crate) fn download(session: &Session, url: &str, checksum: Option<&Checksum>
             None => {
                 let body = session.client()?.http().download(url)?;
                 let task = session.reporter.task(&name, "download");
+                let _span = task.span().entered();
+                report::waiting_for("data from the server");
                 body.size().inspect(|&size| task.set_total(size));
                 let blob = cache.add(Counted(body, |count| task.advance(count)))?;
                 task.finish(Size(blob.size).to_string());

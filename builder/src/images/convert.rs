@@ -73,6 +73,7 @@ pub(super) fn convert(
         || !(is_image && manifest.layers.iter().all(is_tar));
 
     let task = session.reporter.task(name, "bundle");
+    let _span = task.span().entered();
     task.set_total(manifest.layers.iter().map(|layer| layer.size).sum());
     let numbered = Vec::from_iter(manifest.layers.iter().enumerate());
     let layers = parallel::map(&numbered, LAYERS_AT_ONCE, |&(number, layer)| {

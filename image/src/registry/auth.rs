@@ -13,7 +13,7 @@ use super::credentials::{self, Credentials, Found};
 use super::http::{self, Http};
 use super::request::Request;
 use super::{Options, locked};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, report};
 
 pub(super) struct Session {
     pub(super) http: Http,
@@ -161,7 +161,13 @@ impl Session {
     }
 
     fn credentials(&self) -> Result<Option<&Found>> {
-        let found = self.credentials.get_or_init(|| credentials::find(&self.options, &self.host));
+        let found = self.credentials.get_or_init(|| {
+            let found = credentials::find(&self.options, &self.host)?;
+            Ok(found.inspect(|Found { credentials, origin }| {
+                credentials.conceal();
+                tracing::debug!(target: "sealift::http", registry = self.host, "using the credentials {origin}");
+            }))
+        });
         found.as_ref().map(Option::as_ref).map_err(Error::clone)
     }
 
@@ -246,6 +252,7 @@ fn read_token(response: Result<Response>, host: &str) -> Result<(SecretString, D
     let token = answer
         .and_then(|answer| answer.token.filter(|t| !t.is_empty()).or(answer.access_token))
         .ok_or_else(|| Error::failed(format!("{host}'s token server gave no token")))?;
+    report::conceal(&token);
     Ok((token.into(), Duration::from_secs(life.into())))
 }
 

@@ -15,7 +15,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
 
 use super::{Host, Options};
-use crate::{Context, Error, Result, text};
+use crate::{Context, Error, Result, report, text};
 
 const MAX_FILE: u64 = 16 << 20;
 const HELPER_DEADLINE: Duration = Duration::from_secs(60);
@@ -34,7 +34,16 @@ pub enum Credentials {
 
 impl Credentials {
     pub fn password(user: impl Into<String>, password: impl Into<SecretString>) -> Self {
-        Self::Password { user: user.into(), password: password.into() }
+        let credentials = Self::Password { user: user.into(), password: password.into() };
+        credentials.conceal();
+        credentials
+    }
+
+    /// Keeps them out of the log, in each form in which a server may quote them.
+    pub(super) fn conceal(&self) {
+        let (Self::Password { password: secret, .. } | Self::Token(secret)) = self;
+        report::conceal(secret.expose_secret());
+        self.encoded().iter().for_each(|pair| report::conceal(pair));
     }
 
     /// `user:password` in base64.

@@ -14,7 +14,7 @@ use reqwest::{Method, StatusCode, Url};
 use super::request::{Request, SILENCE};
 use super::stream::{self, BodyState};
 use super::{Trust, locked};
-use crate::report::{Reporter, Size};
+use crate::report::{self, Reporter, Size};
 use crate::{BlobReader, Context, Error, ErrorKind, Result, text};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
@@ -71,8 +71,9 @@ impl Http {
             if let Some(body) = &request.body {
                 builder = builder.body(body.clone());
             }
-            let sent = builder.timeout(request.patience).send();
-            let response = server.judge(&request.url, sent)?;
+            let response = logged(&request, |status| {
+                server.judge(&request.url, builder.timeout(request.patience).send(), status)
+            })?;
             let reads = matches!(request.method, Method::GET | Method::HEAD);
             match (response.status().as_u16(), reads) {
                 (307 | 308, _) | (301..=303, true) => {}
@@ -121,28 +122,35 @@ impl Http {
         let (answer, answered) = mpsc::channel();
         thread::Builder::new().spawn(move || drop(answer.send(sending())))?;
         let (mut told, mut moved) = (0, Instant::now());
-        loop {
-            let sent = answered.recv_timeout(Duration::from_millis(100));
-            let read = state.read.load(Ordering::Relaxed);
-            if read > told {
-                progress(read);
-                (told, moved) = (read, Instant::now());
+        logged(request, |status| {
+            loop {
+                let sent = answered.recv_timeout(Duration::from_millis(100));
+                let read = state.read.load(Ordering::Relaxed);
+                if read > told {
+                    progress(read);
+                    (told, moved) = (read, Instant::now());
+                }
+                if let Some(error) = locked(&state.failure).take() {
+                    return Err(error);
+                }
+                match sent {
+                    Ok(sent) => return server.judge(&request.url, sent, status),
+                    Err(mpsc::RecvTimeoutError::Timeout) if moved.elapsed() < request.patience => {}
+                    Err(_) => return Err(silent(&request.url)),
+                }
             }
-            if let Some(error) = locked(&state.failure).take() {
-                return Err(error);
-            }
-            match sent {
-                Ok(sent) => return server.judge(&request.url, sent),
-                Err(mpsc::RecvTimeoutError::Timeout) if moved.elapsed() < request.patience => {}
-                Err(_) => return Err(silent(&request.url)),
-            }
-        }
+        })
     }
 
     fn prepare(&self, request: &Request) -> Result<(Arc<Server>, blocking::RequestBuilder)> {
         let server = self.server(&request.url)?;
         let not_before = *locked(&server.not_before);
-        thread::sleep(not_before.saturating_duration_since(Instant::now()));
+        if let Some(pause) = not_before.checked_duration_since(Instant::now()) {
+            let host = host_of(&request.url);
+            let _waiting = report::request_span(&host).entered();
+            report::waiting_for(format!("the pause that {host} asked for to end"));
+            thread::sleep(pause);
+        }
         let builder = server.client.request(request.method.clone(), request.url.clone());
         Ok((server, builder.headers(request.headers.clone())))
     }
@@ -166,6 +174,25 @@ impl Http {
     }
 }
 
+/// Runs one exchange in a `request` span, and logs it with the status that `send` sets.
+fn logged(
+    request: &Request,
+    send: impl FnOnce(&mut Option<u16>) -> Result<Response>,
+) -> Result<Response> {
+    let (host, started, mut status) = (host_of(&request.url), Instant::now(), None);
+    let result = report::request_span(&host).in_scope(|| send(&mut status));
+    tracing::debug!(
+        target: "sealift::http",
+        method = %request.method,
+        url = format!("{}://{host}{}", request.url.scheme(), request.url.path()),
+        status,
+        duration_ms = started.elapsed().as_millis() as u64,
+        error = result.as_ref().err().map(tracing::field::display),
+        "request",
+    );
+    result
+}
+
 fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
@@ -175,8 +202,15 @@ fn client_builder(tls: rustls::ClientConfig) -> reqwest::ClientBuilder {
 }
 
 impl Server {
-    fn judge(&self, url: &Url, sent: reqwest::Result<Response>) -> Result<Response> {
+    /// Sets `status` if there was an answer, also one that becomes an error.
+    fn judge(
+        &self,
+        url: &Url,
+        sent: reqwest::Result<Response>,
+        status: &mut Option<u16>,
+    ) -> Result<Response> {
         let response = sent.map_err(|error| self.explain(url, error))?;
+        *status = Some(response.status().as_u16());
         self.has_answered.store(true, Ordering::Relaxed);
         if !matches!(response.status().as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524) {
             return Ok(response);
@@ -240,8 +274,10 @@ impl Backoff {
         }
         self.reporter.note(format!("{error}; trying again"));
         let jitter = u64::from(getrandom::u32().unwrap_or(0) % 100);
-        thread::sleep(Duration::from_millis((250 << self.failures) + jitter));
+        let delay_ms = (250 << self.failures) + jitter;
         self.failures += 1;
+        tracing::debug!(target: "sealift::http", retry = self.failures, delay_ms, "trying again");
+        thread::sleep(Duration::from_millis(delay_ms));
         Ok(())
     }
 

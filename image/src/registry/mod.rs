@@ -30,7 +30,7 @@ pub use upload::Pushed;
 
 use self::auth::Session;
 use crate::oci::Descriptor;
-use crate::report::{Reporter, Size};
+use crate::report::{self, Reporter, Size};
 use crate::signature::{self, PublicKey};
 use crate::{Context, Error, Image, Platform, Reference, Result, Source, Store, parallel};
 
@@ -199,6 +199,7 @@ impl Client {
     ) -> Result<Descriptor> {
         let pull = || {
             let task = self.reporter.task(name, "pull");
+            let _span = task.span().entered();
             let (repository, mut root) = self.resolve(name)?;
             // One platform alone would not have the digest that the name asks for.
             if let Some(platform) = platform {
@@ -232,6 +233,7 @@ impl Client {
             let missing: Vec<_> = blobs.iter().filter(|blob| !store.holds(blob)).collect();
             let fetched = missing.iter().map(|blob| blob.size).sum();
             task.set_total(fetched);
+            report::waiting_for(format!("data from {}", name.registry()));
             // Each blob is kept as it arrives, so that a pull that is run again carries on.
             parallel::each_blob(missing, |blob| {
                 let one = store.begin()?;
@@ -270,6 +272,7 @@ impl Client {
             return Err(Error::input(format!("the image has the digest {}", root.digest)));
         }
         let task = self.reporter.task(name, "push");
+        let _span = task.span().entered();
         let session = self.session(name.registry(), false)?;
         let repository = Repository::new(session, name.repository().into()).for_pushing();
         let pushed = repository.push(source, root, name.tag(), places, &task)?;

@@ -141,6 +141,11 @@ pub fn waiting_for(what: impl fmt::Display) {
     tracing::trace!(target: "sealift::waiting", %what);
 }
 
+/// The span of an exchange with `server`, during which the current task waits for it.
+pub fn request_span(server: &str) -> tracing::Span {
+    tracing::debug_span!(target: "sealift::http", "request", server)
+}
+
 /// A number of bytes for people to read, in powers of 1000: `12.3 MB`.
 #[derive(Debug, Clone, Copy)]
 pub struct Size(pub u64);
