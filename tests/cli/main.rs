@@ -29,3 +29,4 @@ mod store;
 mod terminal;
 mod updates;
 mod version;
+mod yaml_aliases;

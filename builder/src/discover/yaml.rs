@@ -9,6 +9,11 @@ use serde_saphyr::granit_parser::{Event, Parser};
 /// Kubernetes takes no object above 3 MiB.
 const MAX_SIZE: usize = 4 << 20;
 const MAX_DEPTH: usize = 200;
+/// A key is looked at again for each item under it.
+const MAX_KEY: usize = 4 << 10;
+/// What aliases may repeat: in bytes, and as a multiple of the document, since a file has many.
+const MAX_REPEATED: usize = 16 << 20;
+const MAX_REPEATED_TIMES: usize = 50;
 
 /// An alias shares its anchor's node, so a document is never larger than its text.
 #[derive(Debug)]
@@ -28,6 +33,7 @@ impl Yaml {
         // Each node travels with its height, which aliases could pile up without any nesting.
         let mut open: Vec<(usize, Vec<Rc<Self>>, usize)> = Vec::new();
         let mut anchors = HashMap::new();
+        let mut allowance = MAX_REPEATED.min(text.len() * MAX_REPEATED_TIMES);
         for event in Parser::new_from_str(text) {
             let malformed = |line| Error::input(format!("line {line} is not valid YAML"));
             let (event, _) = event.map_err(|error| malformed(error.marker().line()))?;
@@ -38,6 +44,11 @@ impl Yaml {
                 Event::Alias { anchor_id, .. } => {
                     let known = anchors.get(&anchor_id).cloned();
                     let (node, height) = known.unwrap_or((Rc::new(Self::Text(String::new())), 0));
+                    allowance = allowance.checked_sub(node.cost()).ok_or_else(|| {
+                        Error::input(format!(
+                            "its aliases repeat more than 16 MiB, or {MAX_REPEATED_TIMES} times its size"
+                        ))
+                    })?;
                     (0, node, height)
                 }
                 Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -47,6 +58,9 @@ impl Yaml {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                     let (anchor, held, height) = open.pop().unwrap_or_default();
                     let is_map = matches!(event, Event::MappingEnd { .. });
+                    if is_map && held.iter().step_by(2).any(|key| key.own_size() > MAX_KEY) {
+                        return Err(Error::input("it has a key of more than 4 KiB"));
+                    }
                     (
                         anchor,
                         Rc::new(if is_map { Self::Map(held) } else { Self::List(held) }),
@@ -64,6 +78,18 @@ impl Yaml {
             *tallest = height.max(*tallest);
         }
         Ok(Rc::new(Self::Text(String::new())))
+    }
+
+    /// What a reader goes through again for each alias of this node. It visits deeper nodes once.
+    fn cost(&self) -> usize {
+        match self {
+            Self::Text(_) => self.own_size(),
+            Self::List(held) | Self::Map(held) => held.iter().map(|it| 1 + it.own_size()).sum(),
+        }
+    }
+
+    fn own_size(&self) -> usize {
+        if let Self::Text(text) = self { text.len() } else { 0 }
     }
 
     /// A scalar that is not null.
