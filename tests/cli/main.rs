@@ -4,6 +4,7 @@
 
 mod support;
 
+mod architecture;
 mod base_image;
 mod build;
 mod bundles;
