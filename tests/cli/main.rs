@@ -13,6 +13,7 @@ mod delivery;
 mod errors;
 mod examples;
 mod fixtures;
+mod hosts;
 mod init;
 mod lab;
 mod log;
