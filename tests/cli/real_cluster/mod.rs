@@ -11,6 +11,7 @@ mod migration;
 mod options;
 mod peers;
 mod recovery;
+mod released;
 mod sudo;
 mod upgrades;
 

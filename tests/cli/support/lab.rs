@@ -93,7 +93,17 @@ impl Lab {
 
     /// sealift on the hosts' network, with root's key and the hosts' keys.
     pub(crate) fn command_as_root(&self, user: &User, args: &[&str]) -> Command {
-        let mut command = self.program(user, env!("CARGO_BIN_EXE_sealift"));
+        self.binary_as_root(user, env!("CARGO_BIN_EXE_sealift"), args)
+    }
+
+    /// The same with another build of sealift.
+    pub(crate) fn binary_as_root(
+        &self,
+        user: &User,
+        binary: impl AsRef<OsStr>,
+        args: &[&str],
+    ) -> Command {
+        let mut command = self.program(user, binary);
         let (name, rest) = args.split_first().unwrap();
         command.args([name, "--pk", &self.key(), "--known-hosts", &self.known_hosts()]).args(rest);
         command

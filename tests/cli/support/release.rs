@@ -1,5 +1,7 @@
-//! The two ways to install sealift. Each compiles it, which takes minutes.
+//! The two ways to install sealift, and its earlier releases. Each compiles it, which takes minutes.
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -39,4 +41,22 @@ pub(crate) fn cargo_install(user: &User) {
     // In a folder that has been built in, cargo would take what is there for this commit's.
     cargo.args(["--root", "prefix", "--target-dir", "target"]);
     Ran::of(cargo.current_dir(user.path(""))).succeeds();
+}
+
+/// The binary of a commit in this repository's history. It is built once, and kept between runs.
+pub(crate) fn built_from(commit: &str) -> PathBuf {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let binary = cache.join(format!("sealift-{commit}"));
+    if !binary.exists() {
+        let source = tempfile::tempdir_in(cache).unwrap();
+        let (source, archive) = (source.path(), source.path().join("source.tar"));
+        let mut git = Command::new("git");
+        Ran::of(git.args(["-C", REPOSITORY, "archive", commit, "-o"]).arg(&archive)).succeeds();
+        Ran::of(Command::new("tar").arg("-xf").arg(&archive).current_dir(source)).succeeds();
+        let mut cargo = compiling(env!("CARGO"));
+        cargo.args(["build", "--locked", "--target-dir", "target"]);
+        Ran::of(cargo.current_dir(source)).succeeds();
+        fs::rename(source.join("target/debug/sealift"), &binary).unwrap();
+    }
+    binary
 }
