@@ -38,6 +38,7 @@ mod state;
 mod template;
 mod yaml;
 
+pub use agent::job::AgentJob;
 pub use agent::services::Service;
 pub use clusterfile::{ClusterFile, ReadOptions};
 pub use commands::exec::Executed;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sealift_image::{Digest, Result};
-use sealift_runtime::Service;
+use sealift_runtime::{AgentJob, Service};
 use sealift_transfer::agent;
 
 use crate::app::{App, block_on};
@@ -29,6 +29,16 @@ enum Job {
         #[arg(long)]
         verify: bool,
     },
+    /// Change this host as another sealift asks on standard input
+    Op,
+    /// Renew this host's certificates
+    Renew,
+    /// Save etcd, the certificates and the record in a directory
+    Snapshot {
+        directory: String,
+        /// How many snapshots of its series stay
+        keep: Option<usize>,
+    },
     /// Run one of a cluster's services
     Serve {
         #[arg(value_parser = ["node", "mirror", "renew"])]
@@ -38,6 +48,11 @@ enum Job {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     match args.job {
+        Job::Op => AgentJob::Operation.run(&app.reporter),
+        Job::Renew => AgentJob::Renew.run(&app.reporter),
+        Job::Snapshot { directory, keep } => {
+            AgentJob::Snapshot { directory, keep }.run(&app.reporter)
+        }
         Job::Serve { service } => {
             let service = match service.as_str() {
                 "node" => Service::Node,

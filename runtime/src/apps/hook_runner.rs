@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use sealift_image::layer::{Compression, LayerWriter};
 use sealift_image::{LinkTarget, Result, Store, Tree, TreePath};
-use sealift_transfer::Command;
 
+use crate::agent::hook::RunHook;
+use crate::agent::request::Request;
 use crate::clusterfile::materials::{name_of, walk};
 use crate::distribution;
 use crate::spec::env::Env;
@@ -50,29 +51,26 @@ pub(crate) fn pack<'a>(
 
 impl ClusterHook {
     /// `admin` is the environment in which kubectl works; `timeout` holds unless the hook has its own.
-    pub(crate) fn command(
+    pub(crate) fn request(
         &self,
         record: &Record,
         member: &Member,
         admin: Vec<(String, String)>,
         timeout: Duration,
-    ) -> Result<Command> {
+    ) -> Result<Request> {
         let Self { hook, slot, id } = self;
         let paths = record.paths();
         let Env(env) = distribution::variables(record)?.env(slot, member);
-        let materials = match hook.materials.is_empty() {
-            true => String::new(),
-            false => format!("{}/{id}", paths.release(MATERIALS_SLOT)),
-        };
-        let link = hook.link.as_deref().unwrap_or("");
-        let owning =
-            concat!("owning() (\n", include_str!("../agent/scripts/owning.sh"), "\"$@\"\n)\n");
-        Ok(Command::script([owning, include_str!("hook.sh")].concat())
-            .args([&paths.hook(id), &paths.release(slot), &materials, link])
-            .envs(admin.into_iter().filter(|_| member.is_master()))
-            .env("PATH", paths.path())
-            .envs(env)
-            .stdin(hook.run.as_str())
-            .timeout(hook.timeout.map_or(timeout, Duration::from_secs)))
+        let admin = admin.into_iter().filter(|_| member.is_master());
+        Ok(Request::Hook(RunHook {
+            stem: paths.hook(id),
+            script: hook.run.clone(),
+            release: paths.release(slot),
+            materials: (!hook.materials.is_empty())
+                .then(|| format!("{}/{id}", paths.release(MATERIALS_SLOT))),
+            symlink: hook.link.as_deref().map(Into::into),
+            env: admin.chain([("PATH".into(), paths.path())]).chain(env).collect(),
+            timeout: hook.timeout.map_or(timeout, Duration::from_secs),
+        }))
     }
 }

@@ -1,15 +1,16 @@
 //! Static pods and services that an image puts on the hosts of chosen roles.
 
-use std::time::Duration;
-
 use sealift_image::description::{HostPart, HostPartKind};
 use sealift_image::{Digest, Error, Hasher, Platform, Result, text};
-use sealift_transfer::Command;
 
-use crate::distribution::{self, Kubelet};
+use crate::agent::containers::ContainerName;
+use crate::agent::node::NodeSettings;
+use crate::agent::workload::WorkloadAction;
+use crate::distribution;
 use crate::host::facts::Facts;
 use crate::release::image::ClusterImage;
 use crate::spec::names::Name;
+use crate::state::paths::UNITS;
 use crate::state::record::{Member, Record};
 use crate::template::fill::fill;
 use crate::yaml::yaml_documents;
@@ -26,8 +27,8 @@ pub(crate) struct HostWorkload {
     content: String,
     /// Covers the files that come with it too.
     inputs: Digest,
-    /// A static pod's, each as `POD/CONTAINER`.
-    containers: Vec<String>,
+    /// A static pod's.
+    containers: Option<(NodeSettings, Vec<ContainerName>)>,
 }
 
 pub(crate) fn wanted(
@@ -82,9 +83,9 @@ impl HostWorkload {
             inputs.update(&[path.as_bytes(), file.digest.as_bytes()].concat());
         }
         let (path, containers) = match part.kind {
-            HostPartKind::Service => (format!("/etc/systemd/system/{name}.service"), Vec::new()),
+            HostPartKind::Service => (format!("{UNITS}/{name}.service"), None),
             HostPartKind::StaticPod => {
-                let kubelet = kubelet(record, member).ok_or_else(|| {
+                let distribution = distribution::of(record)?.ok_or_else(|| {
                     Error::input("a static pod needs Kubernetes, and the cluster's image has none")
                 })?;
                 let pod = yaml_documents(&content, &part.file.to_string())?
@@ -96,11 +97,18 @@ impl HostWorkload {
                 };
                 let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
                 let containers = containers.map(|container| {
-                    Ok(format!("{}/{}", name_in(&pod["metadata"])?, name_in(container)?))
+                    Ok(ContainerName {
+                        pod: name_in(&pod["metadata"])?.to_string(),
+                        container: name_in(container)?.to_string(),
+                    })
                 });
+                let profile = distribution.profile().clone();
                 (
-                    format!("{}/sealift-{name}.yaml", kubelet.static_pods),
-                    containers.collect::<Result<_>>()?,
+                    format!("{}/sealift-{name}.yaml", profile.kubelet(member.role).static_pods),
+                    Some((
+                        NodeSettings { profile, role: member.role, name: node },
+                        containers.collect::<Result<_>>()?,
+                    )),
                 )
             }
         };
@@ -120,31 +128,12 @@ impl HostWorkload {
             found.inputs == Some(self.inputs)
                 && found.file == Some(Digest::of(self.content.as_bytes()))
                 && !found.stopped
+                && facts.is_roots(&self.path, 0o644)
         })
     }
 
-    pub(crate) fn place(&self, record: &Record, member: &Member) -> Command {
-        command(record, member, "place", &self.name)
-            .env("FILE", &self.path)
-            .env("INPUTS", self.inputs.hex())
-            .env("CONTAINERS", self.containers.join(" "))
-            .stdin(self.content.as_str())
+    pub(crate) fn place(&self) -> WorkloadAction {
+        let Self { path, content, inputs, containers, .. } = self.clone();
+        WorkloadAction::Place { path, content, inputs, containers }
     }
-}
-
-fn kubelet(record: &Record, member: &Member) -> Option<Kubelet> {
-    Some(distribution::of(record).ok()??.kubelet(member.role))
-}
-
-/// `verb` is one of `part.sh`'s.
-pub(crate) fn command(record: &Record, member: &Member, verb: &str, name: &str) -> Command {
-    Command::script(concat!(
-        include_str!("../agent/scripts/watching.sh"),
-        include_str!("../agent/scripts/part.sh")
-    ))
-    .args([verb, name])
-    .env("PATH", record.paths().path())
-    .envs(kubelet(record, member).into_iter().flat_map(Kubelet::env))
-    .env("NODE", member.node.as_ref().map_or("", |node| &node.name))
-    .timeout(Duration::from_secs(900))
 }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use sealift_image::description::{Action, Application};
 use sealift_image::{Error, Result, TreePath, oci};
-use sealift_transfer::Command;
 use tokio::time::Instant;
 
 use super::launcher::Launcher;
 use super::prune;
+use crate::agent::chart::InstallChart;
+use crate::agent::request::Request;
+use crate::host::user_script::UserScript;
 use crate::kube::health::await_ready;
 use crate::kube::kubectl::objects_in;
 use crate::kube::object::{ObjectName, as_list};
@@ -63,9 +65,8 @@ impl Launching<'_> {
                 Action::Script(_) | Action::Command(_) if objects_only => {}
                 Action::Script(file) => {
                     self.settle().await?;
-                    let script = Command::script(include_str!("script.sh")).arg(self.path(file));
                     launcher
-                        .run(script, &folder, env, &config.env)
+                        .run(UserScript::File(&self.path(file)), &folder, env, &config.env)
                         .await
                         .map_err(|e| e.context(format!("the script {file} failed")))?;
                 }
@@ -221,16 +222,18 @@ impl Launching<'_> {
         }
         let namespace = &*self.home().unwrap_or("default").to_owned();
         self.made.chart_namespace = Some(namespace.into());
-        let values = oci::to_bytes(self.config.values.as_ref().unwrap_or(&serde_json::json!({})))?;
-        let install = Command::script(include_str!("chart.sh")).envs(api.env.clone()).stdin(values);
-        let install = install.args([
-            &self.application.name,
-            &self.path(chart),
-            namespace,
-            &timeout.as_secs().to_string(),
-        ]);
-        let made = api.objects(install.timeout(timeout + Duration::from_secs(60))).await?;
-        self.made.chart_objects.extend(made.iter().filter_map(ObjectName::of));
+        let install = InstallChart {
+            env: api.env.clone(),
+            release: self.application.name.clone(),
+            chart: self.path(chart),
+            namespace: namespace.into(),
+            values: self.config.values.clone().unwrap_or(serde_json::json!({})),
+            timeout,
+        };
+        let made = self.launcher.agent.run(Request::Chart(install)).await?;
+        self.made
+            .chart_objects
+            .extend(oci::parse::<Vec<ObjectName>>(made.as_bytes(), "the chart's objects")?);
         Ok(())
     }
 

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use sealift_image::report::Reporter;
 use sealift_image::{Error, Result};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::{Agent, Host};
 
+use crate::host::user_script::{UserScript, sync_disks};
 use crate::kube::kubectl::Api;
 use crate::spec::env::Env;
 use crate::state::record::Record;
 
 pub(crate) struct Launcher<'a> {
     pub(crate) host: &'a Host,
+    pub(crate) agent: &'a Agent,
     /// `None` where the image has no Kubernetes.
     pub(crate) api: Option<Api>,
     pub(crate) record: &'a Record,
@@ -48,8 +50,7 @@ impl Launcher<'_> {
         env: &BTreeMap<String, String>,
         last: &Env,
     ) -> Result<()> {
-        let command = Command::script(include_str!("command.sh")).stdin(text);
-        self.run(command, folder, env, last)
+        self.run(UserScript::Text(text), folder, env, last)
             .await
             .map_err(|error| error.context("the command failed"))
     }
@@ -57,7 +58,7 @@ impl Launcher<'_> {
     /// The application's `env` beats the image's; `last`, from its settings, beats the cluster's too.
     pub(super) async fn run(
         &self,
-        command: Command,
+        script: UserScript<'_>,
         folder: &str,
         env: &BTreeMap<String, String>,
         last: &Env,
@@ -69,7 +70,9 @@ impl Launcher<'_> {
         all.insert("PATH".into(), format!("{}/bin:{}", self.top(), paths.path()));
         all.extend(self.env.0.clone().into_iter().chain(last.0.clone()));
         let output =
-            self.host.run(command.envs(all).current_dir(folder).timeout(self.timeout)).await?;
+            self.host.run(script.command(all).current_dir(folder).timeout(self.timeout)).await?;
+        // The record is about to say that it has run.
+        self.host.run(sync_disks()).await?;
         let printed =
             self.record.redact(&String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
         let lines: Vec<&str> = printed.trim_end().lines().collect();

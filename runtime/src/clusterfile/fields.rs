@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use sealift_image::oci;
 use sealift_image::{Error, Result};
+use secrecy::ExposeSecret;
 
 use super::Reader;
 use crate::spec::env::Env;
@@ -88,6 +90,9 @@ pub(super) fn string(item: &Yaml) -> Result<String> {
     item.text().map(Into::into)
 }
 
+/// About 6 KiB for each of the most hosts that a cluster may have.
+const MAX_HOST_BYTES: usize = 32 << 20;
+
 impl Reader {
     /// A path in the file, which starts at the file's folder or at `~`.
     pub(super) fn beside(&self, path: &str) -> Result<PathBuf> {
@@ -105,6 +110,20 @@ impl Reader {
         }
         if hosts.len() == MAX_HOSTS {
             return Err(at.error(format!("a cluster may have at most {} hosts", hosts.len())));
+        }
+        let key =
+            host.ssh.key_text.iter().chain(&host.ssh.password).chain(&host.ssh.key_passphrase);
+        self.host_bytes +=
+            oci::to_bytes(&host)?.len() + key.map(|it| it.expose_secret().len()).sum::<usize>();
+        if self.host_bytes > MAX_HOST_BYTES {
+            return Err(at
+                .error(format!(
+                    "the hosts' own settings pass the limit of {} MiB in all",
+                    MAX_HOST_BYTES >> 20
+                ))
+                .with_help(
+                    "each host keeps a copy of its item's env; move what many share to spec.env",
+                ));
         }
         hosts.push(host);
         Ok(())

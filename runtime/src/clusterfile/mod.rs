@@ -150,6 +150,8 @@ struct Reader {
     syntax_only: bool,
     /// New sealer's plugins run in the order of their names, after the other hooks.
     named_hooks: Vec<Hook>,
+    /// The size of the settings of all hosts so far.
+    host_bytes: usize,
 }
 
 impl Reader {
@@ -159,6 +161,7 @@ impl Reader {
             path: PathBuf::new(),
             syntax_only,
             named_hooks: Vec::new(),
+            host_bytes: 0,
         }
     }
 

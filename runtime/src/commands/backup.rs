@@ -3,12 +3,14 @@
 use std::io::Write;
 
 use sealift_image::{Context, Error, Result};
-use sealift_transfer::Command;
+use tracing::Instrument;
 
+use crate::agent::request::Request;
 use crate::distribution;
 use crate::session::backup_file::{self, FILES, Protection, download};
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
+use crate::spec::options::Options;
 
 impl ClusterClient {
     /// Takes a snapshot on the first control-plane host that can, and writes it to `out`.
@@ -17,9 +19,9 @@ impl ClusterClient {
         let session = Session::open(self, &[], true).await?;
         let record = session.record.clone().ok_or_else(|| session.no_record())?;
         let folder = record.paths().snapshot("backup");
-        let command =
-            distribution::of(&record)?.and_then(|distribution| distribution.snapshot(&folder));
-        let command = command.ok_or_else(|| {
+        let request =
+            distribution::of(&record)?.map(|it| it.snapshot(folder.clone())).transpose()?;
+        let request = request.flatten().ok_or_else(|| {
             Error::input(format!("cluster {} has no etcd of its own to back up", record.name))
         })?;
         let mut failures = Vec::new();
@@ -27,7 +29,8 @@ impl ClusterClient {
             let task = self.reporter.task(&master.address, "take a snapshot");
             let take = async {
                 let host = session.member_host(&record, &master.address)?;
-                host.run(command.clone()).await?;
+                let agent = self.agent(host, &record, Options::default().timeout);
+                agent.run(request.clone()).await?;
                 let mut files = Vec::new();
                 for name in &FILES[1..] {
                     files.push(
@@ -37,10 +40,10 @@ impl ClusterClient {
                         .await?,
                     );
                 }
-                host.run(Command::new("rm").args(["-rf", &folder])).await?;
+                agent.run(Request::RemoveDirectory(folder.clone())).await?;
                 Ok::<_, Error>(files)
             };
-            let files = match take.await {
+            let files = match take.instrument(task.span()).await {
                 Ok(files) => files,
                 Err(error) => {
                     failures.push(

@@ -8,6 +8,7 @@ use sealift_transfer::{Command, HostAddress};
 use serde::Serialize;
 
 use crate::distribution;
+use crate::host::user_script::UserScript;
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
 use crate::state::record::Member;
@@ -58,13 +59,12 @@ impl ClusterClient {
         session.reach(members.iter().map(|member| member.address.clone())).await?;
 
         let command = match words {
-            [text] => Command::script(include_str!("../apps/command.sh"))
-                .env("SEALIFT_COMMAND", text)
-                .stdin(input),
-            _ => Command::script(r#"exec "$@""#).args(words).stdin(input),
-        };
+            [text] => UserScript::Text(text).command([]),
+            _ => Command::script(r#"exec "$@""#).named("the command").args(words),
+        }
+        .stdin(input);
         let admin = distribution::of(&record)?
-            .map(|distribution| distribution.admin_env())
+            .map(|distribution| distribution.profile().admin_env())
             .unwrap_or_default();
         let (paths, applications) = (record.paths(), record.images.iter().skip(1));
         let path = applications

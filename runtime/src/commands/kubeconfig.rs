@@ -20,7 +20,7 @@ impl ClusterClient {
             let fetch = async {
                 let host = session.member_host(&record, &master.address)?.clone();
                 kubeconfig(
-                    &Api { host, env: distribution.admin_env() },
+                    &Api { host, env: distribution.profile().admin_env() },
                     &*distribution,
                     &record,
                     master,

@@ -168,6 +168,12 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
             );
             problems
                 .extend(member.pending_hooks.as_ref().map(|_| "it has hooks yet to run".into()));
+            problems.extend(
+                found
+                    .damage
+                    .iter()
+                    .map(|it| format!("{} is damaged, or has another mode or owner", it.path())),
+            );
             problems.extend(found.differences.clone());
             problems.extend(
                 found.stale_workloads.iter().map(|part| format!("{} is not in place", part.name)),

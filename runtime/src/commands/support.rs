@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use sealift_image::{Context, Result};
 use sealift_transfer::Command;
+use tracing::Instrument;
 
 use crate::distribution;
 use crate::session::client::ClusterClient;
@@ -22,15 +23,19 @@ impl ClusterClient {
         let (mut session, record) = Session::existing(self).await?;
         session.reach(record.members.iter().map(|member| member.address.clone())).await?;
         let admin = distribution::of(&record)?
-            .map(|distribution| distribution.admin_env())
+            .map(|distribution| distribution.profile().admin_env())
             .unwrap_or_default();
         let gather = record.members.iter().map(async |member| {
             let task = self.reporter.task(&member.address, "gather logs and facts");
-            let command = Command::script(include_str!("support.sh")).arg(record.paths().root);
+            let command = Command::script(include_str!("support.sh"))
+                .named("gathering logs")
+                .arg(record.paths().root);
             let command = command
                 .envs(admin.iter().filter(|_| member.is_master()).cloned())
                 .timeout(Duration::from_secs(180));
-            match async { session.member_host(&record, &member.address)?.run(command).await }.await
+            match async { session.member_host(&record, &member.address)?.run(command).await }
+                .instrument(task.span())
+                .await
             {
                 Ok(output) => {
                     task.finish("");
@@ -96,22 +101,7 @@ fn public_record(record: &Record) -> Result<String> {
 
 /// Takes out env values, and words with the shape of a bootstrap token or a JSON web token.
 fn without_secrets(record: &Record, text: &str) -> String {
-    let in_word = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    let is_token = |word: &str| {
-        let plain = |part: &str, length| {
-            part.len() == length
-                && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit())
-        };
-        word.split_once('.').is_some_and(|(id, secret)| {
-            (plain(id, 6) && plain(secret, 16)) || (id.starts_with("eyJ") && secret.contains('.'))
-        })
-    };
-    let text = record.redact(text);
-    let pieces = text.split_inclusive(|c| !in_word(c)).map(|piece| {
-        let word = piece.trim_end_matches(|c| !in_word(c) || c == '.');
-        if is_token(word) { piece.replacen(word, "[token]", 1) } else { piece.into() }
-    });
-    pieces.collect()
+    sealift_image::report::redact_tokens(&record.redact(text))
 }
 
 #[cfg(test)]

@@ -1,19 +1,16 @@
 //! What a Node needs whichever distribution runs it.
 
 use sealift_image::{Error, Result, Tree};
-use sealift_transfer::Command;
 
-use super::{Kubelet, Networks, NodeHost};
+use super::{Networks, NodeHost};
+use crate::agent::configure::{NETWORK_MANAGER_FILE, NodeConfig, SYSCTL_FILE};
+use crate::agent::services::renewal::RENEW_SCRIPT;
 use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
-use crate::state::paths::Paths;
+use crate::host::profile::Profile;
 use crate::state::record::Record;
 use crate::template::fill::fill;
 
-pub(super) const OWNING: &str = include_str!("../agent/scripts/owning.sh");
-pub(super) const WATCHING: &str = include_str!("../agent/scripts/watching.sh");
-pub(super) const CLEARING: &str = include_str!("clearing.sh");
-pub(super) const UNDOING: &str = include_str!("undoing.sh");
 pub(super) const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 /// Those that sealift's own pod network takes.
 pub(super) const NETWORK_PLUGINS: [&str; 3] = ["bridge", "host-local", "portmap"];
@@ -56,7 +53,7 @@ pub(super) fn set_up(host: NodeHost, networks: &Networks, setup: &mut HostConfig
     if networks.pods.iter().any(|network| network.addr().is_ipv6()) {
         sysctl += include_str!("sysctl-ipv6.conf");
     }
-    setup.file("/etc/sysctl.d/99-sealift.conf", sysctl, None);
+    setup.file(SYSCTL_FILE, sysctl, None);
     if has_own_resolv_conf(host.facts) {
         // Nothing answers there, so outside names fail at once.
         setup.file(RESOLV_CONF, format!("nameserver {}\n", host.node.ip), None);
@@ -65,24 +62,27 @@ pub(super) fn set_up(host: NodeHost, networks: &Networks, setup: &mut HostConfig
         || host.facts.files.keys().any(|it| it.contains("NetworkManager"))
     {
         let config = "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
-        setup.file("/etc/NetworkManager/conf.d/sealift.conf", config.into(), None);
+        setup.file(NETWORK_MANAGER_FILE, config.into(), None);
     }
 }
 
-/// Timers, since nobody may visit for a year. `snapshot` is the script that saves etcd there.
+/// Timers, since nobody may visit for a year.
 pub(super) fn set_up_timers(
-    paths: &Paths,
+    profile: &Profile,
     host: NodeHost,
-    kubelet: Kubelet,
-    snapshot: Option<String>,
+    takes_snapshots: bool,
     setup: &mut HostConfig,
 ) {
+    let (paths, kubelet) = (&profile.paths, profile.kubelet(host.spec.role));
+    let script =
+        |job| fill(include_str!("timer-job.sh"), &[("sealift", &paths.sealift()), ("job", job)]);
+    setup.secret(RENEW_SCRIPT, script("renew"), None);
     let renew = format!("{} agent serve renew", paths.sealift());
     // Also soon after a boot, for a host that was off for long.
     let mut timers =
         vec![("sealift-renew.timer", "renew certificates", renew, "OnBootSec=1min", "20min")];
-    if let Some(script) = snapshot {
-        setup.secret(SNAPSHOT_SCRIPT, script, None);
+    if takes_snapshots {
+        setup.secret(SNAPSHOT_SCRIPT, script("snapshot"), None);
         let folder = paths.snapshot("daily-$$(date -u +%%Y%%m%%dT%%H%%MZ)");
         let command = format!("sh -c 'exec sh {SNAPSHOT_SCRIPT} {folder} {DAILY_SNAPSHOTS}'");
         timers.push((
@@ -114,46 +114,25 @@ pub(super) fn set_up_timers(
     }
 }
 
-/// `ca` and `client` name etcd's certificates, in the folder `etcd` of `pki`.
-pub(super) fn snapshot_script(endpoint: &str, pki: &str, ca: &str, client: &str) -> String {
-    fill(
-        include_str!("snapshot.sh"),
-        &[("endpoint", endpoint), ("pki", pki), ("ca", ca), ("client", client)],
-    )
-}
-
-pub(super) fn kubeconfig_link(host: NodeHost, admin_config: &str) -> Option<(String, String)> {
-    host.spec.is_master().then(|| (admin_config.into(), "/root/.kube/config".into()))
-}
-
-/// Puts `setup` in place, with `links`: each a target and a path.
-pub(super) fn install(
+/// `binaries` are the paths of those that get a symlink in `/usr/local/bin`.
+pub(super) fn node_config(
     record: &Record,
+    profile: &Profile,
     host: NodeHost,
-    setup: &HostConfig,
-    sealift: &str,
-    links: impl Iterator<Item = (String, String)>,
-    kubelet: Kubelet,
-) -> Command {
-    let masters = record.masters().filter_map(|master| master.node.as_ref());
-    let masters: Vec<String> = masters.map(|node| node.ip.to_string()).collect();
-    setup
-        .command(host.facts, include_str!("prepare.sh"))
-        .args([record.paths().root.as_str(), sealift])
-        .env("MODULES", MODULES.join(" "))
-        .env("MASTERS", masters.join("\n"))
-        .env("LINKS", links.map(|(target, path)| format!("{target} {path}\n")).collect::<String>())
-        .env("STATIC_PODS", kubelet.static_pods)
-        .env("SPARE_PLUGINS", "")
-}
-
-pub(super) fn admin_env(paths: &Paths, path: String, admin_config: &str) -> Vec<(String, String)> {
-    let cache = format!("{}/state/cache", paths.root);
-    let env = [
-        ("PATH", path),
-        ("KUBECONFIG", admin_config.into()),
-        ("KUBECACHEDIR", cache.clone()),
-        ("HELM_CACHE_HOME", cache),
-    ];
-    env.map(|(name, value)| (name.into(), value)).into()
+    binary: String,
+    binaries: impl Iterator<Item = String>,
+) -> NodeConfig {
+    let symlinks = binaries.map(|target| {
+        let path = format!("/usr/local/bin/{}", target.rsplit('/').next().unwrap_or_default());
+        (target, path)
+    });
+    let kubeconfig = (profile.admin_kubeconfig().into(), "/root/.kube/config".into());
+    NodeConfig {
+        binary,
+        symlinks: symlinks.chain(host.spec.is_master().then_some(kubeconfig)).collect(),
+        masters: record.masters().filter_map(|master| Some(master.node.as_ref()?.ip)).collect(),
+        modules: MODULES.map(String::from).into(),
+        static_pods: profile.kubelet(host.spec.role).static_pods.into(),
+        spare_plugins: false,
+    }
 }

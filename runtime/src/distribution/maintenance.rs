@@ -4,19 +4,9 @@ use sealift_image::{Result, Tree};
 use sealift_transfer::Command;
 
 use super::NodeHost;
+use crate::agent::request::Request;
 use crate::host::facts::Facts;
 use crate::state::components::{Component, ComponentDigests};
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Roll<'a> {
-    /// Save the host's files, and `start` beside them.
-    Begin {
-        start: &'a str,
-    },
-    Replace(Component),
-    /// Bring back what was saved.
-    Undo,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Restore {
@@ -32,21 +22,19 @@ pub(crate) trait Maintenance {
 
     fn etcd_minor(&self) -> Option<(u64, u64)>;
 
-    fn roll(&self, host: NodeHost, step: Roll) -> Result<Command>;
+    fn replace(&self, host: NodeHost, component: Component) -> Result<Request>;
+
+    /// Restores the backup that the host made when its upgrade began.
+    fn roll_back(&self, host: NodeHost) -> Request;
 
     /// Updates what the whole cluster shares; `all` are the facts of every host at hand.
-    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Command>;
+    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Request>;
 
-    /// Saves the cluster's data in `folder`, unless etcd is outside the cluster.
-    fn snapshot(&self, folder: &str) -> Option<Command>;
+    fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request;
 
-    fn restore(&self, host: NodeHost, step: Restore, folder: &str) -> Command;
+    /// Runs on a control-plane host, and prints what lets a Node's kubelet in again, if that
+    /// takes anything.
+    fn issue_kubelet_key(&self, node: &str) -> Option<Command>;
 
-    /// Renews a control-plane host's certificates.
-    fn renew(&self, host: NodeHost) -> Command;
-
-    /// Runs on a control-plane host, and prints what lets a Node's kubelet in again.
-    fn issue_kubelet_key(&self, node: &str) -> Command;
-
-    fn rekey_kubelet(&self, key: Vec<u8>) -> Command;
+    fn rekey_kubelet(&self, host: NodeHost, key: String) -> Request;
 }

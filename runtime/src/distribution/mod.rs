@@ -1,5 +1,5 @@
 //! What differs between ways of installing Kubernetes. A distribution only says what a
-//! host needs and which commands to run; the engine decides when, and runs them.
+//! host needs and what to ask of its agent; the engine decides when, and asks.
 
 mod common;
 pub(crate) mod kubeadm;
@@ -7,16 +7,20 @@ pub(crate) mod maintenance;
 pub(crate) mod rke2;
 
 use ipnet::IpNet;
-use sealift_image::{Digest, Error, Result, Tree};
+use sealift_image::{Digest, Result, Tree};
 use sealift_transfer::Command;
 
 use self::maintenance::Maintenance;
+use crate::agent::configure::NodeConfig;
+use crate::agent::node::NodeSettings;
+use crate::agent::request::Request;
+use crate::agent::snapshot::TakeSnapshot;
 use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
+use crate::host::profile::{Installer, Profile};
 use crate::release::variables::Variables;
 use crate::spec::host::Role;
-use crate::state::receipt::Receipt;
 use crate::state::record::{Member, NodeIdentity, Record};
 
 /// A host that is, or is to be, a Node.
@@ -25,6 +29,16 @@ pub(crate) struct NodeHost<'a> {
     pub(crate) spec: &'a Member,
     pub(crate) node: &'a NodeIdentity,
     pub(crate) facts: &'a Facts,
+}
+
+impl NodeHost<'_> {
+    pub(crate) fn settings(&self, profile: &Profile) -> NodeSettings {
+        NodeSettings {
+            profile: profile.clone(),
+            role: self.spec.role,
+            name: self.node.name.to_string(),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -40,45 +54,9 @@ pub(crate) struct Workloads {
     pub(crate) come_later: bool,
 }
 
-/// How much of a host to clear.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reset {
-    /// Its containers, so that it registers and starts them afresh.
-    Pods,
-    /// Its identity and data too, so that it can join again.
-    Node,
-    /// All that the distribution put there.
-    All,
-}
-
-impl Reset {
-    /// As the scripts take it.
-    fn word(self) -> &'static str {
-        match self {
-            Self::Pods => "pods",
-            Self::Node => "node",
-            Self::All => "all",
-        }
-    }
-}
-
-/// Where a host's kubelet runs, logs and looks.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Kubelet {
-    pub(crate) unit: &'static str,
-    /// The file that it logs to, if not the journal.
-    pub(crate) log: Option<&'static str>,
-    pub(crate) static_pods: &'static str,
-}
-
-impl Kubelet {
-    /// For scripts that read its log.
-    pub(crate) fn env(self) -> [(&'static str, &'static str); 2] {
-        [("KUBELET_UNIT", self.unit), ("KUBELET_LOG", self.log.unwrap_or(""))]
-    }
-}
-
 pub(crate) trait Distribution: Maintenance + Send + Sync {
+    fn profile(&self) -> &Profile;
+
     fn requirements(&self, host: &Member) -> Requirements;
 
     /// Checks the settings against the base image, with no host involved.
@@ -89,16 +67,6 @@ pub(crate) trait Distribution: Maintenance + Send + Sync {
 
     fn networks(&self) -> Result<Networks>;
 
-    /// Where a control-plane host finds its own etcd, which listens in the Services' family alone.
-    fn etcd_endpoint(&self) -> &'static str {
-        let first = self.networks().ok().and_then(|networks| networks.services.first().copied());
-        if first.is_some_and(|network| network.addr().is_ipv6()) {
-            "https://[::1]:2379"
-        } else {
-            "https://127.0.0.1:2379"
-        }
-    }
-
     /// Settings of its own that cannot change once the cluster runs, by name.
     fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
         Vec::new()
@@ -107,34 +75,26 @@ pub(crate) trait Distribution: Maintenance + Send + Sync {
     /// Adds its files and units.
     fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()>;
 
-    /// Puts `setup` in place; `sealift` is the verified copy of this program on the host.
-    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command;
+    /// What a Node gets beside its files. `binary` is the verified copy of sealift on the host.
+    fn node_config(&self, host: NodeHost, binary: String) -> NodeConfig;
 
     /// Has its own tools check the settings, before a host is set up.
-    fn validate(&self, host: NodeHost) -> Result<Option<Command>>;
+    fn validate(&self, host: NodeHost) -> Result<Option<Request>>;
 
     /// Gives the bundled images to a runtime or registry that is not sealift's, with the digest
     /// that the host notes once it has them.
-    fn preload_images(&self, host: &Member) -> Option<(Digest, Command)>;
+    fn preload_images(&self, host: &Member) -> Option<(Digest, Request)>;
 
     /// Gives a cluster that sealift did not make what its services need.
-    fn adopt(&self, via: NodeHost) -> Result<Command>;
+    fn adopt(&self, via: NodeHost) -> Result<Request>;
 
     /// Starts the cluster on its first host; `all` are the facts of every host at hand.
-    fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command>;
+    fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Request>;
 
-    /// Runs on a control-plane host, and prints what a host of `role` needs to join.
-    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command>;
+    /// Runs on a control-plane host, and gives what a host of `role` needs to join.
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Request>;
 
-    fn join(&self, host: NodeHost, token: &str) -> Result<Command>;
-
-    /// The environment in which kubectl and helm work on a control-plane host.
-    fn admin_env(&self) -> Vec<(String, String)>;
-
-    fn kubelet(&self, role: Role) -> Kubelet;
-
-    /// Whether control-plane hosts are tainted, where there are workers.
-    fn reserves_masters(&self) -> bool;
+    fn join(&self, host: NodeHost, token: &str) -> Result<Request>;
 
     /// The URL of the API for someone outside the cluster.
     fn api_url(&self, master: &NodeIdentity) -> String;
@@ -145,21 +105,26 @@ pub(crate) trait Distribution: Maintenance + Send + Sync {
     /// etcdctl for the member on a control-plane host, unless etcd is outside the cluster.
     fn etcdctl(&self) -> Option<Command>;
 
+    /// Saves the cluster's data in `directory`, unless etcd is outside the cluster.
+    fn snapshot(&self, directory: String) -> Result<Option<Request>> {
+        let (profile, services) =
+            (self.profile().clone(), self.networks()?.services.first().copied());
+        Ok(self
+            .etcdctl()
+            .map(|_| Request::Snapshot(TakeSnapshot { profile, services, directory, keep: None })))
+    }
+
     /// Workloads in `kube-system` that must be ready before applications start.
     fn system_workloads(&self) -> Workloads;
-
-    /// The files of the certificates that run out, on a host of `role`.
-    fn certificates(&self, role: Role) -> Vec<&'static str>;
 }
 
 /// The distribution of a cluster, or `None` if its image has no Kubernetes.
 pub(crate) fn of(record: &Record) -> Result<Option<Box<dyn Distribution>>> {
     let Some(kubernetes) = &record.kubernetes else { return Ok(None) };
-    match kubernetes.distribution.as_str() {
-        "kubeadm" => Ok(Some(Box::new(kubeadm::Kubeadm::new(record, kubernetes)))),
-        "rke2" => Ok(Some(Box::new(rke2::Rke2::new(record, kubernetes)))),
-        other => Err(unknown(other)),
-    }
+    Ok(Some(match kubernetes.distribution.parse()? {
+        Installer::Kubeadm => Box::new(kubeadm::Kubeadm::new(record, kubernetes)),
+        Installer::Rke2 => Box::new(rke2::Rke2::new(record, kubernetes)),
+    }))
 }
 
 /// Whether the distribution of this name connects the pods by itself, unless told not to.
@@ -171,21 +136,6 @@ pub(crate) fn brings_network(name: &str) -> bool {
 pub(crate) fn data_version(record: &Record) -> Result<[Option<(u64, u64)>; 2]> {
     let kubernetes = record.kubernetes.as_ref().map(|k| (k.version.major, k.version.minor));
     Ok([kubernetes, of(record)?.and_then(|distribution| distribution.etcd_minor())])
-}
-
-/// The command that clears a host. Its receipt is enough, as all else may be lost.
-pub(crate) fn reset(receipt: &Receipt, depth: Reset) -> Result<Option<Command>> {
-    match receipt.distribution.as_deref() {
-        None => Ok(None),
-        Some("kubeadm") => Ok(Some(kubeadm::reset(receipt, depth))),
-        Some("rke2") => Ok(Some(rke2::reset(receipt, depth))),
-        Some(other) => Err(unknown(other)),
-    }
-}
-
-fn unknown(name: &str) -> Error {
-    Error::input(format!("this sealift knows no distribution {name:?}"))
-        .with_help("a base image is labelled io.sealift.distribution=kubeadm, or rke2")
 }
 
 pub(crate) fn variables(record: &Record) -> Result<Variables<'_>> {

@@ -27,11 +27,18 @@ impl Certificate {
 }
 
 /// `patterns` name the files. Only certificates leave the host: a file may hold a key too.
-pub(crate) async fn read(host: &Host, patterns: &[&str]) -> Result<Vec<Certificate>> {
+pub(crate) async fn read(host: &Host, patterns: &[String]) -> Result<Vec<Certificate>> {
     let script = r#"for file in $FILES; do
         if [ -e "$file" ]; then echo "@$file"; sed -n '/-BEGIN CERTIFICATE-/,/-END CERTIFICATE-/p' "$file"; fi
     done"#;
-    let text = host.run(Command::script(script).env("FILES", patterns.join(" "))).await?.text();
+    let text = host
+        .run(
+            Command::script(script)
+                .named("reading the certificates")
+                .env("FILES", patterns.join(" ")),
+        )
+        .await?
+        .text();
     let certificate = |(file, pem): (&str, &str)| {
         let Validity { end, .. } =
             Validity::of(pem).map_err(|error| error.context(format!("cannot read {file}")))?;

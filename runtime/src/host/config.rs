@@ -1,17 +1,15 @@
 //! The files and services that a host should have, and how they get there.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use sealift_image::Digest;
-use sealift_transfer::Command;
+use serde::{Deserialize, Serialize};
 
 use super::facts::Facts;
 use crate::spec::cluster::HostAlias;
 use crate::state::record::Record;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct HostConfig {
-    files: Vec<HostFile>,
+    pub(crate) files: Vec<HostFile>,
     /// Lines for `/etc/hosts`.
     pub(crate) aliases: Vec<String>,
     /// Enabled and started, in order.
@@ -22,13 +20,13 @@ pub(crate) struct HostConfig {
     pub(crate) other_units: Vec<&'static str>,
 }
 
-#[derive(Debug, Clone)]
-struct HostFile {
-    path: String,
-    mode: u32,
-    content: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct HostFile {
+    pub(crate) path: String,
+    pub(crate) mode: u32,
+    pub(crate) content: String,
     /// The unit to restart when the file changes.
-    unit: Option<&'static str>,
+    pub(crate) unit: Option<String>,
 }
 
 impl HostConfig {
@@ -54,11 +52,21 @@ impl HostConfig {
     }
 
     pub(crate) fn file(&mut self, path: &str, content: String, unit: Option<&'static str>) {
-        self.files.push(HostFile { path: path.into(), mode: 0o644, content, unit });
+        self.files.push(HostFile {
+            path: path.into(),
+            mode: 0o644,
+            content,
+            unit: unit.map(Into::into),
+        });
     }
 
     pub(crate) fn secret(&mut self, path: &str, content: String, unit: Option<&'static str>) {
-        self.files.push(HostFile { path: path.into(), mode: 0o600, content, unit });
+        self.files.push(HostFile {
+            path: path.into(),
+            mode: 0o600,
+            content,
+            unit: unit.map(Into::into),
+        });
     }
 
     pub(crate) fn unit_file(&mut self, unit: &'static str, content: String) {
@@ -68,9 +76,17 @@ impl HostConfig {
     /// How the host differs from this, in words.
     pub(crate) fn differences(&self, facts: &Facts) -> Vec<String> {
         let mut found = Vec::new();
-        for HostFile { path, content, .. } in &self.files {
+        for HostFile { path, content, mode, .. } in &self.files {
             match facts.files.get(path) {
-                Some(digest) if *digest == Digest::of(content.as_bytes()) => {}
+                Some(digest)
+                    if *digest == Digest::of(content.as_bytes())
+                        || EARLIER_SCRIPTS.contains(&&*digest.hex()) =>
+                {
+                    found.extend(
+                        (!facts.is_roots(path, *mode))
+                            .then(|| format!("{path} has another mode or owner")),
+                    );
+                }
                 Some(_) => found.push(format!("{path} differs")),
                 None => found.push(format!("{path} is missing")),
             }
@@ -93,29 +109,9 @@ impl HostConfig {
         found
     }
 
-    fn units_for(&self, facts: &Facts) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn units_for(&self, facts: &Facts) -> impl Iterator<Item = &'static str> {
         let joined = facts.joined;
         self.units.iter().chain(self.node_units.iter().filter(move |_| joined)).copied()
-    }
-
-    /// `prepare` is shell text that runs once the files are written and before units start.
-    pub(crate) fn command(&self, facts: &Facts, prepare: &str) -> Command {
-        let line = |file: &HostFile| {
-            let HostFile { path, mode, content, unit } = file;
-            format!("{mode:o} {} {path} {}\n", unit.unwrap_or("-"), STANDARD.encode(content))
-        };
-        let script = [
-            include_str!("../agent/scripts/owning.sh"),
-            include_str!("../agent/scripts/write-files.sh"),
-            prepare,
-            include_str!("../agent/scripts/start-units.sh"),
-        ];
-        Command::script(script.concat())
-            .env("ALIASES", self.aliases.join("\n"))
-            .env("ENABLE", [&self.units[..], &self.node_units].concat().join(" "))
-            .env("START", self.units_for(facts).collect::<Vec<_>>().join(" "))
-            .stdin(self.files.iter().map(line).collect::<String>())
-            .timeout(std::time::Duration::from_secs(300))
     }
 }
 
@@ -125,3 +121,15 @@ const CHRONY_SOURCES: &str = "/etc/chrony/sources.d/sealift.sources";
 pub(crate) fn time_service(facts: &Facts) -> Option<&'static str> {
     ["chrony", "systemd-timesyncd"].into_iter().find(|unit| facts.runs(unit))
 }
+
+/// The digests of the timers' scripts as sealift 0.1.0 wrote them. They still do their job, so a
+/// newer sealift alone is no drift; the next change of the host's files replaces them.
+const EARLIER_SCRIPTS: [&str; 7] = [
+    "bf906d220f17b8affcecad5009f0aa6ddd0229255438deba8ca6923853c1bc23",
+    "65cde3242708eadbcfc8be2322679ef3649634c29a80fb709bf44b18d57e0ff1",
+    "af226a1641f7e94dc9ead58d87a90e86443ca2f98b66702e72213d191f3f2e6e",
+    "1f84f4e268cd89926119d839508c7d73e0c27fb4c7071310af5b73eccafd1d0b",
+    "718283c799060d92b6957d313074ab1e66cdc4af07615a14c0e4f7df125600dc",
+    "044af61642ad6dd3be6a1a16cfb5f9274395ce09c9fbbbbb7080de81a2808bdd",
+    "e6371cf94bc61a5adec5641093f3feb773b9022cfa4bc732eab703602cf8815f",
+];

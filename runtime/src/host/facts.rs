@@ -10,7 +10,7 @@ use sealift_transfer::{Command, Host};
 use crate::release::render::ObservedRender;
 use crate::state::clock::now;
 use crate::state::components::ComponentDigests;
-use crate::state::paths::Paths;
+use crate::state::paths::{Paths, is_symlink_path};
 
 /// Services of the host's own that bear on a cluster.
 const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
@@ -34,6 +34,8 @@ pub(crate) struct Facts {
     /// Whether SELinux is enforcing.
     pub(crate) selinux: bool,
     pub(crate) ufw: bool,
+    /// Whether it has the list that is written just before its receipt.
+    pub(crate) was_claimed: bool,
     /// Whether it finished starting or joining the cluster.
     pub(crate) joined: bool,
     /// Whether a `delete` has stopped its Node.
@@ -56,6 +58,8 @@ pub(crate) struct Facts {
     pub(crate) workloads: BTreeMap<String, ObservedWorkload>,
     /// Files that sealift wrote, as they are now.
     pub(crate) files: BTreeMap<String, Digest>,
+    /// The mode and the owner of those, of the workloads' files, and of the record.
+    pub(crate) modes: BTreeMap<String, (u32, u32)>,
     /// By slot.
     pub(crate) rendered: BTreeMap<String, ObservedRender>,
     /// Names the images that were last put into a runtime or registry that is not sealift's.
@@ -98,6 +102,7 @@ pub(crate) struct Unit {
 impl Facts {
     pub(crate) async fn gather(host: &Host, paths: &Paths, needs: &Requirements) -> Result<Self> {
         let command = Command::script(include_str!("facts.sh"))
+            .named("gathering facts")
             .arg(&paths.root)
             .env("FOLDERS", format!("{} {}", paths.root, needs.folders.join(" ")))
             .env("PROGRAMS", needs.programs.join(" "))
@@ -139,6 +144,7 @@ impl Facts {
             ("is", ["cgroup2"]) => self.cgroup_v2 = true,
             ("is", ["systemd"]) => self.systemd = true,
             ("is", ["selinux"]) => self.selinux = true,
+            ("is", ["found"]) => self.was_claimed = true,
             ("is", ["ufw"]) => self.ufw = true,
             ("is", ["joined"]) => self.joined = true,
             ("is", ["stopped"]) => self.stopped = true,
@@ -151,7 +157,13 @@ impl Facts {
             ("release", [slot, hex]) => {
                 self.releases.extend([((*slot).into(), Digest::from_hex(hex).ok()?)])
             }
-            ("file", [hex, path]) => {
+            ("mode", [mode, uid, path]) => {
+                self.modes.insert(
+                    (*path).into(),
+                    (u32::from_str_radix(mode, 8).ok()?, uid.parse().ok()?),
+                );
+            }
+            ("file", [hex, path]) if !is_symlink_path(path.as_ref()) => {
                 self.files.extend([((*path).into(), Digest::from_hex(hex).ok()?)])
             }
             ("running", _) => self.running = ComponentDigests::from_words(&words),
@@ -201,6 +213,11 @@ impl Facts {
             _ => {}
         }
         Some(())
+    }
+
+    /// Whether the file at `path` is root's, with this mode.
+    pub(crate) fn is_roots(&self, path: &str, mode: u32) -> bool {
+        self.modes.get(path) == Some(&(mode, 0))
     }
 
     pub(crate) fn runs(&self, unit: &str) -> bool {

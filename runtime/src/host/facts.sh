@@ -6,6 +6,9 @@ state=/etc/sealift
 
 has() { command -v "$1" >/dev/null 2>&1; }
 each() { sed "s/^/$1 /"; }
+# A state file may be empty, garbled or unreadable.
+first_line() { head -n 1 "$1" 2>/dev/null | tr -cd "[:print:]"; }
+modes() { stat -c "mode %a %u %n" "$@" 2>/dev/null || true; }
 
 echo "hostname $(uname -n)"
 echo "kernel $(uname -r)"
@@ -14,21 +17,24 @@ echo "cpus $(getconf _NPROCESSORS_ONLN 2>/dev/null || grep -c ^processor /proc/c
 sed -n 's/^MemTotal: *\([0-9]*\).*/memory \1/p; s/^SwapTotal: *\([0-9]*\).*/swap \1/p' /proc/meminfo
 sed -n 's/^CapBnd:[[:space:]]*/capabilities /p' /proc/self/status
 
-for mark in joined stopped wiping restart; do
+for mark in joined stopped wiping restart found; do
   if [ -e "$state/$mark" ]; then echo "is $mark"; fi
 done
-if [ -e "$state/joined" ]; then each running <"$state/joined"; fi
+echo "running $(first_line "$state/joined")"
+modes "$state/record.json"
 if [ -d "$root/state/undo" ]; then echo "is undo"; fi
 for folder in "$root"/state/snapshots/*; do
   case $folder in *.new) ;; *) if [ -e "$folder/etcd.db" ]; then echo "snapshot ${folder##*/}"; fi ;; esac
 done
 for mark in "$state"/parts/*; do
   [ -e "$mark" ] || continue
-  read -r inputs file <"$mark"
-  sum=$(sha256sum "$file" 2>/dev/null) || sum=none
+  line=$(first_line "$mark")
+  inputs=${line%% *} file=${line#* }
+  modes "$file"
+  sum=$(sha256sum -- "$file" 2>/dev/null) || sum=none
   activity=running
   case $file in *.service) systemctl is-active -q "${file##*/}" || activity=stopped ;; esac
-  echo "part ${mark##*/} $inputs ${sum%% *} $activity"
+  echo "part ${mark##*/} ${inputs:-none} ${sum%% *} $activity"
 done
 for link in "$root"/slots/*/current; do
   if [ -d "$link" ]; then
@@ -39,22 +45,24 @@ for link in "$root"/slots/*/current; do
 done
 for list in "$root"/state/rendered/*; do
   slot=${list##*/}
-  [ -d "$root/slots/$slot/current" ] || continue
+  [ -f "$list" ] && [ -d "$root/slots/$slot/current" ] || continue
   sed -n "s|^[0-9a-f]\{64\}  \./|rendered-path $slot |p" "$list"
   if [ "$(wc -l <"$list")" = 1 ] || tail -n +2 "$list" | (cd "$root/slots/$slot/current" && sha256sum -c --status 2>/dev/null); then
-    echo "rendered $slot $(head -n 1 "$list")"
+    echo "rendered $slot $(first_line "$list")"
   fi
 done
-if [ -e "$state/stocked" ]; then each stocked <"$state/stocked"; fi
+echo "stocked $(first_line "$state/stocked")"
 for file in /etc/containerd/certs.d/*/*; do
   if [ -e "$file" ]; then echo "hosts-file $file"; fi
 done
 if [ -d "$root/rootfs" ]; then echo "is rootfs"; fi
 if [ -d "$root/releases" ]; then echo "is delivered"; fi
-if [ -e "$state/owned" ]; then
+if [ -f "$state/owned" ]; then
+  # shellcheck disable=SC2016 # the inner shell expands it
   while read -r path; do
+    case $path in /opt/cni/bin/* | [!/]*) continue ;; esac
     if [ -f "$path" ] && [ ! -L "$path" ]; then printf '%s\0' "$path"; fi
-  done <"$state/owned" | grep -zv '^/opt/cni/bin/' | xargs -0 -r sha256sum | each file
+  done <"$state/owned" | xargs -0 -r sh -c 'sha256sum "$@" | sed "s/^/file /"; stat -c "mode %a %u %n" "$@" || true' sh
 fi
 sed -n 's/ # sealift$//p' /etc/hosts 2>/dev/null | each alias
 

@@ -5,3 +5,8 @@ pub(crate) mod config;
 pub(crate) mod facts;
 pub(crate) mod finding;
 pub(crate) mod packages;
+
+pub(crate) mod profile;
+pub(crate) mod user_script;
+
+pub(crate) mod logs;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use sealift_image::report::waiting_for;
 use sealift_image::{Error, Result};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -90,6 +91,7 @@ pub(crate) async fn await_ready(
                 return Err(error.with_output(troubles(api, namespaces.collect()).await));
             }
             Ok(Health { unready, .. }) => {
+                waiting_for(format_args!("{}: {}", unready[0].0, unready[0].1));
                 waiting = unready.into_iter().map(|(name, _)| name).collect()
             }
         }

@@ -22,7 +22,9 @@ impl Api {
     }
 
     pub(crate) fn kubectl<A: AsRef<str>>(&self, args: impl IntoIterator<Item = A>) -> Command {
-        self.command("kubectl").arg("--request-timeout=15s").args(args)
+        let args: Vec<A> = args.into_iter().collect();
+        let name = format!("kubectl {}", args.first().map_or("", AsRef::as_ref));
+        self.command("kubectl").named(name).arg("--request-timeout=15s").args(args)
     }
 
     pub(crate) async fn run<A: AsRef<str>>(

@@ -6,3 +6,5 @@ pub(crate) mod kubectl;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod readiness;
+
+pub(crate) mod dns;

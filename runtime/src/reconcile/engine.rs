@@ -2,6 +2,7 @@
 
 use sealift_image::{Error, Result};
 use sealift_transfer::Host;
+use tracing::Instrument;
 
 use super::change::Change;
 use super::desired::DesiredState;
@@ -34,11 +35,22 @@ impl ClusterClient {
 
     pub(crate) async fn prepare_to(
         &self,
-        mut change: Change,
+        change: Change,
         options: Options,
         depth: Depth,
     ) -> Result<PlannedChange> {
         let task = self.reporter.task(&self.cluster, "look at the hosts");
+        let planned = self.look_and_plan(change, options, depth).instrument(task.span()).await?;
+        task.finish("");
+        Ok(planned)
+    }
+
+    async fn look_and_plan(
+        &self,
+        mut change: Change,
+        options: Options,
+        depth: Depth,
+    ) -> Result<PlannedChange> {
         if let Change::Install(install) = &mut change
             && install.cluster.hosts.is_empty()
             && install.or_here
@@ -66,7 +78,6 @@ impl ClusterClient {
         let mut planned =
             PlannedChange { session, desired, contents, options, observed, plan, findings };
         planned.look(depth).await?;
-        task.finish("");
         Ok(planned)
     }
 
@@ -123,8 +134,11 @@ impl PlannedChange {
             self.desired.mode = Mode::Restored;
         }
         self.desired.warnings.clear();
-        self.session.refresh().await;
-        self.look(Depth::default()).await?;
+        let client = &self.session.client;
+        let task = client.reporter.task(&client.cluster, "look at the hosts again");
+        self.session.refresh().instrument(task.span()).await;
+        self.look(Depth::default()).instrument(task.span()).await?;
+        task.finish("");
         if let Some(Err(error)) = &self.observed.api {
             return Err(error.clone());
         }

@@ -14,7 +14,7 @@ use sealift_image::{
     text,
 };
 
-use super::legacy::detect;
+use super::detect;
 use crate::clusterfile;
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;

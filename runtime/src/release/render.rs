@@ -3,16 +3,13 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use sealift_image::{Digest, Error, Image, Result, TreePath, oci, text};
-use sealift_transfer::Command;
 
 use super::image::ClusterImage;
 use super::variables::Variables;
 use crate::spec::patch::{FileEdit, Strategy};
 use crate::state::paths::BASE_SLOT;
-use crate::state::record::{Member, Record};
+use crate::state::record::Member;
 use crate::template::go;
 
 const MAX_FILE: u64 = 16 << 20;
@@ -20,10 +17,10 @@ const MAX_FILE: u64 = 16 << 20;
 /// The files that a host should get for one slot.
 #[derive(Clone)]
 pub(crate) struct RenderedFiles {
-    inputs: Digest,
-    files: BTreeMap<TreePath, (u32, String)>,
+    pub(crate) inputs: Digest,
+    pub(crate) files: BTreeMap<TreePath, (u32, String)>,
     /// Those of the last layer that are no longer wanted.
-    stale: Vec<TreePath>,
+    pub(crate) stale: Vec<TreePath>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -158,18 +155,6 @@ impl RenderedFiles {
         let had = found.iter().flat_map(|found| &found.paths);
         let stale = had.filter(|path| !files.contains_key(*path) && tree.get(path).is_none());
         Ok(Some(Self { inputs, stale: stale.cloned().collect(), files, warnings }))
-    }
-
-    pub(crate) fn command(&self, record: &Record, slot: &str) -> Command {
-        let stale = self.stale.iter().map(|path| format!("gone - {path}\n"));
-        let files = self.files.iter();
-        let files = files
-            .map(|(path, (mode, text))| format!("{mode:o} -{} {path}\n", STANDARD.encode(text)));
-        let paths = record.paths();
-        Command::script(include_str!("write.sh"))
-            .args([paths.release(slot), paths.rendered(slot), self.inputs.hex()])
-            .stdin(stale.chain(files).collect::<String>())
-            .timeout(std::time::Duration::from_secs(600))
     }
 }
 

@@ -202,9 +202,8 @@ pub(crate) async fn download(
     check(host, path, hasher.finish()).await.map(|()| file)
 }
 
-/// Copies an opened backup to `folder` on a host.
+/// Copies an opened backup to the empty directory `folder` on a host.
 pub(crate) async fn upload(host: &Host, from: &Path, folder: &str) -> Result<()> {
-    host.run(Command::script(r#"rm -rf "$1"; umask 077; mkdir -p "$1""#).arg(folder)).await?;
     for name in FILES {
         let (mut file, mut hasher, path) =
             (File::open(from.join(name))?, Hasher::default(), format!("{folder}/{name}"));
@@ -213,7 +212,11 @@ pub(crate) async fn upload(host: &Host, from: &Path, folder: &str) -> Result<()>
             let last = ((&mut file).take(PIECE).read_to_end(&mut bytes)? as u64) < PIECE;
             hasher.update(&bytes);
             host.run(
-                Command::script(r#"cat >>"$1""#).arg(&path).stdin(bytes).timeout(PIECE_DEADLINE),
+                Command::script(r#"umask 077; cat >>"$1""#)
+                    .named("uploading the backup")
+                    .arg(&path)
+                    .stdin(bytes)
+                    .timeout(PIECE_DEADLINE),
             )
             .await?;
             if last {

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::join_all;
-use sealift_image::{Context, Error, Result};
+use sealift_image::{Context, Error, ErrorKind, Result};
 use sealift_transfer::{Command, Host, HostAddress, HostLock};
 
 use super::client::ClusterClient;
-use crate::spec::host::{HostSpec, Ssh};
+use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::state::format;
-use crate::state::paths::{LOCK, RECORD};
+use crate::state::paths::{LOCK, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 use crate::state::record::Record;
 
@@ -33,6 +33,9 @@ pub(crate) struct Reached {
     pub(crate) ssh: Ssh,
     pub(crate) receipt: Option<Receipt>,
     pub(crate) record: Option<Record>,
+    /// Why a receipt or a record that is there could not be read.
+    pub(crate) damaged_receipt: Option<Error>,
+    pub(crate) damaged_record: Option<Error>,
 }
 
 impl Session {
@@ -108,8 +111,32 @@ impl Session {
         self.known().cloned().ok_or_else(|| self.no_record())
     }
 
+    /// Says so if a host of this cluster has a record that cannot be read.
+    pub(crate) fn damaged_record(&self) -> Option<Error> {
+        let name = &self.client.cluster;
+        let (address, error) = self.hosts.keys().find_map(|address| {
+            let reached = self.reached(address)?;
+            let is_ours = reached
+                .receipt
+                .as_ref()
+                .is_none_or(|it| it.cluster == *name && it.role == Role::Master);
+            Some((address, reached.damaged_record.clone().filter(|_| is_ours)?))
+        })?;
+        let copy = self.cached.iter().map(|_| {
+            format!(
+                "if {} is up to date, copy it there; or ",
+                self.client.cache().folder.join("record.json").display()
+            )
+        });
+        Some(error.context(format!("the record of cluster {name} on {address} is damaged, and no other host gave one"))
+.with_help(copy.collect::<String>() + "use `sealift restore` with a backup. `sealift delete --all` needs no record"))
+    }
+
     /// Why no host gave a record.
     pub(crate) fn no_record(&self) -> Error {
+        if let Some(error) = self.damaged_record() {
+            return error;
+        }
         let name = &self.client.cluster;
         let failures: Vec<Error> =
             self.failed().map(|(address, error)| unreachable(address, error)).collect();
@@ -229,7 +256,8 @@ impl Session {
 }
 
 pub(crate) fn unreachable(host: &impl std::fmt::Display, error: &Error) -> Error {
-    error.clone().context(format!("cannot reach {host}"))
+    let verb = if error.kind() == ErrorKind::Damaged { "use" } else { "reach" };
+    error.clone().context(format!("cannot {verb} {host}"))
 }
 
 fn masters_of(record: Option<&Record>) -> Vec<HostAddress> {
@@ -237,17 +265,27 @@ fn masters_of(record: Option<&Record>) -> Vec<HostAddress> {
 }
 
 async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
-    let output = host.run(Command::script(include_str!("identify.sh"))).await?.text();
+    let output = host
+        .run(Command::script(include_str!("identify.sh")).named("reading the receipt"))
+        .await?
+        .text();
     let file = |name: &str| {
         let encoded = output.lines().find_map(|line| line.strip_prefix(name))?;
         Some(STANDARD.decode(encoded.trim()).context("the host's answer is garbled"))
     };
-    Ok(Reached {
-        receipt: file("receipt")
-            .map(|json| format::parse(&json?, "/etc/sealift/receipt.json"))
-            .transpose()?,
-        record: file("record").map(|json| format::parse(&json?, RECORD)).transpose()?,
-        host,
-        ssh,
-    })
+    let (receipt, damaged_receipt) = parse_state(file("receipt"), RECEIPT)?;
+    let (record, damaged_record) = parse_state::<Record>(file("record"), RECORD)?;
+    record.iter().for_each(Record::conceal_secrets);
+    Ok(Reached { host, ssh, receipt, record, damaged_receipt, damaged_record })
+}
+
+/// Damage is told apart, as it must not keep a host from being repaired or wiped.
+fn parse_state<T: serde::de::DeserializeOwned>(
+    json: Option<Result<Vec<u8>>>,
+    path: &str,
+) -> Result<(Option<T>, Option<Error>)> {
+    match json.transpose()?.map(|json| format::parse(&json, path)).transpose() {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok((None, Some(error))),
+        parsed => Ok((parsed?, None)),
+    }
 }

@@ -174,3 +174,14 @@ pub struct Folders {
     pub kubelet: Option<HostPath>,
     pub etcd: Option<HostPath>,
 }
+
+impl Folders {
+    /// Those of containerd, the kubelet and etcd.
+    pub(crate) fn or_usual(&self) -> [&str; 3] {
+        [
+            self.containerd.as_deref().unwrap_or("/var/lib/containerd"),
+            self.kubelet.as_deref().unwrap_or("/var/lib/kubelet"),
+            self.etcd.as_deref().unwrap_or("/var/lib/etcd"),
+        ]
+    }
+}

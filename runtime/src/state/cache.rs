@@ -56,14 +56,20 @@ impl ClusterCache {
             file.write_all(content)?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
-            Ok(())
+            // The directory may be new too.
+            self.folder
+                .ancestors()
+                .take(3)
+                .filter(|it| it.is_dir())
+                .try_for_each(|it| fs::File::open(it)?.sync_all())
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
     }
 
     pub(crate) fn forget(&self) -> Result<()> {
-        match fs::remove_dir_all(&self.folder) {
+        let sync = |()| fs::File::open(self.folder.with_file_name(""))?.sync_all();
+        match fs::remove_dir_all(&self.folder).and_then(sync) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.with_context(|| format!("cannot remove {}", self.folder.display())),
         }

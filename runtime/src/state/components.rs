@@ -35,7 +35,12 @@ impl ComponentDigests {
         Some(Self { runtime, kubelet, control_plane, etcd, shared: String::new() })
     }
 
-    /// The parts of a host of `role` that differ in `other`.
+    /// Differs from any release's in every component.
+    pub(crate) fn unknown() -> Self {
+        Self::from_words(&["unknown"; 4]).unwrap_or_default()
+    }
+
+    /// The components of a host of `role` that differ in `other`.
     pub(crate) fn differing(&self, other: &Self, role: Role) -> Vec<Component> {
         let master = role == Role::Master;
         let components = [

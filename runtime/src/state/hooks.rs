@@ -1,20 +1,12 @@
 //! A cluster's hooks: which hosts each selects, and which a new host has yet to run.
 
 use sealift_image::{Digest, oci, text};
-use serde::{Deserialize, Serialize};
 
 use super::paths::BASE_SLOT;
 use super::record::{Member, Record};
 use crate::kube::node::Node;
-use crate::spec::hook::{HOSTNAME_LABEL, Hook, Occasion};
+use crate::spec::hook::{HOSTNAME_LABEL, Hook};
 use crate::spec::names::CONTROL_PLANE;
-
-/// The hooks that a new host has yet to run are those that are not `done`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PendingHooks {
-    pub(crate) occasion: Occasion,
-    pub(crate) done: std::collections::BTreeSet<String>,
-}
 
 fn picks(word: &str, record: &Record, member: &Member, node: Option<&Node>) -> bool {
     let is_named = |name: &str| {

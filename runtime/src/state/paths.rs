@@ -1,5 +1,9 @@
 //! Where things lie on a host.
 
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
 use crate::spec::names::Name;
 
 pub(crate) const DEFAULT_DATA_ROOT: &str = "/var/lib/sealift";
@@ -10,12 +14,12 @@ pub(crate) const BASE_SLOT: &str = "base";
 pub(crate) const BEFORE_UPGRADE: &str = "before-upgrade";
 
 /// What a host knows of its cluster. The place is fixed, so that it can be found by
-/// someone who knows nothing; the scripts spell it out too.
+/// someone who knows nothing.
 pub(crate) const RECORD: &str = "/etc/sealift/record.json";
 pub(crate) const LOCK: &str = "/run/sealift.lock";
 
 /// A cluster's folder: `<dataRoot>/<cluster>`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Paths {
     pub(crate) root: String,
 }
@@ -52,6 +56,16 @@ impl Paths {
         format!("{}/state/undo", self.root)
     }
 
+    /// The addresses of the control-plane hosts.
+    pub(crate) fn masters(&self) -> String {
+        format!("{}/state/masters", self.root)
+    }
+
+    /// Where the package manager works.
+    pub(crate) fn package_cache(&self) -> String {
+        format!("{}/installing-packages", self.root)
+    }
+
     /// The start of the names of a hook's log and working folder.
     pub(crate) fn hook(&self, id: &str) -> String {
         format!("{}/state/hooks/{id}", self.root)
@@ -71,4 +85,26 @@ impl Paths {
         let usual = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
         format!("{}/bin:{usual}", self.rootfs())
     }
+}
+
+/// What a host keeps outside the cluster's directory.
+pub(crate) const STATE: &str = "/etc/sealift";
+pub(crate) const RECEIPT: &str = "/etc/sealift/receipt.json";
+/// Holds the components that the host runs, once it has joined.
+pub(crate) const JOINED: &str = "/etc/sealift/joined";
+/// Holds the socket of a container runtime that is not sealift's.
+pub(crate) const RUNTIME_SOCKET: &str = "/etc/sealift/runtime";
+/// Lists the units whose files have changed, until they have been restarted.
+pub(crate) const RESTART: &str = "/etc/sealift/restart";
+pub(crate) const SERVICES: &str = "/etc/sealift/services.json";
+pub(crate) const UNITS: &str = "/etc/systemd/system";
+pub(crate) const CNI_PLUGINS: &str = "/opt/cni/bin";
+
+/// Where sealift puts symlinks, and no files.
+pub(crate) const SYMLINK_DIRECTORIES: [&str; 4] =
+    ["/usr/local/bin", "/root/.kube", "/var/lib/sealer/data", "/var/lib/sealos/data"];
+
+/// Whether sealift puts a symlink at `path`, if anything. A file there is the user's.
+pub(crate) fn is_symlink_path(path: &Path) -> bool {
+    SYMLINK_DIRECTORIES.iter().any(|directory| path.parent() == Some(Path::new(directory)))
 }

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use super::components::ComponentDigests;
 use super::format::VERSION;
-use super::hooks::PendingHooks;
 use super::inventory::{InstalledApplication, Launched};
 use super::legacy::LegacyBase;
 use super::paths::Paths;
@@ -20,7 +19,7 @@ use super::upgrade::UpgradePhase;
 use crate::kube::object::ObjectName;
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
-use crate::spec::hook::Hook;
+use crate::spec::hook::{Hook, Occasion};
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::{HostPath, Name};
 
@@ -306,6 +305,18 @@ impl Record {
 
     /// Replaces each env value and registry password in `text` that is long enough to be a secret.
     pub(crate) fn redact(&self, text: &str) -> String {
+        self.secrets().iter().fold(text.into(), |text: String, (line, name)| {
+            text.replace(line, &format!("${{{name}}}"))
+        })
+    }
+
+    /// Keeps the same out of the log.
+    pub(crate) fn conceal_secrets(&self) {
+        self.secrets().into_iter().for_each(|(secret, _)| sealift_image::report::conceal(secret));
+    }
+
+    /// Each with its name, the longest first.
+    fn secrets(&self) -> Vec<(&str, &str)> {
         let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
         let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
         let Settings { registry, local_registry, .. } = &self.settings;
@@ -317,10 +328,9 @@ impl Record {
             .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
             .filter(|(line, _)| line.len() >= 6)
             .collect();
-        secrets.sort_by_key(|(line, _)| std::cmp::Reverse(line.len()));
-        secrets.iter().fold(text.into(), |text: String, (line, name)| {
-            text.replace(line, &format!("${{{name}}}"))
-        })
+        secrets.sort_by_key(|(line, _)| (std::cmp::Reverse(line.len()), *line));
+        secrets.dedup();
+        secrets
     }
 }
 
@@ -333,6 +343,13 @@ pub(crate) struct UpgradeState {
     pub(crate) phase: UpgradePhase,
     /// Seconds since 1970.
     pub(crate) snapshot_at: Option<u64>,
+}
+
+/// The hooks that a new host has yet to run are those that are not `done`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PendingHooks {
+    pub(crate) occasion: Occasion,
+    pub(crate) done: std::collections::BTreeSet<String>,
 }
 
 #[cfg(test)]

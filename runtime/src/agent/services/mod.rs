@@ -5,10 +5,11 @@
 //! mirror, and the default pod network.
 
 mod mirror;
-mod network;
+pub(super) mod network;
 mod node;
 mod proxy;
 pub(crate) mod renewal;
+pub(super) mod routes;
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -20,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::config::HostConfig;
 use crate::state::format;
-use crate::state::paths::Paths;
+use crate::state::paths::{Paths, SERVICES};
 use crate::state::pki::MirrorKeys;
 use crate::state::record::NodeIdentity;
 use crate::template::fill::fill;
@@ -33,10 +34,6 @@ pub(crate) const API_PROXY_PORT: u16 = 6444;
 pub(crate) const MIRROR_PROXY_PORT: u16 = 6445;
 pub(crate) const MIRROR_PORT: u16 = 6446;
 
-/// The objects that let the node service follow the Nodes.
-pub(crate) const ACCESS: &str = include_str!("access.yaml");
-
-const CONFIG: &str = "/etc/sealift/services.json";
 const KEYS: &str = "/etc/sealift/mirror";
 
 /// All that the services are told. It names no other host, so it stays as the cluster changes.
@@ -61,6 +58,13 @@ pub(crate) struct ServiceConfig {
     pub(crate) keeps_network_file: bool,
 }
 
+impl ServiceConfig {
+    pub(super) fn read() -> Result<Self> {
+        let json = std::fs::read(SERVICES).with_context(|| format!("cannot read {SERVICES}"))?;
+        format::parse(&json, SERVICES).map(|ConfigFile { config, .. }| config)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct ConfigFile {
     version: u32,
@@ -75,7 +79,7 @@ pub(crate) fn set_up(
     setup: &mut HostConfig,
 ) -> Result<()> {
     let json = format::to_json(&ConfigFile { version: 1, config: config.clone() })?;
-    setup.file(CONFIG, String::from_utf8_lossy(&json).into_owned(), Some(NODE_UNIT));
+    setup.file(SERVICES, String::from_utf8_lossy(&json).into_owned(), Some(NODE_UNIT));
     let mut add = |unit, service, description, keys: &[(&str, &String)]| {
         let sealift = Paths { root: config.root.clone() }.sealift();
         let values =
@@ -115,8 +119,7 @@ pub enum Service {
 impl Service {
     /// Runs until the process is stopped.
     pub async fn run(self, reporter: &Reporter) -> Result<()> {
-        let json = std::fs::read(CONFIG).with_context(|| format!("cannot read {CONFIG}"))?;
-        let ConfigFile { config, .. } = format::parse(&json, CONFIG)?;
+        let config = ServiceConfig::read()?;
         match self {
             Self::Node => node::serve(&config, reporter).await,
             Self::Renew => renewal::renew_if_due(&config.certificate, reporter).await,

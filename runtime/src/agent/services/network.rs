@@ -1,24 +1,24 @@
 //! The default pod network: a bridge on each host, and a plain route to every other.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::net::IpAddr;
-use std::path::Path;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use sealift_disk::Disk;
 use sealift_image::report::Reporter;
-use sealift_image::{Context, Error, Result};
+use sealift_image::{Context, Result};
 use serde_json::json;
 use tokio::net::TcpStream;
-use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::ServiceConfig;
+use super::{ServiceConfig, routes};
 use crate::kube::node::Node;
 use crate::spec::names::nth_address;
 
-const CONFLIST: &str = "/etc/cni/net.d/10-sealift.conflist";
+pub(crate) const CONFLIST: &str = "/etc/cni/net.d/10-sealift.conflist";
+/// In /run, so that addresses of pods that died with the host are free after a boot.
+pub(crate) const POD_ADDRESSES: &str = "/run/containerd/sealift-addresses";
 const SERVICES_PATIENCE: Duration = Duration::from_secs(15);
 const TRY_EVERY: Duration = Duration::from_millis(200);
 
@@ -74,37 +74,25 @@ impl<'a> Network<'a> {
         if self.made.as_ref() == Some(&wiring) {
             return Ok(());
         }
-        let words =
-            |networks: &[IpNet]| networks.iter().map(|n| format!("{n} ")).collect::<String>();
-        let routes: String =
-            wiring.routes.iter().map(|(network, ip)| format!("{network} {ip}\n")).collect();
-        let output = Command::new("sh")
-            .args(["-euc", include_str!("network.sh")])
-            .env("NODE_IP", self.config.node.ip.to_string())
-            .env("PODS", words(&self.config.pod_networks))
-            .env("SERVICES", words(&self.config.service_networks))
-            .env("ROUTES", routes)
-            .kill_on_drop(true)
-            .output()
-            .await
-            .context("cannot run sh")?;
-        let complaints = String::from_utf8_lossy(&output.stderr);
-        if !output.status.success() {
-            return Err(Error::failed(format!(
-                "cannot set up the pod network: {}",
-                complaints.trim()
-            )));
+        let interface = routes::interface_of(self.config.node.ip).await?;
+        for address in
+            routes::set_routes(&wiring.routes, &self.config.service_networks, &interface).await?
+        {
+            reporter.warn(format!("no route to the pods of {address}: the default pod network needs all hosts on one network"));
         }
-        complaints.lines().for_each(|line| reporter.warn(line));
+        for network in &self.config.pod_networks {
+            routes::allow_and_masquerade(network).await?;
+        }
         if !wiring.own.is_empty() && !self.config.keeps_network_file {
-            let mtu = String::from_utf8_lossy(&output.stdout).trim().parse().unwrap_or(1500);
+            let mtu = std::fs::read_to_string(format!("/sys/class/net/{interface}/mtu"));
+            let mtu = mtu.context("cannot read the MTU")?.trim().parse().unwrap_or(1500);
             let conflist = conflist(&wiring.own, mtu);
             let had = std::fs::read_to_string(CONFLIST).ok();
             if had.is_none() {
                 self.await_services().await;
             }
             if had.as_ref() != Some(&conflist) {
-                replace_file(Path::new(CONFLIST), &conflist)?;
+                service_disk()?.write(CONFLIST, conflist.as_bytes(), 0o600)?;
             }
         }
         self.made = Some(wiring);
@@ -139,22 +127,13 @@ fn conflist(own: &[IpNet], mtu: u32) -> String {
         "isDefaultGateway": true,
         "hairpinMode": true,
         "mtu": mtu,
-        // In /run, so that addresses of pods that died with the host are free after a boot.
-        "ipam": {"type": "host-local", "ranges": ranges, "dataDir": "/run/containerd/sealift-addresses"},
+        "ipam": {"type": "host-local", "ranges": ranges, "dataDir": POD_ADDRESSES},
     });
     let ports = json!({"type": "portmap", "capabilities": {"portMappings": true}});
     format!("{:#}\n", json!({"cniVersion": "1.0.0", "name": "sealift", "plugins": [bridge, ports]}))
 }
 
-/// Writes a file whole or not at all.
-pub(super) fn replace_file(path: &Path, content: &str) -> Result<()> {
-    let write = || -> std::io::Result<()> {
-        let folder = path.parent().unwrap_or(path);
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(content.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+/// The operator may be writing to the same directories.
+pub(super) fn service_disk() -> Result<Disk> {
+    Ok(Disk::at("/")?.with_temporary_name(".sealift-node.new"))
 }

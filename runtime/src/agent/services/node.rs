@@ -17,7 +17,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::network::Network;
+use super::network::{Network, service_disk};
 use super::{API_PROXY_PORT, MIRROR_PORT, MIRROR_PROXY_PORT, ServiceConfig, notify_ready, proxy};
 use crate::kube::node::{Node, NodeList};
 
@@ -72,10 +72,8 @@ impl Masters {
         if masters.is_empty() || masters == self.read()? {
             return Ok(());
         }
-        super::network::replace_file(
-            &self.file,
-            &masters.iter().map(|ip| format!("{ip}\n")).collect::<String>(),
-        )
+        let text: String = masters.iter().map(|ip| format!("{ip}\n")).collect();
+        service_disk()?.write(&self.file, text.as_bytes(), 0o644).map(drop)
     }
 }
 

@@ -1,44 +1,20 @@
 //! Keeping a running cluster: upgrades, snapshots and certificates.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use sealift_image::{Digest, Reference, Result, Tree, oci};
 use sealift_transfer::Command;
 
-use super::{KUBEADM_DEADLINE, KUBELET, Kubeadm};
-use crate::agent::services;
-use crate::agent::services::renewal::RENEW_SCRIPT;
-use crate::distribution::common::{self, OWNING, UNDOING, WATCHING};
-use crate::distribution::maintenance::{Maintenance, Restore, Roll};
-use crate::distribution::{Distribution, NodeHost};
-use crate::host::config::HostConfig;
+use super::Kubeadm;
+use crate::agent::kubeadm::KubeadmAction;
+use crate::agent::kubeadm::certificates::issue_kubeconfig;
+use crate::agent::request::Request;
+use crate::distribution::NodeHost;
+use crate::distribution::maintenance::{Maintenance, Restore};
 use crate::host::facts::Facts;
 use crate::state::components::{Component, ComponentDigests};
 
-const RENEW_CONFIG: &str = "/etc/sealift/renew.yaml";
-const PKI: &str = "/etc/kubernetes/pki";
-
 impl Kubeadm {
-    fn snapshot_script(&self) -> String {
-        common::snapshot_script(self.etcd_endpoint(), PKI, "ca.crt", "healthcheck-client")
-    }
-
-    /// Timers for a control-plane host, since nobody may visit for a year.
-    pub(super) fn set_up_timers(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
-        setup.secret(RENEW_CONFIG, self.token_config(host)?, None);
-        setup.secret(RENEW_SCRIPT, [WATCHING, include_str!("renew.sh")].concat(), None);
-        let snapshots = self.has_own_etcd() && self.has_etcdctl();
-        common::set_up_timers(
-            &self.paths,
-            host,
-            KUBELET,
-            snapshots.then(|| self.snapshot_script()),
-            setup,
-        );
-        Ok(())
-    }
-
     /// The images that a part runs, each with its digest.
     fn images_of(&self, part: Component) -> Result<Vec<(Reference, Digest)>> {
         let images = self.images()?;
@@ -97,74 +73,50 @@ impl Maintenance for Kubeadm {
         numbers.next().zip(numbers.next())
     }
 
-    fn roll(&self, host: NodeHost, step: Roll) -> Result<Command> {
-        let (word, images) = match step {
-            Roll::Begin { .. } => ("begin", Vec::new()),
-            Roll::Replace(Component::Runtime) => ("runtime", Vec::new()),
-            Roll::Replace(Component::Kubelet) => ("kubelet", Vec::new()),
-            Roll::Replace(part @ Component::ControlPlane) => {
-                ("control-plane", self.images_of(part)?)
-            }
-            Roll::Replace(part @ Component::Etcd) => ("etcd", self.images_of(part)?),
-            Roll::Undo => ("undo", Vec::new()),
-        };
-        let images = images
-            .iter()
-            .filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
-        let images: Vec<String> =
-            images.map(|(name, digest)| format!("{}@{digest}", name.qualified())).collect();
-        let start = if let Roll::Begin { start } = step { start } else { "" };
+    fn replace(&self, host: NodeHost, component: Component) -> Result<Request> {
+        let images = self.images_of(component)?.into_iter();
+        let images =
+            images.filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
+        let images = images.map(|(name, digest)| (name.qualified(), digest)).collect();
+        let config = self.current_config(host, &[])?;
+        Ok(self.request(
+            host,
+            match component {
+                Component::Runtime => KubeadmAction::RestartRuntime,
+                Component::Kubelet => KubeadmAction::ReplaceKubelet { config },
+                Component::ControlPlane => KubeadmAction::ReplaceControlPlane { config, images },
+                Component::Etcd => KubeadmAction::ReplaceEtcd { config, images },
+            },
+        ))
+    }
+
+    fn roll_back(&self, host: NodeHost) -> Request {
+        self.request(host, KubeadmAction::RollBack)
+    }
+
+    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Request> {
         Ok(self
-            .roll_script(host, word, self.current_config(host, &[])?)
-            .env("IMAGES", images.join(" "))
-            .env("START", start))
+            .request(via, KubeadmAction::UpgradeAddons { config: self.current_config(via, all)? }))
     }
 
-    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Command> {
-        Ok(self
-            .roll_script(via, "publish", self.current_config(via, all)?)
-            .env("OBJECTS", services::ACCESS))
+    fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request {
+        let peer = format!("https://{}", SocketAddr::new(host.node.ip, 2380));
+        self.request(
+            host,
+            match step {
+                Restore::Verify => KubeadmAction::VerifySnapshot { snapshot, peer },
+                Restore::Install => {
+                    KubeadmAction::InstallSnapshot { snapshot, etcd: self.folders()[2].into() }
+                }
+            },
+        )
     }
 
-    fn snapshot(&self, folder: &str) -> Option<Command> {
-        self.has_own_etcd().then(|| {
-            self.script(&self.snapshot_script()).arg(folder).timeout(Duration::from_secs(1900))
-        })
+    fn issue_kubelet_key(&self, node: &str) -> Option<Command> {
+        Some(issue_kubeconfig(&self.profile, node))
     }
 
-    fn restore(&self, host: NodeHost, step: Restore, folder: &str) -> Command {
-        self.script(include_str!("seed.sh"))
-            .args([
-                if step == Restore::Verify { "unpack" } else { "plant" },
-                folder,
-                self.folders()[2],
-            ])
-            .env("NODE", &*host.node.name)
-            .env("PEER", format!("https://{}", SocketAddr::new(host.node.ip, 2380)))
-            .timeout(KUBEADM_DEADLINE)
-    }
-
-    fn renew(&self, host: NodeHost) -> Command {
-        self.script(r#"exec sh "$1""#)
-            .arg(RENEW_SCRIPT)
-            .env("NODE", &*host.node.name)
-            .timeout(KUBEADM_DEADLINE)
-    }
-
-    fn issue_kubelet_key(&self, node: &str) -> Command {
-        let script = r#"kubeadm kubeconfig user --config "$1" --org system:nodes --client-name "system:node:$2" --validity-period 1h"#;
-        self.script(script).args([RENEW_CONFIG, node])
-    }
-
-    fn rekey_kubelet(&self, key: Vec<u8>) -> Command {
-        self.script(include_str!("rekey.sh")).stdin(key).timeout(Duration::from_secs(180))
-    }
-}
-
-impl Kubeadm {
-    pub(super) fn roll_script(&self, host: NodeHost, step: &str, config: String) -> Command {
-        let script = [OWNING, WATCHING, UNDOING, include_str!("roll.sh")].concat();
-        let command = self.script(&script).arg(step).stdin(config).timeout(KUBEADM_DEADLINE);
-        command.env("NODE", &*host.node.name).env("UNDO", self.paths.undo())
+    fn rekey_kubelet(&self, host: NodeHost, kubeconfig: String) -> Request {
+        self.request(host, KubeadmAction::RekeyKubelet { kubeconfig })
     }
 }

@@ -7,39 +7,37 @@ mod runtime;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
 use self::runtime::Runtime;
-use super::common::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
-use super::{Distribution, Kubelet, Networks, NodeHost, Reset, Workloads};
+use super::common::{self, MODULES, NETWORK_PLUGINS};
+use super::{Distribution, Networks, NodeHost, Workloads};
+use crate::agent::configure::NodeConfig;
+use crate::agent::kubeadm::KubeadmAction;
+use crate::agent::kubeadm::bootstrap::Bootstrap;
+use crate::agent::kubeadm::certificates::RENEW_CONFIG;
+use crate::agent::request::Request;
 use crate::agent::services::{self, ServiceConfig};
 use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
-use crate::spec::cluster::Folders;
+use crate::host::profile::{Installer, Profile};
 use crate::spec::host::Role;
 use crate::spec::kubeadm::API_NAME;
 use crate::state::hooks;
-use crate::state::paths::Paths;
-use crate::state::receipt::Receipt;
 use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
 use crate::template::fill::fill;
 
 const PROGRAMS: [&str; 3] = ["kubeadm", "kubelet", "kubectl"];
 const RUNTIME_PROGRAMS: [&str; 4] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc"];
 const LINKED: [&str; 7] = ["kubectl", "kubeadm", "ctr", "crictl", "helm", "etcdctl", "etcdutl"];
-const ADMIN_CONFIG: &str = "/etc/kubernetes/admin.conf";
-const KUBELET: Kubelet =
-    Kubelet { unit: "kubelet", log: None, static_pods: "/etc/kubernetes/manifests" };
-const KUBEADM_DEADLINE: Duration = Duration::from_secs(20 * 60);
 
 pub(crate) struct Kubeadm {
     record: Record,
     kubernetes: Kubernetes,
-    paths: Paths,
+    profile: Profile,
     /// The Clusterfile's, over those of a base that has its own.
     documents: BTreeMap<String, serde_json::Value>,
 }
@@ -54,13 +52,13 @@ impl Kubeadm {
         Self {
             record: record.clone(),
             kubernetes: kubernetes.clone(),
-            paths: record.paths(),
+            profile: Profile { installer: Installer::Kubeadm, paths: record.paths() },
             documents,
         }
     }
 
     fn folders(&self) -> [&str; 3] {
-        folders(&self.record.settings.folders)
+        self.record.settings.folders.or_usual()
     }
 
     fn has_own_etcd(&self) -> bool {
@@ -79,33 +77,25 @@ impl Kubeadm {
         self.kubernetes.legacy_base.as_ref().is_none_or(|legacy_base| legacy_base.has_etcdctl)
     }
 
-    fn script(&self, text: &str) -> Command {
-        Command::script(text).envs(self.admin_env())
+    fn request(&self, host: NodeHost, action: KubeadmAction) -> Request {
+        Request::Kubeadm(host.settings(&self.profile), action)
     }
 
-    /// Runs `kubeadm init` or `join` with `config`.
-    fn kubeadm(&self, host: NodeHost, verb: &str, config: String) -> Result<Command> {
-        let script = [OWNING, WATCHING, include_str!("run.sh")];
-        let command = self.script(&script.concat()).arg(verb).stdin(config);
-        let site = self.record.settings.registry.as_ref();
-        let source = match site {
+    fn bootstrap(&self, host: NodeHost, is_first: bool, config: String) -> Result<Request> {
+        let source = match &self.record.settings.registry {
             Some(site) => format!(
                 "{}; were the images pushed with `sealift push --container-images`?",
                 site.location
             ),
             None => format!("port {} of a control-plane host", services::MIRROR_PORT),
         };
-
-        let pause = if self.ctr_can_pull(host.spec) {
-            self.images()?.pause.qualified()
-        } else {
-            String::new()
-        };
-        Ok(command
-            .env("PAUSE", pause)
-            .env("SOURCE", source)
-            .env("PARTS", self.kubernetes.components.to_string())
-            .timeout(KUBEADM_DEADLINE))
+        let pause = self.ctr_can_pull(host.spec).then(|| self.images()).transpose()?;
+        let probe = pause.map(|images| (images.pause.qualified(), source));
+        let components = self.kubernetes.components.to_string();
+        Ok(self.request(
+            host,
+            KubeadmAction::Bootstrap(Bootstrap { is_first, config, probe, components }),
+        ))
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
@@ -124,9 +114,9 @@ impl Kubeadm {
         Ok(ServiceConfig {
             forwards: forwards.filter(|_| !host.spec.is_master()).collect(),
             keeps_network_file: host.spec.adopted.is_some(),
-            root: self.paths.root.clone(),
+            root: self.profile.paths.root.clone(),
             node: host.node.clone(),
-            kubectl: self.paths.program("kubectl"),
+            kubectl: self.profile.paths.program("kubectl"),
             kubeconfig: "/etc/kubernetes/kubelet.conf".into(),
             api_port: self.api_port(),
             proxies_api: true,
@@ -137,30 +127,16 @@ impl Kubeadm {
     }
 }
 
-/// Those of containerd, the kubelet and etcd.
-fn folders(Folders { containerd, kubelet, etcd }: &Folders) -> [&str; 3] {
-    [
-        containerd.as_deref().unwrap_or("/var/lib/containerd"),
-        kubelet.as_deref().unwrap_or("/var/lib/kubelet"),
-        etcd.as_deref().unwrap_or("/var/lib/etcd"),
-    ]
-}
-
-pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
-    Command::script([OWNING, WATCHING, CLEARING, include_str!("reset.sh")].concat())
-        .env("PATH", receipt.paths().path())
-        .arg(depth.word())
-        .args(folders(&receipt.folders))
-        .args([receipt.paths().root, receipt.role.to_string()])
-        .timeout(Duration::from_secs(600))
-}
-
 /// One argument of a unit's command line.
 fn unit_word(text: &str) -> String {
     serde_json::json!(text).to_string().replace('%', "%%").replace('$', "$$")
 }
 
 impl Distribution for Kubeadm {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
     fn requirements(&self, host: &Member) -> Requirements {
         let (master, runtime) = (host.is_master(), self.runtime(host));
         let [containerd, kubelet, etcd] = self.folders();
@@ -298,9 +274,9 @@ impl Distribution for Kubeadm {
     }
 
     fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
-        let (rootfs, path) = (self.paths.rootfs(), self.paths.path());
+        let (rootfs, path) = (self.profile.paths.rootfs(), self.profile.paths.path());
         let [containerd, kubelet, etcd] = self.folders();
-        let mounts = [&self.paths.root, containerd, kubelet].join(" ");
+        let mounts = [&self.profile.paths.root, containerd, kubelet].join(" ");
         let runtime = self.runtime(host.spec);
         let pause = if runtime.is_own() { self.images()?.pause.qualified() } else { String::new() };
         let flags = host.spec.adopted.iter().flat_map(|adopted| &adopted.kubelet_flags);
@@ -347,62 +323,63 @@ impl Distribution for Kubeadm {
             setup,
         )?;
         if host.spec.is_master() {
-            self.set_up_timers(host, setup)?;
+            setup.secret(RENEW_CONFIG, self.token_config(host)?, None);
+            common::set_up_timers(
+                &self.profile,
+                host,
+                self.has_own_etcd() && self.has_etcdctl(),
+                setup,
+            );
         }
         Ok(())
     }
 
-    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command {
+    fn node_config(&self, host: NodeHost, binary: String) -> NodeConfig {
         let runtime = self.runtime(host.spec);
-        let programs = LINKED.iter().filter(|_| !matches!(runtime, Runtime::Scripts(_)));
-        let links = programs.map(|it| (self.paths.program(it), format!("/usr/local/bin/{it}")));
-        let links = links.chain(common::kubeconfig_link(host, ADMIN_CONFIG));
-        common::install(&self.record, host, setup, sealift, links, KUBELET)
-            .env("SPARE_PLUGINS", if matches!(runtime, Runtime::Hosts(_)) { "yes" } else { "" })
+        let linked = LINKED.iter().filter(|_| !matches!(runtime, Runtime::Scripts(_)));
+        let linked = linked.map(|name| self.profile.paths.program(name));
+        NodeConfig {
+            spare_plugins: matches!(runtime, Runtime::Hosts(_)),
+            ..common::node_config(&self.record, &self.profile, host, binary, linked)
+        }
     }
 
-    fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
+    fn validate(&self, host: NodeHost) -> Result<Option<Request>> {
         let config =
             self.init_config(host, &[])? + &self.join_config(host, &config::JoinToken::sample())?;
-        let command = self.script("kubeadm config validate --config /dev/stdin").stdin(config);
-        Ok((self.kubernetes.version.minor >= 27).then_some(command))
+        let can = self.kubernetes.version.minor >= 27;
+        Ok(can.then(|| self.request(host, KubeadmAction::CheckConfig { config })))
     }
 
-    fn preload_images(&self, host: &Member) -> Option<(Digest, Command)> {
+    fn preload_images(&self, host: &Member) -> Option<(Digest, Request)> {
         self.preload_request(host)
     }
 
-    fn adopt(&self, via: NodeHost) -> Result<Command> {
+    fn adopt(&self, via: NodeHost) -> Result<Request> {
+        Ok(self.request(via, KubeadmAction::Adopt { config: self.current_config(via, &[])? }))
+    }
+
+    fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Request> {
+        self.bootstrap(host, true, self.init_config(host, all)?)
+    }
+
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Request> {
         Ok(self
-            .roll_script(via, "adopt", self.current_config(via, &[])?)
-            .env("OBJECTS", services::ACCESS))
+            .request(via, KubeadmAction::CreateJoinToken { config: self.token_config(via)?, role }))
     }
 
-    fn init(&self, host: NodeHost, all: &[&Facts]) -> Result<Command> {
-        Ok(self
-            .kubeadm(host, "init", self.init_config(host, all)?)?
-            .env("OBJECTS", services::ACCESS))
+    fn join(&self, host: NodeHost, token: &str) -> Result<Request> {
+        self.bootstrap(host, false, self.join_config(host, &token.parse()?)?)
     }
 
-    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command> {
-        let command = self.script(include_str!("invite.sh")).arg(role.to_string());
-        Ok(command.stdin(self.token_config(via)?).timeout(Duration::from_secs(180)))
-    }
-
-    fn join(&self, host: NodeHost, token: &str) -> Result<Command> {
-        self.kubeadm(host, "join", self.join_config(host, &token.parse()?)?)
-    }
-
-    fn admin_env(&self) -> Vec<(String, String)> {
-        common::admin_env(&self.paths, self.paths.path(), ADMIN_CONFIG)
-    }
-
-    fn kubelet(&self, _: Role) -> Kubelet {
-        KUBELET
-    }
-
-    fn reserves_masters(&self) -> bool {
-        true
+    fn etcdctl(&self) -> Option<Command> {
+        let etcdctl = match self.has_etcdctl() {
+            true => Command::new(self.profile.paths.program("etcdctl")),
+            false => Command::script(include_str!("etcdctl.sh")).envs(self.profile.admin_env()),
+        };
+        let services = self.networks().ok().and_then(|it| it.services.first().copied());
+        self.has_own_etcd()
+            .then(|| etcdctl.named("etcdctl").args(self.profile.etcd_flags(services.as_ref())))
     }
 
     fn api_url(&self, master: &NodeIdentity) -> String {
@@ -416,34 +393,7 @@ impl Distribution for Kubeadm {
         format!("https://{}", SocketAddr::new(master.ip, self.api_port()))
     }
 
-    fn etcdctl(&self) -> Option<Command> {
-        let pki = "/etc/kubernetes/pki/etcd";
-        self.has_own_etcd().then(|| {
-            let etcdctl = match self.has_etcdctl() {
-                true => Command::new(self.paths.program("etcdctl")),
-                false => self.script(include_str!("etcdctl.sh")),
-            };
-            etcdctl.args([
-                format!("--endpoints={}", self.etcd_endpoint()),
-                "--dial-timeout=2s".into(),
-                format!("--cacert={pki}/ca.crt"),
-                format!("--cert={pki}/healthcheck-client.crt"),
-                format!("--key={pki}/healthcheck-client.key"),
-            ])
-        })
-    }
-
     fn system_workloads(&self) -> Workloads {
         Workloads { names: vec!["daemonset/kube-proxy", "deployment/coredns"], come_later: false }
-    }
-
-    fn certificates(&self, role: Role) -> Vec<&'static str> {
-        let kubelet = "/var/lib/kubelet/pki/kubelet-client-current.pem";
-        match role {
-            Role::Master => {
-                vec![kubelet, "/etc/kubernetes/pki/*.crt", "/etc/kubernetes/pki/etcd/*.crt"]
-            }
-            Role::Node => vec![kubelet],
-        }
     }
 }

@@ -1,20 +1,21 @@
 //! Whose container runtime a host has, and how that gets the bundled images.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealift_image::foreign::Maker;
 use sealift_image::registry::Site;
 use sealift_image::{Digest, Result};
-use sealift_transfer::Command;
 use serde_json::json;
 
 use super::Kubeadm;
+use crate::agent::kubeadm::KubeadmAction;
+use crate::agent::node::NodeSettings;
+use crate::agent::request::Request;
 use crate::agent::services::MIRROR_PROXY_PORT;
 use crate::distribution::NodeHost;
 use crate::host::config::HostConfig;
 use crate::state::legacy::{LEGACY_REGISTRIES, LegacyBase};
+use crate::state::paths::RUNTIME_SOCKET;
 use crate::state::record::Member;
 use crate::template::fill::fill;
 
@@ -23,8 +24,6 @@ const CERTS: &str = "/etc/containerd/certs.d";
 /// For `ctr`, on a host whose containerd has a configuration of its own.
 const OWN_CERTS: &str = "/etc/sealift/certs.d";
 const SITE_CA: &str = "/etc/sealift/site-registry.crt";
-/// Holds the socket of a runtime that is not sealift's, for the scripts.
-const SOCKET_FILE: &str = "/etc/sealift/runtime";
 
 #[derive(Clone, Copy)]
 pub(super) enum Runtime<'a> {
@@ -90,7 +89,7 @@ impl Kubeadm {
             setup.file(SITE_CA, ca, None);
         }
         if !runtime.is_own() {
-            setup.file(SOCKET_FILE, format!("{}\n", runtime.socket()), None);
+            setup.file(RUNTIME_SOCKET, format!("{}\n", runtime.socket()), None);
         }
         match runtime {
             Runtime::Own => {
@@ -203,6 +202,25 @@ impl Kubeadm {
         Ok(())
     }
 
+    /// Puts the bundled images where a runtime finds them that does not ask sealift's mirror.
+    pub(super) fn preload_request(&self, host: &Member) -> Option<(Digest, Request)> {
+        let all: String = self.record.images.iter().map(|it| it.digest.hex()).collect();
+        let digest = Digest::of(all.as_bytes());
+        let images = self.kubernetes.container_images.clone().into_iter().collect();
+        let action = match self.runtime(host) {
+            Runtime::Hosts(_) if self.ctr_can_pull(host) => {
+                KubeadmAction::PullImages { images, digest }
+            }
+            Runtime::Scripts(_) if self.record.serves_images(host.role) => {
+                KubeadmAction::FillRegistry { images, digest }
+            }
+            _ => return None,
+        };
+        let node =
+            NodeSettings { profile: self.profile.clone(), role: host.role, name: String::new() };
+        Some((digest, Request::Kubeadm(node, action)))
+    }
+
     /// What sealer does around its scripts. sealos's do this themselves.
     fn trust_legacy_registry(
         &self,
@@ -237,26 +255,6 @@ impl Kubeadm {
             setup.secret(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
         }
         give_kubelet_login(&address, registry.login.as_ref(), setup);
-    }
-
-    /// Puts the bundled images where a runtime finds them that does not ask sealift's mirror.
-    pub(super) fn preload_request(&self, host: &Member) -> Option<(Digest, Command)> {
-        let way = match self.runtime(host) {
-            Runtime::Hosts(_) if self.ctr_can_pull(host) => "pull",
-            Runtime::Scripts(_) if self.record.serves_images(host.role) => "registry",
-            _ => return None,
-        };
-        let line = |(name, digest): (&sealift_image::Reference, &Digest)| {
-            let (registry, repository) = (name.registry(), name.repository());
-            format!("{registry} {repository} {} {digest}\n", name.tag().unwrap_or("-"))
-        };
-        let list: String = self.kubernetes.container_images.iter().map(line).collect();
-        let images: String = self.record.images.iter().map(|it| it.digest.hex()).collect();
-        let digest = Digest::of(images.as_bytes());
-        let script =
-            concat!(include_str!("../../agent/scripts/watching.sh"), include_str!("stock.sh"));
-        let command = self.script(script).args([way, &self.paths.root, &digest.hex()]);
-        Some((digest, command.stdin(list).timeout(Duration::from_secs(3600))))
     }
 }
 

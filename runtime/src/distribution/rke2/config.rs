@@ -5,11 +5,13 @@ use sealift_image::registry::Site;
 use sealift_image::{Digest, Error, Result};
 use serde_json::{Map, Value, json};
 
-use super::{DATA, Rke2};
+use super::Rke2;
 use crate::agent::services::{self, MIRROR_PROXY_PORT};
 use crate::distribution::{Distribution, NodeHost, common};
 use crate::host::config::HostConfig;
+use crate::host::profile::RKE2_DATA;
 use crate::spec::host::Role;
+use crate::state::paths::RUNTIME_SOCKET;
 use crate::yaml::{merge, to_yaml};
 
 const SITE_CA: &str = "/etc/sealift/site-registry.crt";
@@ -145,12 +147,12 @@ impl Rke2 {
         setup.secret("/etc/rancher/rke2/registries.yaml", to_yaml(&self.registries()?)?, None);
         let password = self.password(&format!("node {}", host.node.name));
         setup.secret("/etc/rancher/node/password", password + "\n", None);
-        setup.file("/etc/sealift/runtime", "/run/k3s/containerd/containerd.sock\n".into(), None);
+        setup.file(RUNTIME_SOCKET, "/run/k3s/containerd/containerd.sock\n".into(), None);
         if let Some(ca) = self.record.settings.registry.as_ref().and_then(|site| site.ca.clone()) {
             setup.file(SITE_CA, ca, None);
         }
         if host.facts.lacks_oom_control {
-            let path = format!("{DATA}/agent/etc/containerd/config-v3.toml.tmpl");
+            let path = format!("{RKE2_DATA}/agent/etc/containerd/config-v3.toml.tmpl");
             setup.file(&path, include_str!("containerd.toml.tmpl").into(), None);
             let config = "version = 3\n[plugins.'io.containerd.cri.v1.runtime']\nrestrict_oom_score_adj = true\n";
             setup.file("/etc/sealift/containerd.toml", config.into(), None);

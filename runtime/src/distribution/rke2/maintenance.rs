@@ -3,30 +3,13 @@
 use sealift_image::{Digest, Result, Tree, oci};
 use sealift_transfer::Command;
 
-use super::{DATA, DEADLINE, Rke2};
-use crate::agent::services;
-use crate::agent::services::renewal::RENEW_SCRIPT;
-use crate::distribution::common::{self, UNDOING};
-use crate::distribution::maintenance::{Maintenance, Restore, Roll};
-use crate::distribution::{Distribution, NodeHost};
+use super::Rke2;
+use crate::agent::request::Request;
+use crate::agent::rke2::Rke2Action;
+use crate::distribution::NodeHost;
+use crate::distribution::maintenance::{Maintenance, Restore};
 use crate::host::facts::Facts;
-use crate::spec::host::Role;
-use crate::state::components::ComponentDigests;
-
-impl Rke2 {
-    pub(super) fn snapshot_script(&self) -> String {
-        common::snapshot_script(
-            self.etcd_endpoint(),
-            &format!("{DATA}/server/tls"),
-            "server-ca.crt",
-            "client",
-        )
-    }
-
-    fn run_renew_script(&self) -> Command {
-        Command::new("sh").arg(RENEW_SCRIPT).envs(self.admin_env()).timeout(DEADLINE)
-    }
-}
+use crate::state::components::{Component, ComponentDigests};
 
 impl Maintenance for Rke2 {
     /// All is one part. The settings count too, as RKE2 reads them only when it starts.
@@ -45,42 +28,36 @@ impl Maintenance for Rke2 {
         None
     }
 
-    fn roll(&self, host: NodeHost, step: Roll) -> Result<Command> {
-        let (word, start) = match step {
-            Roll::Begin { start } => ("begin", start),
-            Roll::Replace(_) => ("restart", ""),
-            Roll::Undo => ("undo", ""),
-        };
-        let command = self.script(host.spec.role, &[UNDOING, include_str!("roll.sh")].concat());
-        Ok(command.arg(word).env("START", start).env("UNDO", self.paths.undo()))
+    fn replace(&self, host: NodeHost, _: Component) -> Result<Request> {
+        Ok(self.request(host, Rke2Action::Restart))
     }
 
-    fn upgrade_addons(&self, _: NodeHost, _: &[&Facts]) -> Result<Command> {
-        Ok(Command::script("kubectl apply -f -").envs(self.admin_env()).stdin(services::ACCESS))
+    fn roll_back(&self, host: NodeHost) -> Request {
+        self.request(host, Rke2Action::RollBack)
     }
 
-    fn snapshot(&self, folder: &str) -> Option<Command> {
-        let command = Command::script(self.snapshot_script()).envs(self.admin_env());
-        Some(command.arg(folder).timeout(std::time::Duration::from_secs(1900)))
+    fn upgrade_addons(&self, via: NodeHost, _: &[&Facts]) -> Result<Request> {
+        Ok(self.request(via, Rke2Action::UpgradeAddons))
     }
 
-    fn restore(&self, _: NodeHost, step: Restore, folder: &str) -> Command {
-        let word = if step == Restore::Verify { "unpack" } else { "plant" };
-        self.script(Role::Master, include_str!("seed.sh"))
-            .args([word, folder])
-            .stdin(self.first_entry())
-    }
-
-    fn renew(&self, _: NodeHost) -> Command {
-        self.run_renew_script()
+    fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request {
+        self.request(
+            host,
+            match step {
+                Restore::Verify => Rke2Action::VerifySnapshot { snapshot },
+                Restore::Install => {
+                    Rke2Action::InstallSnapshot { snapshot, entry: self.first_entry() }
+                }
+            },
+        )
     }
 
     /// An agent gets new certificates by its token, each time that it starts.
-    fn issue_kubelet_key(&self, _: &str) -> Command {
-        Command::new("true")
+    fn issue_kubelet_key(&self, _: &str) -> Option<Command> {
+        None
     }
 
-    fn rekey_kubelet(&self, _: Vec<u8>) -> Command {
-        self.run_renew_script()
+    fn rekey_kubelet(&self, host: NodeHost, _: String) -> Request {
+        self.request(host, Rke2Action::RenewCertificates)
     }
 }

@@ -7,39 +7,34 @@ mod config;
 mod maintenance;
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use sealift_image::{Digest, Error, Result, Tree};
 use sealift_transfer::Command;
 
-use super::common::{self, CLEARING, MODULES, NETWORK_PLUGINS, OWNING, WATCHING};
-use super::{Distribution, Kubelet, Networks, NodeHost, Reset, Workloads};
-use crate::agent::services::renewal::RENEW_SCRIPT;
+use super::common::{self, MODULES, NETWORK_PLUGINS};
+use super::{Distribution, Networks, NodeHost, Workloads};
+use crate::agent::configure::NodeConfig;
+use crate::agent::request::Request;
+use crate::agent::rke2::Rke2Action;
 use crate::agent::services::{self, ServiceConfig};
 use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
+use crate::host::profile::{Installer, Profile, RKE2_DATA};
 use crate::spec::cluster::Folders;
 use crate::spec::host::Role;
 use crate::spec::rke2::Rke2Settings;
-use crate::state::paths::Paths;
-use crate::state::receipt::Receipt;
 use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
 use crate::template::fill::fill;
 
-const DATA: &str = "/var/lib/rancher/rke2";
-const ADMIN_CONFIG: &str = "/etc/rancher/rke2/rke2.yaml";
 const API_PORT: u16 = 6443;
 /// Where servers let other hosts join.
 const JOIN_PORT: u16 = 9345;
-/// Importing a release's archives takes minutes on a slow disk.
-const DEADLINE: Duration = Duration::from_secs(20 * 60);
-const STARTING: &str = include_str!("starting.sh");
 
 pub(crate) struct Rke2 {
     record: Record,
     kubernetes: Kubernetes,
-    paths: Paths,
+    profile: Profile,
     settings: Rke2Settings,
 }
 
@@ -48,35 +43,34 @@ impl Rke2 {
         Self {
             record: record.clone(),
             kubernetes: kubernetes.clone(),
-            paths: record.paths(),
+            profile: Profile { installer: Installer::Rke2, paths: record.paths() },
             settings: record.settings.rke2.clone().unwrap_or_default(),
         }
     }
 
-    fn script(&self, role: Role, text: &str) -> Command {
-        let script = Command::script([OWNING, WATCHING, STARTING, text].concat());
-        script.envs(self.admin_env()).envs(kubelet(role).env()).timeout(DEADLINE)
+    fn request(&self, host: NodeHost, action: Rke2Action) -> Request {
+        Request::Rke2(host.settings(&self.profile), action)
     }
 
-    /// Starts a host for the first time. `entry` is the part of the configuration that lets it in.
-    fn start(&self, host: NodeHost, entry: String) -> Command {
-        let command = self.script(host.spec.role, include_str!("run.sh")).stdin(entry);
-        command.env("PARTS", self.kubernetes.components.to_string()).env("OBJECTS", "")
+    /// `entry` is the part of the configuration that lets the host in.
+    fn bootstrap(&self, host: NodeHost, is_first: bool, entry: String) -> Request {
+        let components = self.kubernetes.components.to_string();
+        self.request(host, Rke2Action::Bootstrap { is_first, entry, components })
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
         let Networks { pods, services } = self.networks()?;
         Ok(ServiceConfig {
-            root: self.paths.root.clone(),
+            root: self.profile.paths.root.clone(),
             node: host.node.clone(),
-            kubectl: format!("{DATA}/bin/kubectl"),
-            kubeconfig: format!("{DATA}/agent/kubelet.kubeconfig"),
+            kubectl: format!("{RKE2_DATA}/bin/kubectl"),
+            kubeconfig: format!("{RKE2_DATA}/agent/kubelet.kubeconfig"),
             api_port: API_PORT,
             proxies_api: false,
             // The kubelet's is signed anew at each start, and a server's own are not.
             certificate: match host.spec.role {
-                Role::Master => format!("{DATA}/server/tls/client-admin.crt"),
-                Role::Node => format!("{DATA}/agent/client-kubelet.crt"),
+                Role::Master => format!("{RKE2_DATA}/server/tls/client-admin.crt"),
+                Role::Node => format!("{RKE2_DATA}/agent/client-kubelet.crt"),
             },
             pod_networks: if self.has_own_network() { pods } else { Vec::new() },
             service_networks: services,
@@ -87,22 +81,11 @@ impl Rke2 {
     }
 }
 
-fn kubelet(role: Role) -> Kubelet {
-    Kubelet {
-        unit: if role == Role::Master { "rke2-server" } else { "rke2-agent" },
-        log: Some("/var/lib/rancher/rke2/agent/logs/kubelet.log"),
-        static_pods: "/var/lib/rancher/rke2/agent/pod-manifests",
-    }
-}
-
-pub(super) fn reset(receipt: &Receipt, depth: Reset) -> Command {
-    Command::script([OWNING, CLEARING, include_str!("reset.sh")].concat())
-        .env("PATH", receipt.paths().path())
-        .args([depth.word(), &receipt.paths().root, kubelet(receipt.role).unit])
-        .timeout(Duration::from_secs(600))
-}
-
 impl Distribution for Rke2 {
+    fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
     fn requirements(&self, host: &Member) -> Requirements {
         let used = "/etc/rancher/rke2 /etc/rancher/node /etc/cni/net.d /opt/cni/bin /var/lib/kubelet /var/lib/cni \
                     /var/log/pods /var/log/containers /run/k3s /run/containerd /run/flannel /run/calico /var/lib/calico";
@@ -120,11 +103,11 @@ impl Distribution for Rke2 {
                 "sealift-snapshot.timer",
             ],
             conflicting_units: vec!["kubelet", "k3s", "k3s-agent"],
-            folders: vec![DATA.into(), "/var/lib/kubelet".into()],
-            used_folders: used.split_whitespace().chain([DATA]).map(Into::into).collect(),
+            folders: vec![RKE2_DATA.into(), "/var/lib/kubelet".into()],
+            used_folders: used.split_whitespace().chain([RKE2_DATA]).map(Into::into).collect(),
             leftovers: [
-                &format!("{DATA}/agent"),
-                &format!("{DATA}/server"),
+                &format!("{RKE2_DATA}/agent"),
+                &format!("{RKE2_DATA}/server"),
                 "/etc/rancher/rke2/config.yaml*",
                 "/etc/cni/net.d/*.conf*",
                 "/var/lib/kubelet/pods",
@@ -206,10 +189,13 @@ impl Distribution for Rke2 {
     }
 
     fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
-        let (role, kubelet) = (host.spec.role, kubelet(host.spec.role));
+        let (role, kubelet) = (host.spec.role, self.profile.kubelet(host.spec.role));
         let command = kubelet.unit.trim_start_matches("rke2-");
-        let values =
-            [("command", command), ("root", &self.paths.root), ("path", &self.paths.path())];
+        let values = [
+            ("command", command),
+            ("root", &self.profile.paths.root),
+            ("path", &self.profile.paths.path()),
+        ];
         // No file restarts the unit by itself: servers take turns, by a roll.
         let unit = format!("/etc/systemd/system/{}.service", kubelet.unit);
         setup.file(&unit, fill(include_str!("rke2.service"), &values), None);
@@ -224,72 +210,56 @@ impl Distribution for Rke2 {
             setup,
         )?;
 
-        let env: String = kubelet.env().map(|(name, value)| format!("{name}={value}\n")).concat();
-        setup.secret(
-            RENEW_SCRIPT,
-            [&env, WATCHING, STARTING, include_str!("renew.sh")].concat(),
-            None,
-        );
-        let snapshot = host.spec.is_master().then(|| self.snapshot_script());
-        common::set_up_timers(&self.paths, host, kubelet, snapshot, setup);
+        common::set_up_timers(&self.profile, host, host.spec.is_master(), setup);
         Ok(())
     }
 
-    fn install(&self, host: NodeHost, setup: &HostConfig, sealift: &str) -> Command {
-        let own = ["rke2", "helm", "etcdctl", "etcdutl"].map(|it| (self.paths.program(it), it));
-        let unpacked = ["kubectl", "ctr", "crictl"].map(|it| (format!("{DATA}/bin/{it}"), it));
-        let links = own
-            .into_iter()
-            .chain(unpacked)
-            .map(|(target, it)| (target, format!("/usr/local/bin/{it}")));
-        let links = links.chain(common::kubeconfig_link(host, ADMIN_CONFIG));
-        common::install(&self.record, host, setup, sealift, links, kubelet(host.spec.role))
+    fn node_config(&self, host: NodeHost, binary: String) -> NodeConfig {
+        let own = ["rke2", "helm", "etcdctl", "etcdutl"].map(|it| self.profile.paths.program(it));
+        let unpacked = ["kubectl", "ctr", "crictl"].map(|it| format!("{RKE2_DATA}/bin/{it}"));
+        common::node_config(
+            &self.record,
+            &self.profile,
+            host,
+            binary,
+            own.into_iter().chain(unpacked),
+        )
     }
 
-    fn validate(&self, host: NodeHost) -> Result<Option<Command>> {
-        // RKE2 passes over a key that it does not know.
-        let keys = |role| self.given_keys(role).collect::<Vec<_>>().join("\n");
-        let command = self.script(host.spec.role, include_str!("validate.sh"));
-        Ok(Some(command.args([keys(Role::Master), keys(Role::Node)])))
+    fn validate(&self, host: NodeHost) -> Result<Option<Request>> {
+        let [server, agent] =
+            [Role::Master, Role::Node].map(|role| self.given_keys(role).collect());
+        Ok(Some(self.request(host, Rke2Action::CheckKeys { server, agent })))
     }
 
-    fn preload_images(&self, _: &Member) -> Option<(Digest, Command)> {
+    fn init(&self, host: NodeHost, _: &[&Facts]) -> Result<Request> {
+        Ok(self.bootstrap(host, true, self.first_entry()))
+    }
+
+    fn join_token(&self, via: NodeHost, role: Role) -> Result<Request> {
+        let ip = if role == Role::Master { via.node.ip } else { [127, 0, 0, 1].into() };
+        Ok(self.request(
+            via,
+            Rke2Action::CreateJoinToken { server: SocketAddr::new(ip, JOIN_PORT), role },
+        ))
+    }
+
+    fn join(&self, host: NodeHost, token: &str) -> Result<Request> {
+        Ok(self.bootstrap(host, false, token.into()))
+    }
+
+    fn etcdctl(&self) -> Option<Command> {
+        let services = self.networks().ok().and_then(|it| it.services.first().copied());
+        let etcdctl = Command::new(self.profile.paths.program("etcdctl")).named("etcdctl");
+        Some(etcdctl.args(self.profile.etcd_flags(services.as_ref())))
+    }
+
+    fn preload_images(&self, _: &Member) -> Option<(Digest, Request)> {
         None
     }
 
-    fn adopt(&self, _: NodeHost) -> Result<Command> {
+    fn adopt(&self, _: NodeHost) -> Result<Request> {
         Err(Error::input("only a cluster that kubeadm made can be adopted"))
-    }
-
-    fn init(&self, host: NodeHost, _: &[&Facts]) -> Result<Command> {
-        Ok(self.start(host, self.first_entry()).env("OBJECTS", services::ACCESS))
-    }
-
-    fn join_token(&self, via: NodeHost, role: Role) -> Result<Command> {
-        // The full tokens, which carry the hash of the cluster's authority.
-        let (server, file) = match role {
-            Role::Master => (SocketAddr::new(via.node.ip, JOIN_PORT), "token"),
-            Role::Node => (SocketAddr::from(([127, 0, 0, 1], JOIN_PORT)), "agent-token"),
-        };
-        let script =
-            r#"token=$(cat "$2"); printf 'server: "https://%s"\ntoken: "%s"\n' "$1" "$token""#;
-        Ok(Command::script(script).args([server.to_string(), format!("{DATA}/server/{file}")]))
-    }
-
-    fn join(&self, host: NodeHost, token: &str) -> Result<Command> {
-        Ok(self.start(host, format!("{token}\n")))
-    }
-
-    fn admin_env(&self) -> Vec<(String, String)> {
-        common::admin_env(&self.paths, format!("{DATA}/bin:{}", self.paths.path()), ADMIN_CONFIG)
-    }
-
-    fn kubelet(&self, role: Role) -> Kubelet {
-        kubelet(role)
-    }
-
-    fn reserves_masters(&self) -> bool {
-        false
     }
 
     fn api_url(&self, master: &NodeIdentity) -> String {
@@ -300,29 +270,9 @@ impl Distribution for Rke2 {
         format!("https://{}", SocketAddr::new(master.ip, API_PORT))
     }
 
-    fn etcdctl(&self) -> Option<Command> {
-        let pki = format!("{DATA}/server/tls/etcd");
-        Some(Command::new(self.paths.program("etcdctl")).args([
-            format!("--endpoints={}", self.etcd_endpoint()),
-            "--dial-timeout=2s".into(),
-            format!("--cacert={pki}/server-ca.crt"),
-            format!("--cert={pki}/client.crt"),
-            format!("--key={pki}/client.key"),
-        ]))
-    }
-
     fn system_workloads(&self) -> Workloads {
         let has_dns = !self.listed(Role::Master, "disable").iter().any(|it| it == "rke2-coredns");
         let names = has_dns.then_some("deployment/rke2-coredns-rke2-coredns");
         Workloads { names: Vec::from_iter(names), come_later: true }
-    }
-
-    fn certificates(&self, role: Role) -> Vec<&'static str> {
-        let server = [
-            "/var/lib/rancher/rke2/server/tls/*.crt",
-            "/var/lib/rancher/rke2/server/tls/etcd/*.crt",
-        ];
-        let server = server.into_iter().filter(|_| role == Role::Master);
-        ["/var/lib/rancher/rke2/agent/*-kube*.crt"].into_iter().chain(server).collect()
     }
 }

@@ -1,14 +1,14 @@
 #!/bin/sh
 # Installs the packages in NAMES from bundled repositories alone. The host's own sources are
-# neither read nor changed. $1 is deb or rpm, $2 a folder to work in, the rest the repositories.
+# neither read nor changed. $1 is deb or rpm, $2 an empty directory to work in, the rest the repositories.
 # They are not signed: their files were checked against the image's digest.
 format=$1
 work=$2
 shift 2
-rm -rf "$work"
 mkdir -p "$work/lists/partial" "$work/archives/partial"
-trap 'rm -rf "$work"' EXIT
 umask 022
+: >"$work/sources.list"
+: >"$work/sealift.repo"
 
 number=0
 for folder; do

@@ -8,11 +8,12 @@ use sealift_image::description::{PackageFormat, PackageSet};
 use sealift_image::{Digest, Error, Hasher, Result, oci};
 use sealift_transfer::{Command, Host};
 
+use super::user_script::sync_disks;
 use crate::release::image::ClusterImage;
 use crate::state::paths::Paths;
 
 /// Names what was last installed in full, so that newer packages of the same names are noticed.
-const DONE: &str = "/etc/sealift/packages";
+pub(crate) const PACKAGES_DONE: &str = "/etc/sealift/packages";
 const DEADLINE: Duration = Duration::from_secs(3600);
 
 /// How a host stands with the images' packages.
@@ -30,7 +31,7 @@ pub(crate) struct Install {
     /// Each with the folder of its release.
     sets: Vec<(String, PackageSet)>,
     release: String,
-    digest: Digest,
+    pub(crate) digest: Digest,
 }
 
 /// Asks the host only if an image has packages.
@@ -48,7 +49,14 @@ pub(crate) async fn look(
     if bundled.is_empty() {
         return Ok(Packages::Settled);
     }
-    let said = host.run(Command::script(include_str!("look.sh")).arg(DONE)).await?.text();
+    let said = host
+        .run(
+            Command::script(include_str!("look.sh"))
+                .named("listing the packages")
+                .arg(PACKAGES_DONE),
+        )
+        .await?
+        .text();
     let facts: BTreeSet<(&str, &str)> = said.lines().filter_map(|l| l.split_once(' ')).collect();
     let fact = |key| facts.iter().find(|(name, _)| *name == key).map_or("", |(_, value)| value);
     let (id, release) = (fact("id"), fact("version"));
@@ -100,7 +108,8 @@ pub(crate) async fn install(
             continue;
         }
         let command = Command::script(include_str!("install.sh"))
-            .args([name_of(format), &format!("{}/installing-packages", paths.root)])
+            .named("the package manager")
+            .args([name_of(format), &paths.package_cache()])
             .args(sets().map(|(release, set)| as_url_path(&format!("{release}/{}", set.folder))))
             .env("NAMES", names.join(" "))
             .env("RELEASE", &install.release)
@@ -118,7 +127,7 @@ pub(crate) async fn install(
         return Err(Error::failed(format!("it still lacks the programs {absent}"))
             .with_help("install them, or bundle their packages with PACKAGES"));
     }
-    host.run(Command::new("tee").arg(DONE).stdin(install.digest.hex())).await.map(drop)
+    host.run(sync_disks()).await.map(drop)
 }
 
 fn name_of(format: PackageFormat) -> &'static str {

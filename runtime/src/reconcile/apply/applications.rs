@@ -25,6 +25,7 @@ impl Run<'_> {
         env.extend(&self.member(via)?.env);
         let launcher = Launcher {
             host: self.host(via)?,
+            agent: self.agent(via)?,
             api: self.api().ok(),
             record,
             slot,

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use sealift_image::{Error, Result};
+use sealift_image::report::waiting_for;
+use sealift_image::{Context, Error, Result};
 use sealift_transfer::HostAddress;
 
 use super::Run;
@@ -19,7 +20,7 @@ impl Run<'_> {
     pub(super) async fn init(&self, address: &HostAddress) -> Result<()> {
         let all: Vec<&Facts> =
             self.planned.observed.hosts.values().flatten().map(|host| &host.facts).collect();
-        self.host(address)?.run(self.distribution()?.init(self.node_host(address)?, &all)?).await?;
+        self.ask(address, self.distribution()?.init(self.node_host(address)?, &all)?).await?;
         self.update(|record| {
             if let Some(kubernetes) = &mut record.kubernetes {
                 (kubernetes.established, kubernetes.founder) = (true, Some(address.clone()));
@@ -36,7 +37,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn adopt(&self, via: &HostAddress) -> Result<()> {
-        self.host(via)?.run(self.distribution()?.adopt(self.node_host(via)?)?).await?;
+        self.ask(via, self.distribution()?.adopt(self.node_host(via)?)?).await?;
         self.update(|record| {
             record.kubernetes.iter_mut().for_each(|it| it.adoption = Some(Adoption::Done))
         })
@@ -47,22 +48,21 @@ impl Run<'_> {
         let (distribution, host, via) =
             (self.distribution()?, self.node_host(address)?, self.via()?);
         let join_token = async || {
-            let command = distribution.join_token(self.node_host(via)?, host.spec.role)?;
-            let token = retry(SETTLING, async || self.host(via)?.run(command.clone()).await).await;
-            // What it printed before failing may be half an invitation.
-            let quiet = |error: Error| {
-                let lines =
-                    error.output().unwrap_or("").lines().filter(|line| !line.contains("--token"));
-                let lines = lines.collect::<Vec<_>>().join("\n");
-                error.with_output(lines).context(format!("cannot make a join token on {via}"))
-            };
-            token.map(|output| output.text()).map_err(quiet)
+            let request = distribution.join_token(self.node_host(via)?, host.spec.role)?;
+            let token = retry(SETTLING, async || self.agent(via)?.run(request.clone()).await).await;
+            let token = token.with_context(|| format!("cannot make a join token on {via}"))?;
+            // Keys and tokens are its long words.
+            token
+                .split([' ', '"', '\n'])
+                .filter(|word| word.len() > 32)
+                .for_each(sealift_image::report::conceal);
+            Ok::<_, Error>(token)
         };
         let token = match host.spec.role {
             Role::Master => join_token().await?,
             Role::Node => self.worker_token.get_or_try_init(join_token).await?.clone(),
         };
-        match self.host(address)?.run(distribution.join(host, &token)?).await {
+        match self.ask(address, distribution.join(host, &token)?).await {
             Err(error)
                 if error.output().is_some_and(|text| {
                     text.contains(&format!("nodes \"{}\" not found", host.node.name))
@@ -70,7 +70,7 @@ impl Run<'_> {
             {
                 Err(self.deleted(&host.node.name).await)
             }
-            joined => joined.map(drop),
+            joined => joined,
         }
     }
 
@@ -103,6 +103,7 @@ impl Run<'_> {
         let drain = drain
             .arg(format!("--timeout={}s", timeout.as_secs()))
             .timeout(timeout + Duration::from_secs(30));
+        waiting_for(format_args!("the pods of {node} to be evicted"));
         let Err(error) = api.host.run(drain).await else { return Ok(()) };
         let state =
             if api.run(["uncordon", node]).await.is_ok() { "in service" } else { "cordoned" };

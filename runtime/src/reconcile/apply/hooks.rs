@@ -13,10 +13,10 @@ use crate::state::hooks::ClusterHook;
 
 impl Run<'_> {
     pub(super) async fn hook(&self, address: &HostAddress, placed: &ClusterHook) -> Result<()> {
-        let (record, host) = (&self.planned.desired.record, self.host(address)?);
-        let admin = self.distribution.iter().flat_map(|it| it.admin_env()).collect();
-        let command =
-            placed.command(record, self.member(address)?, admin, self.planned.options.timeout)?;
+        let record = &self.planned.desired.record;
+        let admin = self.distribution.iter().flat_map(|it| it.profile().admin_env()).collect();
+        let request =
+            placed.request(record, self.member(address)?, admin, self.planned.options.timeout)?;
         let log =
             format!("its whole output is in {}.log on the host", record.paths().hook(&placed.id));
         let skip = if self.planned.desired.leaving.contains(address) {
@@ -24,7 +24,7 @@ impl Run<'_> {
         } else {
             ""
         };
-        host.run(command).await.map(drop).map_err(|error| error.with_help(log + skip))
+        self.ask(address, request).await.map_err(|error| error.with_help(log + skip))
     }
 
     /// After a stage that ran one hook. One that runs once has done so for all new hosts.

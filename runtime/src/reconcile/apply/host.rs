@@ -1,41 +1,92 @@
 //! Steps that change one host.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use futures::future::join_all;
 use sealift_image::{Error, Result};
 use sealift_transfer::{Command, DeliveryOptions, HostAddress, Target};
+use tracing::Instrument;
 
 use super::Run;
+use crate::agent::claim::Claim;
+use crate::agent::cleanup::Reset;
+use crate::agent::configure::Configure;
+use crate::agent::render::Render;
+use crate::agent::request::Request;
 use crate::apps::hook_runner::MATERIALS_SLOT;
-use crate::distribution::{self, Reset};
 use crate::host::facts::Facts;
-use crate::host::packages::{self, Packages};
-use crate::reconcile::observe::desired_config;
+use crate::host::packages::{self, PACKAGES_DONE, Packages};
+use crate::host::user_script::sync_disks;
+use crate::reconcile::observe::{Damage, desired_config};
 use crate::reconcile::plan::step::Step;
+use crate::reconcile::planned::PlannedChange;
 use crate::release::image::{ClusterImage, Release};
-use crate::state::format;
-use crate::state::paths::BASE_SLOT;
+use crate::state::paths::{JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 
 impl Run<'_> {
     pub(super) async fn claim(&self, address: &HostAddress) -> Result<()> {
         let (record, member) = (&self.planned.desired.record, self.member(address)?);
         let needs = self.distribution.as_ref().map(|d| d.requirements(member)).unwrap_or_default();
-        // An adopted host has joined already, with the parts of the image.
-        let components = record.kubernetes.iter().filter(|_| member.adopted.is_some());
-        let components: String =
-            components.map(|kubernetes| kubernetes.components.to_string()).collect();
-        let claim = Command::script(concat!(
-            include_str!("../../agent/scripts/owning.sh"),
-            include_str!("../../agent/scripts/claim.sh")
-        ));
-        let claim =
-            claim.arg(record.paths().root).args(needs.used_folders).env("PARTS", components);
-        self.host(address)?
-            .run(claim.stdin(format::to_json(&record.receipt(member.role))?))
-            .await?;
+        // An adopted host has joined already, with the components of the image.
+        let adopted = record.kubernetes.as_ref().filter(|_| member.adopted.is_some());
+        let claim = Claim {
+            receipt: record.receipt(member.role),
+            directories: needs.used_folders,
+            adopted: adopted.map(|kubernetes| kubernetes.components.to_string()),
+        };
+        // Nothing is put on a host before its receipt, not even the agent.
+        self.agent(address)?.run_by_shell(Request::Claim(claim)).await?;
         self.progress().claimed.insert(address.clone());
         Ok(())
+    }
+
+    pub(super) async fn repair(&self, address: &HostAddress) -> Result<()> {
+        let record = self.record.lock().await;
+        for damage in self.planned.observed.host(address).into_iter().flat_map(|host| &host.damage)
+        {
+            let request = match damage {
+                Damage::Receipt => Request::save(RECEIPT, self.receipt(address)?)?,
+                Damage::Record => Request::save(RECORD, &*record)?,
+                Damage::JoinedMarker => {
+                    let content =
+                        record.kubernetes.iter().map(|it| format!("{}\n", it.components)).collect();
+                    Request::Write { path: JOINED.into(), content, mode: 0o644 }
+                }
+            };
+            self.ask(address, request).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes durable what kubeadm, containerd and others wrote, before success is reported.
+    pub(super) async fn sync_hosts(&self) {
+        let PlannedChange { plan, session, desired, .. } = self.planned;
+        let jobs = plan.stages.iter().flatten();
+        let mut hosts: BTreeSet<_> =
+            jobs.filter_map(|job| job.host.as_ref().or(plan.via.as_ref())).collect();
+        hosts.retain(|address| {
+            session.reached(address).is_some() && !self.progress().failed.contains(address)
+        });
+        let sync = async |address: &HostAddress| {
+            let task = session.client.reporter.task(address, "sync its disks");
+            match async { self.host(address)?.run(sync_disks()).await }
+                .instrument(task.span())
+                .await
+            {
+                Ok(_) => task.finish(""),
+                Err(error) => {
+                    let mut progress = self.progress();
+                    progress.errors.push(error.context(format!(
+                        "cannot sync the disks of {}",
+                        desired.record.describe(address)
+                    )));
+                    progress.failed.insert(address.clone());
+                }
+            }
+        };
+        join_all(hosts.into_iter().map(sync)).await;
     }
 
     pub(super) fn content(&self, slot: &str) -> Result<&ClusterImage> {
@@ -83,35 +134,102 @@ impl Run<'_> {
     }
 
     pub(super) async fn activate(&self, address: &HostAddress, slot: &str) -> Result<()> {
-        let (host, paths) = (self.host(address)?, self.planned.desired.record.paths());
-        let release = self.release(address, slot)?;
-        sealift_transfer::activate(host, &paths.root, slot, release.digest).await?;
+        let record = &self.planned.desired.record;
+        self.agent(address)?.activate(slot, self.release(address, slot)?.digest).await?;
         self.progress().switched.push((address.clone(), slot.into()));
-        let others = self.planned.desired.record.other_roots();
-        if !(slot == MATERIALS_SLOT || others.is_empty() && self.facts(address)?.has_rootfs) {
-            let link = concat!(
-                include_str!("../../agent/scripts/owning.sh"),
-                include_str!("../../agent/scripts/link-rootfs.sh")
-            );
-            host.run(Command::script(link).arg(&paths.root).args(others)).await?;
+        let aliases = Vec::from_iter(record.other_roots());
+        if slot == MATERIALS_SLOT || (aliases.is_empty() && self.facts(address)?.has_rootfs) {
+            return Ok(());
         }
-        Ok(())
+        self.ask(address, Request::LinkRootfs { paths: record.paths(), aliases }).await
     }
 
     pub(super) async fn render(&self, address: &HostAddress, slot: &str) -> Result<()> {
-        let Some(layer) =
-            self.planned.observed.host(address).and_then(|observed| observed.rendered.get(slot))
+        let Some(files) =
+            self.planned.observed.host(address).and_then(|host| host.rendered.get(slot))
         else {
             return Ok(());
         };
-        self.host(address)?.run(layer.command(&self.planned.desired.record, slot)).await.map(drop)
+        self.ask(
+            address,
+            Request::Render(Render::new(&self.planned.desired.record.paths(), slot, files)),
+        )
+        .await
     }
 
     pub(super) async fn preload_images(&self, address: &HostAddress) -> Result<()> {
-        let Some((_, command)) = self.distribution()?.preload_images(self.member(address)?) else {
+        let Some((_, request)) = self.distribution()?.preload_images(self.member(address)?) else {
             return Ok(());
         };
-        self.host(address)?.run(command).await.map(drop)
+        self.ask(address, request).await
+    }
+
+    pub(super) async fn install_packages(&self, address: &HostAddress) -> Result<()> {
+        let observed = self.planned.observed.host(address).map(|observed| &observed.packages);
+        let Some(Packages::Lacking(install)) = observed else { return Ok(()) };
+        let (paths, facts) = (self.planned.desired.record.paths(), self.facts(address)?);
+        self.ask(address, Request::FreshDirectory(paths.package_cache())).await?;
+        let installed =
+            packages::install(self.host(address)?, &paths, install, &facts.missing_programs).await;
+        installed.and(self.ask(address, Request::RemoveDirectory(paths.package_cache())).await)?;
+        self.ask(
+            address,
+            Request::Write {
+                path: PACKAGES_DONE.into(),
+                content: install.digest.hex(),
+                mode: 0o644,
+            },
+        )
+        .await
+    }
+
+    pub(super) async fn validate(&self, address: &HostAddress) -> Result<()> {
+        let Some(request) = self.distribution()?.validate(self.node_host(address)?)? else {
+            return Ok(());
+        };
+        let checked = self.ask(address, request).await;
+        checked.map_err(|error| {
+            error.with_help("mend the documents beside the Cluster in the Clusterfile")
+        })
+    }
+
+    pub(super) async fn set_up(&self, address: &HostAddress) -> Result<()> {
+        let (record, facts) = (&self.planned.desired.record, self.facts(address)?);
+        let config =
+            desired_config(record, self.distribution.as_deref(), self.member(address)?, facts)?;
+        let node = match &self.distribution {
+            Some(it) => Some(it.node_config(self.node_host(address)?, self.binary(address).await?)),
+            None => None,
+        };
+        let configure = Configure::new(record.paths(), &config.unwrap_or_default(), facts, node);
+        self.ask(address, Request::Configure(configure)).await
+    }
+
+    /// The verified copy of sealift on a host.
+    async fn binary(&self, address: &HostAddress) -> Result<String> {
+        let architecture = &self.host(address)?.platform().architecture;
+        self.agent(address)?.binary().await?.ok_or_else(|| {
+            Error::failed(
+                "sealift's own program, which a cluster's services need, does not run there",
+            )
+            .with_help(format!(
+                "put a static build beside this one, named sealift-linux-{architecture}"
+            ))
+        })
+    }
+
+    pub(super) async fn reset(&self, address: &HostAddress, depth: Reset) -> Result<()> {
+        self.ask(address, Request::Reset(self.receipt(address)?.clone(), depth)).await
+    }
+
+    pub(super) async fn stop(&self, address: &HostAddress) -> Result<()> {
+        self.ask(address, Request::Stop(self.receipt(address)?.clone())).await
+    }
+
+    pub(super) async fn wipe(&self, address: &HostAddress) -> Result<()> {
+        let receipt = self.receipt(address)?.clone();
+        self.progress().claimed.remove(address);
+        self.ask(address, Request::Wipe(receipt)).await
     }
 
     pub(super) fn facts(&self, address: &HostAddress) -> Result<&Facts> {
@@ -119,48 +237,6 @@ impl Run<'_> {
         observed
             .map(|observed| &observed.facts)
             .ok_or_else(|| Error::failed("the host was not looked at"))
-    }
-
-    pub(super) async fn install_packages(&self, address: &HostAddress) -> Result<()> {
-        let observed = self.planned.observed.host(address).map(|observed| &observed.packages);
-        let Some(Packages::Lacking(install)) = observed else { return Ok(()) };
-        let (paths, facts) = (self.planned.desired.record.paths(), self.facts(address)?);
-        packages::install(self.host(address)?, &paths, install, &facts.missing_programs).await
-    }
-
-    pub(super) async fn validate(&self, address: &HostAddress) -> Result<()> {
-        let Some(command) = self.distribution()?.validate(self.node_host(address)?)? else {
-            return Ok(());
-        };
-        let result = self.host(address)?.run(command).await;
-        result.map(drop).map_err(|error| {
-            error.with_help("mend the documents beside the Cluster in the Clusterfile")
-        })
-    }
-
-    pub(super) async fn set_up(&self, address: &HostAddress) -> Result<()> {
-        let (record, facts) = (&self.planned.desired.record, self.facts(address)?);
-        let setup =
-            desired_config(record, self.distribution.as_deref(), self.member(address)?, facts)?
-                .unwrap_or_default();
-        let command = match &self.distribution {
-            None => setup.command(facts, ""),
-            Some(distribution) => {
-                let key = (address.clone(), BASE_SLOT.to_owned());
-                let program = self
-                    .progress()
-                    .delivered
-                    .get(&key)
-                    .and_then(|delivered| delivered.program.clone());
-                let program = program.ok_or_else(|| {
-                    let architecture = self.host(address).map(|host| host.platform().architecture.clone()).unwrap_or_default();
-                    Error::failed("sealift's own program, which a cluster's services need, does not run there")
-                        .with_help(format!("put a static build beside this one, named sealift-linux-{architecture}"))
-                })?;
-                distribution.install(self.node_host(address)?, &setup, &program)
-            }
-        };
-        self.host(address)?.run(command).await.map(drop)
     }
 
     pub(super) async fn restart_services(&self, address: &HostAddress) -> Result<()> {
@@ -186,32 +262,5 @@ impl Run<'_> {
             self.planned.observed.host(address).and_then(|observed| observed.receipt.as_ref());
         let ours = receipt.filter(|receipt| receipt.id == self.planned.desired.record.id);
         ours.ok_or_else(|| Error::failed("it does not carry this cluster's ID"))
-    }
-
-    pub(super) async fn reset(&self, address: &HostAddress, depth: Reset) -> Result<()> {
-        match distribution::reset(self.receipt(address)?, depth)? {
-            Some(command) => self.host(address)?.run(command).await.map(drop),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) async fn stop(&self, address: &HostAddress) -> Result<()> {
-        self.receipt(address)?;
-        self.host(address)?.run(Command::new("touch").arg("/etc/sealift/stopped")).await?;
-        self.reset(address, Reset::All).await
-    }
-
-    pub(super) async fn wipe(&self, address: &HostAddress) -> Result<()> {
-        let (host, root) = (self.host(address)?, self.receipt(address)?.paths().root);
-        self.progress().claimed.remove(address);
-        host.run(Command::new("touch").arg("/etc/sealift/wiping")).await?;
-        self.reset(address, Reset::All).await?;
-        let script = concat!(
-            include_str!("../../agent/scripts/owning.sh"),
-            include_str!("../../agent/scripts/wipe.sh")
-        );
-        host.run(Command::script(script).arg(root).timeout(Duration::from_secs(600)))
-            .await
-            .map(drop)
     }
 }

@@ -1,26 +1,33 @@
 //! Carrying a plan out.
 
 mod applications;
+mod certificates;
 mod cluster;
+mod health;
 mod hooks;
 mod host;
 mod restore;
-mod roll;
 mod saving;
+mod upgrade;
 mod waiting;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use futures::future::join_all;
 use sealift_image::{Error, Result, Tree};
-use sealift_transfer::{Delivered, Host, HostAddress};
+use sealift_transfer::{Agent, Delivered, Host, HostAddress};
+use tracing::Instrument;
 
 use super::desired::mode::Mode;
 use super::plan::Job;
 use super::plan::step::Step;
 use super::planned::{Outcome, PlannedChange};
-use crate::distribution::maintenance::{Restore, Roll};
+use crate::agent::cleanup::Reset;
+use crate::agent::node::NodeSettings;
+use crate::agent::request::Request;
+use crate::distribution::maintenance::Restore;
 use crate::distribution::{self, Distribution, NodeHost};
 use crate::kube::kubectl::Api;
 use crate::kube::readiness::Enough;
@@ -30,6 +37,7 @@ use crate::state::record::{Member, Record};
 struct Run<'a> {
     planned: &'a PlannedChange,
     distribution: Option<Box<dyn Distribution>>,
+    agents: BTreeMap<HostAddress, Agent>,
     /// The record as it stands. Whoever holds it may save it.
     record: tokio::sync::Mutex<Record>,
     progress: Mutex<Progress>,
@@ -67,8 +75,16 @@ pub(crate) async fn apply(planned: &mut PlannedChange) -> Result<Outcome> {
         .hosts
         .keys()
         .filter(|a| planned.observed.host(a).is_some_and(|h| h.belongs_to(record)));
+    let (session, patience) = (&planned.session, planned.options.timeout);
+    let reached =
+        session.hosts.iter().filter_map(|(address, it)| Some((address, &it.as_ref().ok()?.host)));
+    let agents = reached.map(|(address, host)| {
+        host.set_patience(patience);
+        (address.clone(), session.client.agent(host, record, patience))
+    });
     let run = Run {
         planned,
+        agents: agents.collect(),
         distribution: distribution::of(record)?,
         record: record.clone().into(),
         progress: Mutex::new(Progress { claimed: hosts.cloned().collect(), ..Progress::default() }),
@@ -107,6 +123,7 @@ impl Run<'_> {
         if !self.progress().stopped {
             self.confirm_nodes().await;
         }
+        self.sync_hosts().await;
         let abandoned = self.progress().roll_back_host && self.abandon_upgrade().await?;
         if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
             self.finish().await?;
@@ -150,7 +167,12 @@ impl Run<'_> {
             changed,
             hosts: members.map(|member| member.address.clone()).collect(),
             sent_files: progress.delivered.values().map(|delivered| delivered.sent_files).sum(),
-            sent_bytes: progress.delivered.values().map(|delivered| delivered.sent_bytes).sum(),
+            sent_bytes: progress
+                .delivered
+                .values()
+                .map(|delivered| delivered.sent_bytes)
+                .chain(self.agents.values().map(Agent::sent_bytes))
+                .sum(),
             not_wiped: plan.not_wiped.clone(),
             kubeconfig,
         })
@@ -185,7 +207,7 @@ impl Run<'_> {
             let subject = host.as_ref().map_or(client.cluster.to_string(), ToString::to_string);
             let task = client.reporter.task(subject, step.to_string());
             let result = match host.as_ref().or(self.planned.plan.via.as_ref()) {
-                Some(address) => self.step(address, step).await,
+                Some(address) => self.step(address, step).instrument(task.span()).await,
                 None => Err(Error::failed("no control-plane host answers")),
             };
             match result {
@@ -207,6 +229,7 @@ impl Run<'_> {
     async fn step(&self, address: &HostAddress, step: &Step) -> Result<()> {
         match step {
             Step::Claim => self.claim(address).await,
+            Step::Repair => self.repair(address).await,
             Step::Deliver { slot } => {
                 self.deliver(slot, [address].into_iter()).await;
                 Ok(())
@@ -222,8 +245,8 @@ impl Run<'_> {
             Step::Validate => self.validate(address).await,
             Step::SetUp => self.set_up(address).await,
             Step::RestartServices => self.restart_services(address).await,
-            Step::ResetPods => self.reset(address, distribution::Reset::Pods).await,
-            Step::ResetNode => self.reset(address, distribution::Reset::Node).await,
+            Step::ResetPods => self.reset(address, Reset::Pods).await,
+            Step::ResetNode => self.reset(address, Reset::Node).await,
             Step::Init => self.init(address).await,
             Step::Join => self.join(address).await,
             Step::AwaitApi => self.await_api().await,
@@ -238,7 +261,7 @@ impl Run<'_> {
             Step::Workload { name, .. } => self.place_workload(address, name).await,
             Step::Snapshot => self.snapshot(address).await,
             Step::BeginRoll => self.begin_roll(address).await,
-            Step::Replace(part) => self.roll(address, Roll::Replace(*part)).await,
+            Step::Replace(part) => self.replace(address, *part).await,
             Step::WaitHealthy => {
                 self.wait_healthy(
                     address,
@@ -319,6 +342,19 @@ impl Run<'_> {
         self.planned.session.host(address)
     }
 
+    fn agent(&self, address: &HostAddress) -> Result<&Agent> {
+        self.host(address)?;
+        self.agents.get(address).ok_or_else(|| Error::failed(format!("{address} has no agent")))
+    }
+
+    async fn ask(&self, address: &HostAddress, request: Request) -> Result<()> {
+        self.agent(address)?.run(request).await.map(drop)
+    }
+
+    fn node_settings(&self, address: &HostAddress) -> Result<NodeSettings> {
+        Ok(self.node_host(address)?.settings(self.distribution()?.profile()))
+    }
+
     fn member(&self, address: &HostAddress) -> Result<&Member> {
         let member = self.planned.desired.record.member(address);
         member.ok_or_else(|| Error::failed(format!("{address} is not in the record")))
@@ -346,6 +382,9 @@ impl Run<'_> {
     }
 
     fn api(&self) -> Result<Api> {
-        Ok(Api { host: self.host(self.via()?)?.clone(), env: self.distribution()?.admin_env() })
+        Ok(Api {
+            host: self.host(self.via()?)?.clone(),
+            env: self.distribution()?.profile().admin_env(),
+        })
     }
 }

@@ -4,6 +4,7 @@ use sealift_image::{Error, Result};
 use sealift_transfer::HostAddress;
 
 use super::Run;
+use crate::agent::request::Request;
 use crate::distribution::maintenance::Restore;
 use crate::reconcile::change::Snapshot;
 use crate::session::backup_file;
@@ -12,8 +13,8 @@ use crate::state::paths::BEFORE_UPGRADE;
 impl Run<'_> {
     pub(super) async fn snapshot(&self, address: &HostAddress) -> Result<()> {
         let folder = self.planned.desired.record.paths().snapshot(BEFORE_UPGRADE);
-        let Some(command) = self.distribution()?.snapshot(&folder) else { return Ok(()) };
-        let time = self.host(address)?.run(command).await?.text().parse().ok();
+        let Some(request) = self.distribution()?.snapshot(folder)? else { return Ok(()) };
+        let time = self.agent(address)?.run(request).await?.parse().ok();
         self.update(|record| {
             record.previous.iter_mut().for_each(|previous| previous.snapshot_at = time)
         })
@@ -27,14 +28,14 @@ impl Run<'_> {
             Some(Snapshot::Here(opened)) => {
                 let folder = desired.record.paths().snapshot("restored");
                 if step == Restore::Verify {
+                    self.ask(address, Request::FreshDirectory(folder.clone())).await?;
                     backup_file::upload(host, opened.path(), &folder).await?;
                 }
                 folder
             }
             None => return Err(Error::failed("there is no snapshot to restore")),
         };
-        host.run(self.distribution()?.restore(self.node_host(address)?, step, &folder))
+        self.ask(address, self.distribution()?.restore(self.node_host(address)?, step, folder))
             .await
-            .map(drop)
     }
 }

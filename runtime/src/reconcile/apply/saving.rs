@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use futures::future::join_all;
 use sealift_image::{Error, Result};
-use sealift_transfer::Command;
+use tracing::Instrument;
 
 use super::Run;
+use crate::agent::request::Request;
 use crate::session::kubeconfig::{KUBECONFIG, kubeconfig};
 use crate::spec::host::Ssh;
-use crate::state::format;
 use crate::state::paths::RECORD;
 use crate::state::record::Record;
 use crate::state::upgrade::UpgradePhase;
@@ -29,7 +29,10 @@ impl Run<'_> {
                 && observed.host(&m.address).is_some_and(|h| h.generation.is_none())
         });
         if (changed || behind || claims_a_master) && !self.progress().stopped {
-            self.update(|_| {}).await?;
+            let client = &self.planned.session.client;
+            let task = client.reporter.task(&client.cluster, "save the record");
+            self.update(|_| {}).instrument(task.span()).await?;
+            task.finish("");
         }
         // Another operator's key file is no change to the cluster.
         let without_logins = |mut record: Record| {
@@ -66,17 +69,14 @@ impl Run<'_> {
         let mut record = self.record.lock().await;
         change(&mut record);
         record.generation += 1;
-        let json = format::to_json(&*record)?;
-        let save = Command::script(include_str!("../../agent/scripts/save.sh"))
-            .args([RECORD, &json.len().to_string()])
-            .stdin(json);
+        let save = Request::save(RECORD, &*record)?;
         let holders: Vec<_> = record
             .masters()
             .map(|m| &m.address)
             .filter(|a| self.progress().claimed.contains(a))
             .collect();
         let saves = holders.iter().map(async |address| {
-            let saved = self.host(address)?.run(save.clone()).await;
+            let saved = self.ask(address, save.clone()).await;
             saved.map_err(|error| {
                 error.context(format!("cannot save the cluster's record on {address}"))
             })

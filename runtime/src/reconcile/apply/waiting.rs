@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use sealift_image::report::waiting_for;
 use sealift_image::{Error, Result};
-use sealift_transfer::{Command, HostAddress};
+use sealift_transfer::HostAddress;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use super::Run;
 use crate::distribution::Workloads;
+use crate::host::profile::Kubelet;
+use crate::kube::dns;
 use crate::kube::health::await_ready;
 use crate::kube::kubectl::Api;
 use crate::kube::node::Node;
@@ -56,7 +60,10 @@ pub(super) async fn retry<T>(
     let deadline = Instant::now() + patience;
     loop {
         match attempt().await {
-            Err(_) if Instant::now() < deadline => sleep(POLL).await,
+            Err(error) if Instant::now() < deadline => {
+                waiting_for(format_args!("another try, after: {}", error.message()));
+                sleep(POLL).await;
+            }
             result => return result,
         }
     }
@@ -84,6 +91,7 @@ impl Run<'_> {
     pub(super) async fn await_node(&self, address: &HostAddress, ready: bool) -> Result<()> {
         let (api, name) = (self.api()?, &*self.node_host(address)?.node.name);
         let (start, timeout) = (Instant::now(), self.planned.options.timeout);
+        waiting_for(format_args!("Node {name} to {}", if ready { "be Ready" } else { "register" }));
         loop {
             let nodes = self.nodes.fresh(&api).await;
             let why = match nodes.as_ref().map(|nodes| nodes.get(name)) {
@@ -122,17 +130,13 @@ impl Run<'_> {
         }
     }
 
-    /// Whether the running kubelet says that it made its Node. Its complaints of a missing
-    /// Node prove nothing: they also fill the seconds in which it waits for its certificate.
     async fn has_registered(&self, address: &HostAddress) -> bool {
-        self.read_log(address, "registered").await.is_ok()
+        let read = async { self.kubelet(address)?.has_registered(self.host(address)?).await };
+        read.await.unwrap_or(false)
     }
 
-    /// Asks `kubelet-log.sh` for `what`.
-    async fn read_log(&self, address: &HostAddress, what: &str) -> Result<String> {
-        let kubelet = self.distribution()?.kubelet(self.member(address)?.role);
-        let script = Command::script(include_str!("kubelet-log.sh")).arg(what).envs(kubelet.env());
-        Ok(self.host(address)?.run(script).await?.text())
+    fn kubelet(&self, address: &HostAddress) -> Result<Kubelet> {
+        Ok(self.distribution()?.profile().kubelet(self.member(address)?.role))
     }
 
     /// Notes the Node that a host has, and says whether it had another before.
@@ -161,24 +165,21 @@ impl Run<'_> {
         let new: Vec<_> =
             registered.iter().filter(|(address, (uid, _))| is_new(address, uid)).collect();
         if !new.is_empty()
-            && let Err(error) = self.spread_dns().await
+            && let Err(error) = async { dns::spread(&self.api()?).await }.await
         {
             let reporter = &self.planned.session.client.reporter;
             reporter.warn(format!("the cluster's DNS may all be on one host: {error}"));
         }
         join_all(new.into_iter().map(async |(address, (_, since))| {
+            let task =
+                self.planned.session.client.reporter.task(address, "check that its Node stays");
             tokio::time::sleep_until(*since + STAY).await;
-            if let Err(error) = self.await_node(address, true).await {
-                self.fail(Some(address), &Step::AwaitNode { ready: true }, error);
+            match self.await_node(address, true).instrument(task.span()).await {
+                Ok(()) => task.finish(""),
+                Err(error) => self.fail(Some(address), &Step::AwaitNode { ready: true }, error),
             }
         }))
         .await;
-    }
-
-    async fn spread_dns(&self) -> Result<()> {
-        let api = self.api()?;
-        let spread = Command::script(include_str!("spread-dns.sh")).envs(api.env.clone());
-        api.host.run(spread).await.map(drop)
     }
 
     pub(super) async fn deleted(&self, name: &str) -> Error {
@@ -207,7 +208,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn kubelet_log(&self, address: &HostAddress) -> String {
-        let log = self.read_log(address, "errors").await;
+        let log = async { self.kubelet(address)?.complaints(self.host(address)?).await }.await;
         log.unwrap_or_else(|error| format!("cannot read the kubelet's log: {error}"))
     }
 

@@ -147,7 +147,7 @@ impl Survey {
 }
 
 fn script(what: &str) -> Command {
-    Command::script(include_str!("adopt.sh")).arg(what)
+    Command::script(include_str!("adopt.sh")).named("reading the cluster's settings").arg(what)
 }
 
 fn reach<'a>(session: &'a Session, address: &HostAddress) -> Result<&'a Host> {

@@ -113,6 +113,7 @@ impl DesiredState {
                 Vec::new()
             }
         };
+        desired.record.conceal_secrets();
         if let Change::Uninstall(names) = change {
             desired.uninstall(names, &mut contents)?;
         }
@@ -289,6 +290,9 @@ impl DesiredState {
 
 /// The record of a cluster that no host holds one of.
 fn first_record(install: &Install, session: &Session) -> Result<Record> {
+    if let Some(error) = session.damaged_record() {
+        return Err(error);
+    }
     let client = &session.client;
     let data_root = install.cluster.data_root.clone().map_or(DEFAULT_DATA_ROOT.parse(), Ok)?;
     let mut record = Record::new(client.cluster.clone(), data_root)?;

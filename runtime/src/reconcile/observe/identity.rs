@@ -12,8 +12,8 @@ use crate::session::connections::Session;
 use crate::spec::hook::{HookPhase, Occasion};
 use crate::spec::host::HostSpec;
 use crate::spec::names::Name;
-use crate::state::hooks::{self, PendingHooks};
-use crate::state::record::{NodeIdentity, Record};
+use crate::state::hooks;
+use crate::state::record::{NodeIdentity, PendingHooks, Record};
 
 /// The desired record, with what only the hosts can say: their keys, names and addresses, and
 /// which of them are new.

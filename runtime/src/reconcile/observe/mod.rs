@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use sealift_image::description::Launch;
-use sealift_image::{Error, Result, TreePath};
+use sealift_image::{Error, ErrorKind, Result, TreePath};
 use sealift_transfer::{HostAddress, Target};
 use tracing::debug;
 
@@ -24,8 +24,10 @@ use crate::kube::kubectl::Api;
 use crate::kube::node::Node;
 use crate::release::image::ClusterImage;
 use crate::release::render::RenderedFiles;
-use crate::session::connections::Session;
+use crate::session::connections::{Reached, Session};
 use crate::spec::host::{HostSpec, Role};
+use crate::state::components::ComponentDigests;
+use crate::state::paths::{BASE_SLOT, JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 use crate::state::record::{Member, Record};
 
@@ -44,6 +46,8 @@ pub(crate) struct ObservedState {
 pub(crate) struct ObservedHost {
     pub(crate) facts: Facts,
     pub(crate) receipt: Option<Receipt>,
+    /// State files that `apply` writes again.
+    pub(crate) damage: Vec<Damage>,
     /// Of its copy of the record.
     pub(crate) generation: Option<u64>,
     /// Slots whose current release is not the wanted one, with the size of that.
@@ -61,6 +65,23 @@ pub(crate) struct ObservedHost {
     /// How its files and services differ from the wanted set-up.
     pub(crate) differences: Vec<String>,
     pub(crate) packages: Packages,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Damage {
+    Receipt,
+    Record,
+    JoinedMarker,
+}
+
+impl Damage {
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            Self::Receipt => RECEIPT,
+            Self::Record => RECORD,
+            Self::JoinedMarker => JOINED,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -93,18 +114,19 @@ impl ObservedState {
             match host {
                 Err(error) => debug!(host = %address, %error, "cannot observe"),
                 Ok(host) => debug!(
-                    host = %address,
-                    claimed = host.receipt.is_some(),
-                    joined = host.facts.joined,
-                    mid_upgrade = host.facts.mid_upgrade,
-                    running = host.facts.running.as_ref().map(ToString::to_string),
-                    stale_releases = ?host.stale_slots.keys(),
-                    changed_files = host.changed_files.values().flatten().count(),
-                    stale_rendered = ?host.rendered.keys(),
-                    lacks_packages = host.lacks_packages(),
-                    differences = ?host.differences,
-                    "observed"
-                ),
+                                    host = %address,
+                                    claimed = host.receipt.is_some(),
+                                    joined = host.facts.joined,
+                                    mid_upgrade = host.facts.mid_upgrade,
+                                    running = host.facts.running.as_ref().map(ToString::to_string),
+                                    stale_releases = ?host.stale_slots.keys(),
+                                    changed_files = host.changed_files.values().flatten().count(),
+                                    stale_rendered = ?host.rendered.keys(),
+                                    lacks_packages = host.lacks_packages(),
+                                    differences = ?host.differences,
+                damage = ?host.damage,
+                                    "observed"
+                                ),
             }
         }
         for (name, node) in self.api().into_iter().flat_map(|api| &api.nodes) {
@@ -196,7 +218,14 @@ pub(crate) async fn observe(
     let (compared, (api, launches)) = tokio::join!(join_all(compared), cluster);
     for (address, host) in compared {
         match host {
-            Ok(host) => observed.hosts.extend([(address, Ok(host))]),
+            Ok(mut host) => {
+                guess_components(desired, &mut host);
+                observed.hosts.insert(address, Ok(host));
+            }
+            // Trouble on that host, which is to stop no other.
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Transient) => {
+                observed.hosts.insert(address, Err(error));
+            }
             Err(error) => observed.findings.push(Finding::from_error("image", &error).on(&address)),
         }
     }
@@ -212,23 +241,79 @@ pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<
         let spec = record.member(address).map(|member| member.spec.clone());
         let spec = spec.unwrap_or_else(|| HostSpec::new(address.clone(), Role::Node));
         // As for a new host, which an adopted one becomes when it is reinstalled.
-        let kubelet_unit = distribution.as_ref().map(|d| d.kubelet(spec.role).unit);
+        let kubelet_unit = distribution.as_ref().map(|d| d.profile().kubelet(spec.role).unit);
         let needs =
             distribution.as_ref().map(|d| d.requirements(&Member::new(spec))).unwrap_or_default();
         let facts = Facts { kubelet_unit, ..Facts::gather(&reached.host, &paths, &needs).await? };
         let generation = reached.record.as_ref().map(|record| record.generation);
-        Ok(ObservedHost {
+        let mut host = ObservedHost {
             facts,
             receipt: reached.receipt.clone(),
             generation,
             ..ObservedHost::default()
-        })
+        };
+        note_damage(&mut host, reached, record, record.member(address)).map(|()| host)
     };
     let looks = session.hosts.keys().map(async |address| (address.clone(), look(address).await));
     Ok(ObservedState {
         hosts: join_all(looks).await.into_iter().collect(),
         ..ObservedState::default()
     })
+}
+
+/// A member that has lost its receipt is known by its host key and by the cluster's rootfs.
+fn note_damage(
+    host: &mut ObservedHost,
+    reached: &Reached,
+    record: &Record,
+    member: Option<&Member>,
+) -> Result<()> {
+    if host.receipt.is_none() {
+        let is_known = |it: &&Member| it.local || it.host_key.as_deref() == reached.host.host_key();
+        match (member.filter(is_known), &reached.damaged_receipt) {
+            (Some(member), _) if host.facts.was_claimed && host.facts.has_rootfs => {
+                host.receipt = Some(record.receipt(member.role));
+                host.damage.push(Damage::Receipt);
+            }
+            (_, Some(error)) => {
+                return Err(error
+                    .clone()
+                    .with_help("if the host belongs to no other cluster, remove that file"));
+            }
+            (_, None) => {}
+        }
+    }
+    let is_exposed = reached.record.is_some() && !host.facts.is_roots(RECORD, 0o600);
+    if member.is_some_and(|it| it.is_master())
+        && host.belongs_to(record)
+        && (reached.damaged_record.is_some() || is_exposed)
+    {
+        host.damage.push(Damage::Record);
+    }
+    Ok(())
+}
+
+/// What a host runs whose marker does not say. Where it may be an earlier release, all of it is
+/// taken for outdated.
+fn guess_components(desired: &DesiredState, host: &mut ObservedHost) {
+    let Some(wanted) = desired
+        .record
+        .kubernetes
+        .as_ref()
+        .filter(|_| host.facts.joined && host.facts.running.is_none())
+    else {
+        return;
+    };
+    let had = desired.before.as_ref().and_then(|before| before.kubernetes.as_ref());
+    let is_settled = !host.facts.mid_upgrade
+        && !host.stale_slots.contains_key(BASE_SLOT)
+        && had.is_some_and(|had| had.components == wanted.components);
+    if is_settled || wanted.legacy_base.is_some() {
+        host.facts.running = Some(wanted.components.clone());
+        host.damage.push(Damage::JoinedMarker);
+    } else {
+        host.facts.running = Some(ComponentDigests::unknown());
+    }
 }
 
 /// The files and services that a host should have. `None` if it has no usable name or address.
@@ -302,7 +387,7 @@ async fn compare(
         wanted.into_iter().filter(|part| rejoins || !part.is_in_place(&observed.facts)).collect();
     if let Some(distribution) = distribution.filter(|_| depth.certificates) {
         observed.certificates =
-            certificates::read(host, &distribution.certificates(member.role)).await?;
+            certificates::read(host, &distribution.profile().certificates(member.role)).await?;
     }
     if let Some(setup) = desired_config(record, distribution, member, &observed.facts)? {
         observed.differences = setup.differences(&observed.facts);
@@ -322,7 +407,7 @@ async fn ask_api(
     let moves = |master: &Member| {
         let rolls = observed.host(&master.address).zip(record.kubernetes.as_ref()).is_some_and(
             |(host, kubernetes)| {
-                host.facts.running.as_ref().is_some_and(|has| {
+                host.facts.running.as_ref().map_or(host.facts.joined, |has| {
                     !kubernetes.components.differing(has, master.role).is_empty()
                 })
             },
@@ -342,8 +427,10 @@ async fn ask_api(
     });
     let mut failure = None;
     for master in masters {
-        let api =
-            Api { host: session.host(&master.address)?.clone(), env: distribution.admin_env() };
+        let api = Api {
+            host: session.host(&master.address)?.clone(),
+            env: distribution.profile().admin_env(),
+        };
         let members = async |wanted: bool| match distribution.etcdctl().filter(|_| wanted) {
             Some(etcdctl) => etcd::members(&api.host, &etcdctl).await.map(Some),
             None => Ok(None),

@@ -42,8 +42,12 @@ impl Planner<'_> {
         let mut taints = Vec::new();
         if joined {
             let has = &node.spec.taints;
-            let reserves =
-                || distribution::of(record).ok().flatten().is_some_and(|it| it.reserves_masters());
+            let reserves = || {
+                distribution::of(record)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|it| it.profile().reserves_masters())
+            };
             let reserved =
                 found.is_none() && member.is_master() && record.has_workers() && reserves();
             if reserved && member.taints.iter().all(|taint| taint.key != CONTROL_PLANE) {

@@ -31,6 +31,7 @@ impl<'a> Planner<'a> {
         };
 
         self.plan.stage(each(&|_, host| when(!host.belongs_to(record), Step::Claim)));
+        self.plan.stage(each(&|_, host| when(!host.damage.is_empty(), Step::Repair)));
         self.new_host_hooks(hosts, HookPhase::First);
         let mut stages = Vec::new();
         for (at, image) in record.images.iter().enumerate() {

@@ -140,7 +140,8 @@ impl Planner<'_> {
         for (address, host) in &observed.hosts {
             // A machine that is off may be lost for good; one that refuses us still runs the cluster.
             if let Err(error) = host
-                && (none_answers || error.kind() != ErrorKind::Transient)
+                && (none_answers
+                    || !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Damaged))
             {
                 self.findings.push(Finding::from_error("ssh", error).on(address));
                 continue;

@@ -14,6 +14,8 @@ use crate::state::hooks::ClusterHook;
 pub(crate) enum Step {
     /// Write the receipt.
     Claim,
+    /// Write its damaged state files again.
+    Repair,
     /// Always a job's only step, so that one copy serves a whole stage.
     Deliver {
         slot: String,
@@ -104,6 +106,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Claim => f.write_str("mark as a member"),
+            Self::Repair => f.write_str("repair its state files"),
             Self::Deliver { slot } => write!(f, "deliver the {}", image_in(slot)),
             Self::Activate { slot } => write!(f, "switch to the {}", image_in(slot)),
             Self::Render { slot } => write!(f, "render the files of the {slot} image"),

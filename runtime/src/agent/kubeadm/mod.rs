@@ -1,0 +1,139 @@
+//! What a host does with kubeadm.
+
+pub(crate) mod bootstrap;
+pub(crate) mod certificates;
+mod command;
+mod preload;
+pub(super) mod reset;
+mod restore;
+mod upgrade;
+
+use std::time::Duration;
+
+use sealift_image::{Digest, Reference, Result};
+use serde::{Deserialize, Serialize};
+
+use self::bootstrap::Bootstrap;
+use self::command::{CONFIG, PULL_TIMEOUT, run_phases};
+use super::node::{LocalNode, with_secret_file};
+use crate::host::profile::LONG_STEP;
+use crate::spec::host::Role;
+
+/// Each `config` is kubeadm's documents, and each of `images` a name with a tag, and its digest.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum KubeadmAction {
+    CheckConfig {
+        config: String,
+    },
+    Bootstrap(Bootstrap),
+    /// Gives a join command for a host of `role`.
+    CreateJoinToken {
+        config: String,
+        role: Role,
+    },
+    /// Gives a cluster that sealift did not make what its services need.
+    Adopt {
+        config: String,
+    },
+    RestartRuntime,
+    ReplaceControlPlane {
+        config: String,
+        images: Vec<(String, Digest)>,
+    },
+    ReplaceKubelet {
+        config: String,
+    },
+    ReplaceEtcd {
+        config: String,
+        images: Vec<(String, Digest)>,
+    },
+    RollBack,
+    UpgradeAddons {
+        config: String,
+    },
+    RenewCertificates,
+    /// Lets a kubelet whose certificate has expired start over from `kubeconfig`.
+    RekeyKubelet {
+        kubeconfig: String,
+    },
+    /// Turns a snapshot into etcd's data beside it, before anything is given up for it.
+    VerifySnapshot {
+        snapshot: String,
+        peer: String,
+    },
+    InstallSnapshot {
+        snapshot: String,
+        etcd: String,
+    },
+    /// Into a containerd whose configuration is the user's. `digest` is noted afterwards.
+    PullImages {
+        images: Vec<(Reference, Digest)>,
+        digest: Digest,
+    },
+    /// Into the storage of the registry that a base's own scripts run.
+    FillRegistry {
+        images: Vec<(Reference, Digest)>,
+        digest: Digest,
+    },
+}
+
+impl KubeadmAction {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::CheckConfig { .. } => "checking the configuration",
+            Self::Bootstrap(_) => "running kubeadm",
+            Self::CreateJoinToken { .. } => "creating a join token",
+            Self::Adopt { .. } => "uploading the configuration",
+            Self::RestartRuntime => "restarting the container runtime",
+            Self::ReplaceControlPlane { .. } => "replacing the control plane",
+            Self::ReplaceKubelet { .. } => "replacing the kubelet",
+            Self::ReplaceEtcd { .. } => "replacing etcd",
+            Self::RollBack => "rolling back",
+            Self::UpgradeAddons { .. } => "upgrading the add-ons",
+            Self::RenewCertificates => "renewing the certificates",
+            Self::RekeyKubelet { .. } => "replacing the kubelet's certificate",
+            Self::VerifySnapshot { .. } => "unpacking the snapshot",
+            Self::InstallSnapshot { .. } => "installing the snapshot",
+            Self::PullImages { .. } | Self::FillRegistry { .. } => "loading container images",
+        }
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
+        match self {
+            Self::CreateJoinToken { .. } | Self::RekeyKubelet { .. } => Duration::from_secs(180),
+            Self::PullImages { .. } | Self::FillRegistry { .. } => PULL_TIMEOUT,
+            _ => LONG_STEP,
+        }
+    }
+
+    pub(super) fn run(&self, node: &LocalNode) -> Result<String> {
+        match self {
+            Self::CreateJoinToken { config, role } => {
+                return bootstrap::create_join_token(node, config, *role);
+            }
+            Self::CheckConfig { config } => with_secret_file(node.disk, CONFIG, config, || {
+                node.run("kubeadm", &["config", "validate", "--config", CONFIG])
+            }),
+            Self::Bootstrap(bootstrap) => bootstrap.run(node),
+            Self::Adopt { config } => {
+                run_phases(node, config, &[&["upload-config", "kubeadm"]])?;
+                node.grant_access()
+            }
+            Self::RestartRuntime => upgrade::restart_runtime(node),
+            Self::ReplaceControlPlane { config, images } => {
+                upgrade::replace_control_plane(node, config, images)
+            }
+            Self::ReplaceKubelet { config } => upgrade::replace_kubelet(node, config),
+            Self::ReplaceEtcd { config, images } => upgrade::replace_etcd(node, config, images),
+            Self::RollBack => upgrade::roll_back(node),
+            Self::UpgradeAddons { config } => upgrade::upgrade_addons(node, config),
+            Self::RenewCertificates => certificates::renew(node),
+            Self::RekeyKubelet { kubeconfig } => certificates::rekey_kubelet(node, kubeconfig),
+            Self::VerifySnapshot { snapshot, peer } => restore::verify(node, snapshot, peer),
+            Self::InstallSnapshot { snapshot, etcd } => restore::install(node, snapshot, etcd),
+            Self::PullImages { images, digest } => preload::pull_images(node, images, *digest),
+            Self::FillRegistry { images, digest } => preload::fill_registry(node, images, *digest),
+        }
+        .map(|()| String::new())
+    }
+}

@@ -1,0 +1,122 @@
+//! The kernel's routes and rules for the default pod network.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::process::{Output, Stdio};
+
+use ipnet::IpNet;
+use sealift_image::{Context, Error, Result};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+/// Tells our routes from the user's.
+pub(crate) const ROUTE_PROTOCOL: &str = "201";
+
+pub(super) async fn interface_of(ip: IpAddr) -> Result<String> {
+    let shown = checked("ip", &["-o", "addr", "show", "to", &ip.to_string()]).await?;
+    let name = shown.split_whitespace().nth(1);
+    name.map(Into::into).ok_or_else(|| Error::failed(format!("no interface has the address {ip}")))
+}
+
+/// Makes `routes` all our routes to pods, with one process however many they are. Gives the
+/// gateways that the kernel refused.
+pub(super) async fn set_routes(
+    routes: &BTreeMap<IpNet, IpAddr>,
+    services: &[IpNet],
+    interface: &str,
+) -> Result<Vec<IpAddr>> {
+    let mut batch = String::new();
+    for network in own_routes().await? {
+        if !routes.contains_key(&network) && !services.contains(&network) {
+            batch += &format!("route delete {network} proto {ROUTE_PROTOCOL}\n");
+        }
+    }
+    for (network, gateway) in routes {
+        batch += &format!("route replace {network} via {gateway} proto {ROUTE_PROTOCOL}\n");
+    }
+    // Without some route to a Service's address, a packet never reaches kube-proxy's rules.
+    for network in services {
+        let family = if network.addr().is_ipv4() { "-4" } else { "-6" };
+        if checked("ip", &[family, "route", "show", "default"]).await?.is_empty() {
+            let route = [
+                "route",
+                "replace",
+                &network.to_string(),
+                "dev",
+                interface,
+                "proto",
+                ROUTE_PROTOCOL,
+            ];
+            checked("ip", &route).await?;
+        }
+    }
+    if run("ip", &["-force", "-batch", "-"], &batch).await?.status.success() {
+        return Ok(Vec::new());
+    }
+    let made = own_routes().await?;
+    Ok(routes.iter().filter(|(network, _)| !made.contains(network)).map(|(_, it)| *it).collect())
+}
+
+async fn own_routes() -> Result<BTreeSet<IpNet>> {
+    let mut networks = BTreeSet::new();
+    for family in ["-4", "-6"] {
+        // It fails for a family that is switched off.
+        let shown =
+            run("ip", &[family, "route", "show", "proto", ROUTE_PROTOCOL], "").await?.stdout;
+        let shown = String::from_utf8_lossy(&shown);
+        networks
+            .extend(shown.lines().filter_map(|line| line.split(' ').next()?.parse::<IpNet>().ok()));
+    }
+    Ok(networks)
+}
+
+/// Forwards the pods' traffic, and hides their addresses from a site that has no route back.
+pub(super) async fn allow_and_masquerade(pods: &IpNet) -> Result<()> {
+    let (program, pods) =
+        (if pods.addr().is_ipv4() { "iptables" } else { "ip6tables" }, &pods.to_string());
+    let rules: [(&str, &str, &[&str]); 5] = [
+        ("filter", "FORWARD", &["-j", "SEALIFT-FORWARD"]),
+        ("filter", "SEALIFT-FORWARD", &["-s", pods, "-j", "ACCEPT"]),
+        ("filter", "SEALIFT-FORWARD", &["-d", pods, "-j", "ACCEPT"]),
+        ("nat", "POSTROUTING", &["-j", "SEALIFT-POSTROUTING"]),
+        ("nat", "SEALIFT-POSTROUTING", &["-s", pods, "!", "-d", pods, "-j", "MASQUERADE"]),
+    ];
+    for (table, chain, rule) in rules {
+        let words = |verb| [&["-w", "-t", table, verb, chain], rule].concat();
+        if run(program, &words("-C"), "").await?.status.success() {
+            continue;
+        } else if let ["-j", own] = rule {
+            // It may exist. If it cannot be made, the jump to it fails.
+            run(program, &["-w", "-t", table, "-N", own], "").await?;
+        }
+        checked(program, &words("-A")).await?;
+    }
+    Ok(())
+}
+
+async fn checked(program: &str, args: &[&str]) -> Result<String> {
+    let Output { status, stdout, stderr } = run(program, args, "").await?;
+    match status.success() {
+        true => Ok(String::from_utf8_lossy(&stdout).trim().into()),
+        false => Err(Error::failed(format!(
+            "cannot set up the pod network: {}",
+            String::from_utf8_lossy(&stderr).trim()
+        ))),
+    }
+}
+
+/// The caller's watch of the Nodes has the deadline.
+async fn run(program: &str, args: &[&str], input: &str) -> Result<Output> {
+    let mut command = Command::new(program);
+    command.args(args).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child =
+        command.kill_on_drop(true).spawn().with_context(|| format!("cannot run {program}"))?;
+    let stdin = child.stdin.take();
+    let feed = async move {
+        if let Some(mut stdin) = stdin {
+            // If it stops reading, its status says why.
+            stdin.write_all(input.as_bytes()).await.ok();
+        }
+    };
+    Ok(tokio::join!(feed, child.wait_with_output()).1?)
+}

@@ -1,0 +1,125 @@
+//! The backup of a host's configuration that an upgrade makes first, and that a rollback of that
+//! host restores. It is `files/`, with each file under its whole path, and `start`.
+
+use std::path::PathBuf;
+
+use sealift_disk::Kind;
+use sealift_image::{Error, Result};
+
+use super::managed_files::ManagedFiles;
+use super::node::LocalNode;
+use super::path_list::{OWNED, files_below, format_paths, inside, outside, parse_paths};
+use super::systemd::unit_of;
+use super::workload::{EARLIER, MARKERS, PlacedWorkload, path_in_marker};
+use crate::host::profile::Installer;
+use crate::state::paths::{RESTART, STATE, is_symlink_path};
+
+/// The files of kubeadm's that an upgrade may change. RKE2 writes its own anew when it starts.
+const KUBEADM_FILES: [&str; 7] = [
+    "/etc/kubernetes/manifests/etcd.yaml",
+    "/etc/kubernetes/manifests/kube-apiserver.yaml",
+    "/etc/kubernetes/manifests/kube-controller-manager.yaml",
+    "/etc/kubernetes/manifests/kube-scheduler.yaml",
+    "/var/lib/kubelet/config.yaml",
+    "/var/lib/kubelet/instance-config.yaml",
+    "/var/lib/kubelet/kubeadm-flags.env",
+];
+
+fn distribution_files(node: &LocalNode) -> impl Iterator<Item = PathBuf> {
+    let is_kubeadm = node.profile.installer == Installer::Kubeadm;
+    KUBEADM_FILES.into_iter().filter(move |_| is_kubeadm).map(PathBuf::from)
+}
+
+/// `start` says where the upgrade began. An interrupted one has saved the true start already.
+pub(super) fn back_up(node: &LocalNode, start: &str) -> Result<()> {
+    let (disk, undo) = (node.disk, node.paths.undo());
+    if disk.exists(&undo)? {
+        return Ok(());
+    }
+    let (new, managed) = (format!("{undo}.new"), ManagedFiles::load(node.machine, node.paths)?);
+    disk.remove(&new)?;
+    disk.create_directories(&new, 0o700)?;
+    let files = format!("{new}/files");
+    let owned = managed.all().iter().filter(|path| !is_symlink_path(path)).cloned();
+    let workloads = PlacedWorkload::all(disk)?.into_iter();
+    let workloads = workloads.flat_map(|it| it.path.into_iter().chain([it.marker]));
+    for path in owned.chain(workloads).chain(distribution_files(node)) {
+        if disk.kind(&path)? == Some(Kind::File) {
+            disk.copy(&path, inside(&files, &path))?;
+        }
+    }
+    disk.write(inside(&files, OWNED.0.as_ref()), &format_paths(managed.all()), 0o644)?;
+    disk.write(format!("{new}/start"), format!("{start}\n").as_bytes(), 0o600)?;
+    disk.rename(new, undo)
+}
+
+/// Gives the files that differed.
+pub(super) fn restore_files(node: &LocalNode) -> Result<Vec<PathBuf>> {
+    let (disk, files) = (node.disk, format!("{}/files", node.paths.undo()));
+    let saved: Vec<PathBuf> =
+        files_below(disk, &[&files])?.iter().map(|it| outside(&files, it)).collect();
+    let Some(list) = disk.read(inside(&files, OWNED.0.as_ref()))? else {
+        return Err(Error::damaged(format!("the backup in {files} is damaged"))
+            .with_help("`sealift apply` finishes the upgrade instead"));
+    };
+    let mut owned: Vec<PathBuf> = parse_paths(&list).flatten().collect();
+    owned.retain(|path| saved.contains(path) && !is_symlink_path(path));
+
+    // What the upgrade has added goes.
+    let mut managed = ManagedFiles::load(node.machine, node.paths)?;
+    for path in managed.all().to_vec() {
+        if !saved.contains(&path) && !is_symlink_path(&path) {
+            managed.release(&path)?;
+        }
+    }
+    for workload in PlacedWorkload::all(disk)? {
+        if !saved.contains(&workload.marker)
+            || workload.path.as_ref().is_some_and(|it| !saved.contains(it))
+        {
+            workload.remove(node.machine)?;
+        }
+    }
+    for path in distribution_files(node).filter(|path| !saved.contains(path)) {
+        if disk.kind(&path)? == Some(Kind::File) {
+            disk.remove(path)?;
+        }
+    }
+
+    // A file that the upgrade gave back to the user is set aside once more.
+    managed.own(&owned)?;
+    let mut wanted = owned;
+    for marker in saved.iter().filter(|path| path.starts_with(MARKERS)) {
+        wanted.push(marker.clone());
+        wanted.extend(path_in_marker(&disk.read_text(inside(&files, marker))?));
+    }
+    let mut changed = Vec::new();
+    for path in wanted.into_iter().chain(distribution_files(node)).filter(|it| saved.contains(it)) {
+        changed.extend(disk.copy(inside(&files, &path), &path)?.then_some(path));
+    }
+    disk.remove(RESTART)?;
+    disk.empty(EARLIER, &[])?;
+    node.systemd.reload().map(|()| changed)
+}
+
+/// The image's services, on the files that were restored.
+pub(super) fn restart_workloads(node: &LocalNode) -> Result<()> {
+    let workloads = PlacedWorkload::all(node.disk)?;
+    let units: Vec<&str> = workloads.iter().filter_map(|it| unit_of(it.path.as_ref()?)).collect();
+    node.systemd.enable(&units)?;
+    units.iter().try_for_each(|unit| node.systemd.start("restart", unit))
+}
+
+/// Notes the `components` that the host now runs, if they are new, and drops the backup.
+pub(super) fn finish(node: &LocalNode, components: Option<&str>) -> Result<()> {
+    let (disk, undo) = (node.disk, node.paths.undo());
+    if let Some(components) = components {
+        node.mark_joined(components, &[STATE, "/var/lib/kubelet"])?;
+    }
+    // A backup that has its name is whole.
+    let discarded = format!("{undo}.new");
+    if disk.exists(&undo)? {
+        disk.remove(&discarded)?;
+        disk.rename(undo, &discarded)?;
+    }
+    disk.remove(discarded).map(drop)
+}

@@ -1,0 +1,3 @@
+#!/bin/sh
+# Written by sealift, for its timer.
+exec '{{sealift}}' agent '{{job}}' "$@"
