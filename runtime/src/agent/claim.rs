@@ -29,9 +29,10 @@ impl Claim {
         for directory in &self.directories {
             let absent = disk.missing_directories(directory)?;
             if absent.is_empty() {
+                let is_settings = directory.starts_with("/etc/");
                 let directory = disk.resolve(directory)?;
                 // Certificates that the user brought share directories with those made later.
-                found.extend(match directory.starts_with("/etc") {
+                found.extend(match is_settings {
                     true => files_below(disk, &[&directory.to_string_lossy()])?,
                     false => disk.list(directory)?.into_iter().map(|(path, _)| path).collect(),
                 });

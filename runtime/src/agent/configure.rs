@@ -81,6 +81,7 @@ impl Configure {
                 managed.release(&path)?;
             }
         }
+        managed.drop_spent_copies()?;
         set_aliases(disk, &self.aliases)?;
         if let Some(node) = &self.node {
             self.install_plugins(disk, node, &mut managed)?;

@@ -94,6 +94,17 @@ impl<'a> ManagedFiles<'a> {
         self.disk.remove(inside(REPLACED, path)).map(drop)
     }
 
+    /// Removes the copies that a killed [`Self::release`] left after it had put them back.
+    pub(super) fn drop_spent_copies(&self) -> Result<()> {
+        for copy in files_below(self.disk, &[REPLACED])? {
+            let path = outside(REPLACED, &copy);
+            if !self.owns(&path) && self.disk.are_alike(&copy, &path)? {
+                self.disk.remove(copy)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Takes back all files, and needs no free space but for those that it puts back.
     pub(super) fn release_all(self) -> Result<()> {
         self.owned.iter().try_for_each(|path| self.take_back(path))?;

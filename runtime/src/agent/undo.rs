@@ -85,6 +85,8 @@ pub(super) fn restore_files(node: &LocalNode) -> Result<Vec<PathBuf>> {
         }
     }
 
+    managed.drop_spent_copies()?;
+
     // A file that the upgrade gave back to the user is set aside once more.
     managed.own(&owned)?;
     let mut wanted = owned;

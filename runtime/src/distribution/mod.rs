@@ -5,6 +5,8 @@ mod common;
 pub(crate) mod kubeadm;
 pub(crate) mod maintenance;
 pub(crate) mod rke2;
+#[cfg(test)]
+mod tests;
 
 use ipnet::IpNet;
 use sealift_image::{Digest, Result, Tree};

@@ -126,8 +126,12 @@ impl Trial {
         }
     }
 
-    /// An edit in place that is interrupted may leave blank lines, and nothing worse.
+    /// An edit in place that is interrupted may leave blank lines, and nothing worse. A second try
+    /// may also leave an empty directory among our state.
     fn comparable(&self, mut entries: Entries) -> Entries {
+        entries.retain(|path, it| {
+            !matches!(it, Entry::Directory(_)) || path.parent() != Some("/etc/sealift".as_ref())
+        });
         for entry in entries.values_mut() {
             if let Entry::File(_, text) = entry
                 && text.starts_with("10.9.9.9")
@@ -162,7 +166,8 @@ impl Trial {
         }
     }
 
-    /// Empty directories are allowed: others than sealift may have made them.
+    /// Empty directories are allowed: others than sealift may have made them. So is what Kubernetes
+    /// wrote behind a symlink or in a mount below its directories, which a wipe does not enter.
     fn assert_as_before(&self, now: Entries, when: &str) {
         let mut now = self.comparable(now);
         now.retain(|path, entry| {
@@ -171,6 +176,15 @@ impl Trial {
                 || path.starts_with(ROOT)
                 || path.starts_with("/etc/sealift")
         });
+        let manifests = Path::new("/etc/kubernetes/manifests");
+        let resolve =
+            |path| sealift_disk::Disk::at(self.host.root()).unwrap().resolve(path).unwrap();
+        let inner = resolve(manifests);
+        if inner.parent() != Some(&resolve(Path::new("/etc/kubernetes")))
+            || self.mounts.contains(&self.host.path(&inner))
+        {
+            now.remove(&inner.join("etcd.yaml"));
+        }
         assert_eq!(differences(&self.original, &now), [""; 0], "{when}");
     }
 
@@ -225,7 +239,7 @@ impl Trial {
             let counted = files(&self.host);
             let (result, after) = self.run(&event, &counted, &event.name());
             if let Err(error) = result {
-                let obstacles = ["it is a directory", "resource busy"];
+                let obstacles = ["s a directory", "resource busy"];
                 assert!(obstacles.iter().any(|it| error.to_string().contains(it)), "{error}");
                 let (wiped, left) =
                     self.run(&wipe(), &files(&self.host), "the wipe after a refusal");
@@ -269,6 +283,10 @@ fn live_without_faults(seeds: Range<u64>, with_mounts: bool, files: fn(&TestHost
     assert!(whole.count() * 2 > seeds.count(), "most hosts were refused");
 }
 
+fn over_a_shell(host: &TestHost) -> Faulty {
+    Faulty::new(sealift_transfer::local_shell(host.root()).unwrap(), None)
+}
+
 /// Each kind of fault gets `hosts` hosts that live to the end.
 fn live_with_faults(hosts: usize, with_mounts: bool) {
     for (first, fault) in [(1001, Fault::Killed), (2000, Fault::NoSpace), (3000, Fault::ReadOnly)] {
@@ -286,9 +304,7 @@ fn the_users_files_and_symlinks_outlast_a_hosts_life() {
 
 #[test]
 fn the_users_files_outlast_a_life_over_a_shell() {
-    live_without_faults(0..3, false, |host| {
-        Faulty::new(sealift_transfer::local_shell(host.root()).unwrap(), None)
-    });
+    live_without_faults(0..1, false, over_a_shell);
 }
 
 #[test]
@@ -307,5 +323,6 @@ fn mounts_outlast_a_hosts_life_and_a_fault_at_any_change() {
 #[ignore = "needs root"]
 fn slow_many_hosts_outlast_a_fault_at_any_change() {
     live_without_faults(60..1000, true, |host| host.native(None));
+    live_without_faults(0..10, true, over_a_shell);
     live_with_faults(10, true);
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use insta::assert_snapshot;
 use proptest::prelude::*;
 use sealift_image::Error;
 use sealift_transfer::HostAddress;
@@ -12,12 +13,14 @@ use super::step::Step;
 use super::{Plan, plan};
 use crate::host::finding::{Finding, Severity};
 use crate::kube::etcd::{EtcdMember, has_quorum};
+use crate::reconcile::change::Snapshot;
 use crate::reconcile::desired::DesiredState;
 use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::observe::{ObservedApi, ObservedHost, ObservedState};
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::CONTROL_PLANE;
 use crate::spec::options::Options;
+use crate::state::components::ComponentDigests;
 
 use crate::state::pki::MirrorKeys;
 use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
@@ -276,4 +279,45 @@ fn a_cluster_whose_control_plane_is_off_is_not_started_afresh() {
     let new_master = Machine { master: true, ..Machine::default() };
     let (plan, errors) = planned(&[Machine { off: true, ..MASTER }, new_master], &[0, 1], &[]);
     assert!(plan.is_empty() && errors[0].problem.contains("no control-plane host"), "{plan}");
+}
+
+#[test]
+fn the_plans_to_install_join_and_remove() {
+    let (master, worker) = (Machine { master: true, ..Machine::default() }, Machine::default());
+    assert_snapshot!("install", planned(&[master, master, worker], &[0, 1, 2], &[]).0);
+    assert_snapshot!("join", planned(&[MASTER, WORKER, worker], &[2], &[]).0);
+    assert_snapshot!("remove", planned(&[MASTER, MASTER, MASTER, WORKER], &[], &[2, 3]).0);
+}
+
+#[test]
+fn the_plans_of_the_other_modes() {
+    let machines = [MASTER, WORKER, WORKER];
+    let record = record(&machines);
+    let plan_of = |mode: Mode, change: &dyn Fn(&mut ObservedHost)| {
+        let all = (0..machines.len()).map(address).collect();
+        let mut desired =
+            DesiredState { mode, ..DesiredState::of(record.clone(), Some(record.clone())) };
+        if desired.mode.is_destroy() {
+            desired.leaving = all
+        } else {
+            desired.scope = all
+        }
+        let mut observed = look(&machines, &record);
+        observed.hosts.values_mut().flatten().for_each(change);
+        let (plan, findings) = plan(&desired, &observed, &Options::default());
+        assert_eq!(findings, []);
+        plan
+    };
+    let outdated = |host: &mut ObservedHost| {
+        host.facts.running = Some(ComponentDigests::unknown());
+        host.stale_slots.insert("base".into(), 1);
+    };
+    let has_snapshot = |host: &mut ObservedHost| host.facts.snapshots.push("daily".into());
+    assert_snapshot!("upgrade", plan_of(Mode::Upgrade, &outdated));
+    assert_snapshot!(
+        "restore",
+        plan_of(Mode::Restore(Snapshot::OnHost("daily".into())), &has_snapshot)
+    );
+    assert_snapshot!("renew", plan_of(Mode::Renew, &|_| {}));
+    assert_snapshot!("destroy", plan_of(Mode::Destroy, &|_| {}));
 }
