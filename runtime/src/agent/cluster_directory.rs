@@ -8,22 +8,9 @@ use sealift_transfer::agent::Machine;
 
 use super::managed_files::{ManagedFiles, name_mounts};
 use super::path_list::FOUND;
-use crate::state::paths::Paths;
+use crate::state::paths::{BASE_RELEASE, Paths, RESERVED};
 
-/// Where `rootfs` leads.
-const BASE_RELEASE: &str = "slots/base/current";
-/// Written or removed whole, so nothing of the user's may have these names.
-const RESERVED: [&str; 8] = [
-    "bin/sealift",
-    "bin/sealift.sealift",
-    "installing-packages",
-    "state/masters",
-    "state/masters.new",
-    "state/.sealift-node.new",
-    "state/undo",
-    "state/undo.new",
-];
-/// Emptied but for what they held before, and then removed. Each comes after those inside it.
+/// Emptied but for what they held before, and then removed.
 const FILLED: [&str; 4] = ["state/cache", "state/hooks", "state/rendered", "state/snapshots"];
 const PARENTS: [&str; 2] = ["state", "bin"];
 

@@ -10,7 +10,7 @@ use sealift_transfer::{Command, Host};
 use crate::release::render::ObservedRender;
 use crate::state::clock::now;
 use crate::state::components::ComponentDigests;
-use crate::state::paths::{Paths, is_symlink_path};
+use crate::state::paths::{BASE_RELEASE, Paths, RESERVED, is_symlink_path};
 
 /// Services of the host's own that bear on a cluster.
 const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
@@ -51,7 +51,7 @@ pub(crate) struct Facts {
     pub(crate) has_releases: bool,
     /// The current release of each slot.
     pub(crate) releases: BTreeMap<String, Digest>,
-    /// The parts that it last passed as healthy with, once it has joined.
+    /// The components that it last passed as healthy with, once it has joined.
     pub(crate) running: Option<ComponentDigests>,
     pub(crate) snapshots: Vec<String>,
     /// The images' static pods and services.
@@ -73,6 +73,8 @@ pub(crate) struct Facts {
     pub(crate) missing_programs: Vec<String>,
     pub(crate) missing_modules: Vec<String>,
     pub(crate) leftovers: Vec<String>,
+    /// Paths that sealift needs in a cluster's directory that it has not set up.
+    pub(crate) occupied: Vec<String>,
     /// Each with its interface.
     pub(crate) addresses: Vec<(String, IpNet)>,
     /// The interfaces that default routes leave by.
@@ -105,6 +107,7 @@ impl Facts {
             .named("gathering facts")
             .arg(&paths.root)
             .env("FOLDERS", format!("{} {}", paths.root, needs.folders.join(" ")))
+            .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", &RESERVED.join(" "))])
             .env("PROGRAMS", needs.programs.join(" "))
             .env("MODULES", needs.modules.join(" "))
             .env("LEFTOVERS", needs.leftovers.join(" "))
@@ -193,6 +196,7 @@ impl Facts {
             ("mounted", _) => self.mount_options.push(value.into()),
             ("missing", _) => self.missing_programs.push(value.into()),
             ("nomodule", _) => self.missing_modules.push(value.into()),
+            ("occupied", _) => self.occupied.push(value.into()),
             ("leftover", _) => self.leftovers.push(value.into()),
             ("address", [interface, address]) => {
                 let network =
@@ -283,6 +287,7 @@ mod tests {
         let output = std::process::Command::new("sh")
             .args(["-euc", include_str!("facts.sh"), "facts", "/nonexistent/cluster"])
             .envs([("FOLDERS", "/nonexistent/cluster"), ("PROGRAMS", "sh no-such-program")])
+            .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", "")])
             .envs([("MODULES", ""), ("LEFTOVERS", "/proc /nonexistent"), ("UNITS", "cron")])
             .output()
             .unwrap();

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Prints "key value" lines about this host, and changes nothing.
-# $1 is the cluster's folder. FOLDERS, PROGRAMS, UNITS, MODULES and LEFTOVERS list what to look for.
+# $1 is the cluster's directory. The variables in capitals say what to look for.
 root=$1
 state=/etc/sealift
 
@@ -56,6 +56,11 @@ for file in /etc/containerd/certs.d/*/*; do
   if [ -e "$file" ]; then echo "hosts-file $file"; fi
 done
 if [ -d "$root/rootfs" ]; then echo "is rootfs"; fi
+if [ "$(readlink "$root/rootfs")" != "$BASE_RELEASE" ]; then
+  for name in rootfs $RESERVED; do
+    if [ -e "$root/$name" ] || [ -L "$root/$name" ]; then echo "occupied $root/$name"; fi
+  done
+fi
 if [ -d "$root/releases" ]; then echo "is delivered"; fi
 if [ -f "$state/owned" ]; then
   # shellcheck disable=SC2016 # the inner shell expands it

@@ -87,7 +87,7 @@ impl LegacyBase {
         })
     }
 
-    /// Call it once `record` has the contract, whose variables the file may use.
+    /// Call it once `record` has the base, whose variables the file may use.
     pub(crate) fn kubeadm_defaults(
         base: &ClusterImage,
         variables: Variables,

@@ -15,7 +15,7 @@ pub(crate) enum Component {
     Etcd,
 }
 
-/// A digest for each part of a release, so that only what changed is restarted.
+/// A digest for each component of a release, so that only what changed is restarted.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ComponentDigests {

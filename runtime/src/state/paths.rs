@@ -108,3 +108,18 @@ pub(crate) const SYMLINK_DIRECTORIES: [&str; 4] =
 pub(crate) fn is_symlink_path(path: &Path) -> bool {
     SYMLINK_DIRECTORIES.iter().any(|directory| path.parent() == Some(Path::new(directory)))
 }
+
+/// Where `rootfs` leads.
+pub(crate) const BASE_RELEASE: &str = "slots/base/current";
+
+/// In the cluster's directory. Written or removed whole, so nothing of the user's may have these names.
+pub(crate) const RESERVED: [&str; 8] = [
+    "bin/sealift",
+    "bin/sealift.sealift",
+    "installing-packages",
+    "state/masters",
+    "state/masters.new",
+    "state/.sealift-node.new",
+    "state/undo",
+    "state/undo.new",
+];

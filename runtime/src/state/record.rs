@@ -81,7 +81,7 @@ pub(crate) struct Kubernetes {
     pub(crate) bundled: BTreeMap<Reference, Digest>,
     #[serde(rename = "parts")]
     pub(crate) components: ComponentDigests,
-    /// The shared part that the cluster has been given.
+    /// The digest of the add-ons and configuration that the cluster has been given.
     pub(crate) published: String,
     /// The host that the cluster was started on.
     pub(crate) founder: Option<HostAddress>,

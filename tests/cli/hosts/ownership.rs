@@ -92,3 +92,17 @@ fn preflight_and_dry_runs_leave_nothing_on_a_host() {
         installed.assert_same(&state(), line);
     }
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn a_users_file_at_a_path_that_the_cluster_needs_stops_the_install_before_any_change() {
+    let fleet = Fleet::up(2);
+    fleet.build(1, "");
+    fleet.write_clusterfile(&[1], &[2], "");
+    fleet.on(2, &format!("mkdir -p {ROOT}/bin; echo mine >{ROOT}/bin/sealift"));
+    let bare = [1, 2].map(|host| fleet.traces(host));
+    fleet.sealift("apply -f Clusterfile").fails(1, &["10.77.0.12", "bin/sealift", "dataRoot"]);
+    for (host, bare) in (1..).zip(&bare) {
+        bare.assert_same(&fleet.traces(host), &format!("host {host}"));
+    }
+}

@@ -4,3 +4,4 @@ mod damage;
 mod generated;
 mod host;
 mod life;
+mod rke2;

@@ -15,7 +15,7 @@ use crate::host::facts::Facts;
 use crate::state::components::{Component, ComponentDigests};
 
 impl Kubeadm {
-    /// The images that a part runs, each with its digest.
+    /// The images that a component runs, each with its digest.
     fn images_of(&self, part: Component) -> Result<Vec<(Reference, Digest)>> {
         let images = self.images()?;
         let names = match part {

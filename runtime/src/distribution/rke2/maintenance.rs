@@ -12,7 +12,7 @@ use crate::host::facts::Facts;
 use crate::state::components::{Component, ComponentDigests};
 
 impl Maintenance for Rke2 {
-    /// All is one part. The settings count too, as RKE2 reads them only when it starts.
+    /// All is one component. The settings count too, as RKE2 reads them only when it starts.
     fn components(&self, trees: &[&Tree]) -> Result<ComponentDigests> {
         let files = trees.iter().flat_map(|tree| tree.files());
         let files = files.filter(|(path, _)| {

@@ -41,7 +41,7 @@ struct Run<'a> {
     /// The record as it stands. Whoever holds it may save it.
     record: tokio::sync::Mutex<Record>,
     progress: Mutex<Progress>,
-    /// One invitation serves all workers.
+    /// One join token serves all workers.
     worker_token: tokio::sync::OnceCell<String>,
     nodes: waiting::NodeWatch,
     /// Of all the plan's hooks.

@@ -124,6 +124,15 @@ fn disks(record: &Record, host: &ObservedHost) -> Vec<Finding> {
     let (root, facts) = (record.paths().root, &host.facts);
     let elsewhere = "or set dataRoot in the Clusterfile to another folder";
     let mut findings = Vec::new();
+    if host.receipt.is_none() && !facts.occupied.is_empty() {
+        let problem =
+            format!("the cluster needs {}, and something else is there", facts.occupied.join(", "));
+        findings.push(Finding::error(
+            "leftovers",
+            problem,
+            &format!("move that away, {elsewhere}"),
+        ));
+    }
     for (option, word) in [("ro", "read-only"), ("noexec", "noexec")] {
         let matters = option == "ro" || record.kubernetes.is_some();
         if matters && facts.mount_options.iter().any(|has| has == option) {
