@@ -17,11 +17,13 @@ pub struct Disk {
     /// next change in that directory removes what a killed one left. The kubelet, systemd and
     /// containerd all ignore such a name.
     pub(crate) temporary: &'static str,
+    /// Inside [`Disk::batch`], which syncs once at its end.
+    pub(crate) is_batch: bool,
 }
 
 impl Disk {
     pub fn new(files: impl FileSystem + 'static) -> Self {
-        Self { files: Arc::new(files), temporary: ".sealift.new" }
+        Self { files: Arc::new(files), temporary: ".sealift.new", is_batch: false }
     }
 
     /// This machine's files below `root`.
@@ -44,6 +46,11 @@ impl Disk {
     /// Does not follow a symlink.
     pub fn kind(&self, path: impl AsRef<Path>) -> Result<Option<Kind>> {
         Ok(self.stat(path)?.map(|stat| stat.kind))
+    }
+
+    /// In seconds since 1970.
+    pub fn modified(&self, path: impl AsRef<Path>) -> Result<i64> {
+        doing("look at", path.as_ref(), self.files.modified(path.as_ref()))
     }
 
     /// A symlink exists, wherever it leads.

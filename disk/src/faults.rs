@@ -111,6 +111,10 @@ impl FileSystem for Faulty {
         self.inner.stat(path)
     }
 
+    fn modified(&self, path: &Path) -> io::Result<i64> {
+        self.inner.modified(path)
+    }
+
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         self.inner.resolve(path)
     }

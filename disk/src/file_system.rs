@@ -38,6 +38,9 @@ pub trait FileSystem: Send + Sync {
     /// `None` if nothing is there.
     fn stat(&self, path: &Path) -> io::Result<Option<Stat>>;
 
+    /// When a file or a directory was last modified, in seconds since 1970.
+    fn modified(&self, path: &Path) -> io::Result<i64>;
+
     /// `path` with every symlink followed, as far as it exists.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
 

@@ -114,6 +114,11 @@ impl FileSystem for Native {
         }))
     }
 
+    fn modified(&self, path: &Path) -> io::Result<i64> {
+        let (directory, name) = self.parent(path)?;
+        Ok(stat(&directory, name)?.st_mtime)
+    }
+
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         let Walked { mut path, rest, .. } = self.walk(path)?;
         for name in rest {

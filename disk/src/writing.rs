@@ -61,7 +61,7 @@ impl Disk {
         let is_file = self.kind(from)? == Some(Kind::File);
         self.replace(to, |new| {
             self.files.copy(from, new)?;
-            if is_file { self.files.sync(new) } else { Ok(()) }
+            if is_file && !self.is_batch { self.files.sync(new) } else { Ok(()) }
         })
         .map(|()| true)
     }
@@ -165,7 +165,11 @@ impl Disk {
         let path = path.as_ref();
         for missing in self.missing_directories(path)? {
             let mode = if missing == path { mode } else { 0o755 };
-            doing("create", &missing, self.files.create_directory(&missing, mode))?;
+            match self.files.create_directory(&missing, mode) {
+                // Another process was first.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => doing("create", &missing, created)?,
+            }
             self.sync_parent(&missing)?;
         }
         Ok(())
@@ -205,7 +209,17 @@ impl Disk {
 
     /// Makes a file that another program wrote, or a directory's entries, durable.
     pub fn sync(&self, path: impl AsRef<Path>) -> Result<()> {
+        if self.is_batch {
+            return Ok(());
+        }
         doing("sync", path.as_ref(), self.files.sync(path.as_ref()))
+    }
+
+    /// For many changes below a directory that nothing uses yet: they are synced once, at the
+    /// end. A power cut before that may leave a copied file incomplete.
+    pub fn batch(&self, directory: &Path, changes: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        changes(&Self { is_batch: true, ..self.clone() })?;
+        self.sync_all(directory)
     }
 
     /// Makes everything durable on the file system that holds `directory`.

@@ -28,6 +28,9 @@ enum Job {
         /// Hash every file again
         #[arg(long)]
         verify: bool,
+        /// Refuse while another command holds this lock
+        #[arg(long, value_name = "FILE")]
+        unless_locked: Option<PathBuf>,
     },
     /// Change this host as another sealift asks on standard input
     Op,
@@ -39,6 +42,8 @@ enum Job {
         /// How many snapshots of its series stay
         keep: Option<usize>,
     },
+    /// Switch a slot to the release that another sealift names on standard input
+    Activate,
     /// Run one of a cluster's services
     Serve {
         #[arg(value_parser = ["node", "mirror", "renew"])]
@@ -61,9 +66,17 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
             };
             block_on(service.run(&app.reporter))
         }
-        Job::Receive { root, slot, release, verify } => {
+        Job::Activate => {
+            agent::serve::<agent::Activate>("/".as_ref(), std::io::stdin(), std::io::stdout())
+        }
+        Job::Receive { root, slot, release, verify, unless_locked } => {
             let order = agent::Order { root, slot, release, verify };
-            agent::receive(&order, std::io::stdin(), std::io::stdout())
+            agent::receive_unless_locked(
+                &order,
+                unless_locked.as_deref(),
+                std::io::stdin(),
+                std::io::stdout(),
+            )
         }
     }
 }

@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use sealift_image::{Context, Digest, Result, Store};
 
+/// Listings of releases that were sent from here, which hosts then need not send back.
+pub(crate) const LISTINGS: Cache = Cache { name: "listings", limit: 256 << 20 };
+
 /// A directory of the store's cache, with files named by digest.
 pub(crate) struct Cache {
     pub(crate) name: &'static str,

@@ -17,7 +17,6 @@
 
 pub mod agent;
 
-mod activate;
 mod address;
 mod agent_binary;
 mod cache;
@@ -38,13 +37,12 @@ mod tasks;
 mod tests;
 mod watchdog;
 
-pub use activate::activate;
 pub use address::HostAddress;
-pub use delivery::{Delivered, DeliveryOptions, deliver};
+pub use delivery::{Delivered, DeliveryOptions, deliver, deliver_unless_locked};
 pub use host::{Command, Host, HostLock, Output, Stream};
 pub use inspect::changed_files;
-pub use remote::Agent;
 #[cfg(any(test, feature = "faults"))]
 pub use remote::local_shell;
+pub use remote::{Agent, activate};
 pub use ssh::{Connector, HostKeys, Login};
 pub use target::Target;

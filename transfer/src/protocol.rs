@@ -106,6 +106,7 @@ pub(crate) enum Reply {
     },
     /// The agent has made progress since it last said so.
     Working,
+    Warning(String),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -130,8 +131,6 @@ pub(crate) struct Held {
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub(crate) changed: bool,
-    /// Another release was staged before, and can now be collected.
-    pub(crate) displaced: bool,
 }
 
 /// All of a message but the `attached` bytes that must follow.

@@ -313,7 +313,7 @@ fn files_that_scripts_made_outlive_upgrades_and_old_releases_go() {
     expected.insert(made.as_bytes().into(), on_disk(&current)[made.as_bytes()].clone());
     assert_eq!(on_disk(&current), expected);
     assert_eq!(fs::read(current.join(made)).unwrap(), b"kept");
-    assert_eq!(fs::read_dir(site.path("../../releases/base")).unwrap().count(), 2 * 3);
+    assert_eq!(fs::read_dir(site.path("../../releases/base")).unwrap().count(), 2 * 4);
 
     // Back to the previous one.
     fs::write(current.join(made), "newer").unwrap();

@@ -35,9 +35,14 @@ impl Watchdog {
         *locked(&self.last_progress) = Instant::now();
     }
 
+    /// Warns the operator about this host.
+    pub(crate) fn warn(&self, warning: impl std::fmt::Display) {
+        self.reporter.warn(format!("{}: {warning}", self.host));
+    }
+
     /// Warns when there has been no progress for a while, and returns when patience runs out.
     pub(crate) async fn expired(&self) -> Error {
-        let Self { host, reporter, patience, .. } = self;
+        let patience = &self.patience;
         let (warn_after, mut warned_of) = (WARN_AFTER.min(*patience / 2), None);
         self.note_progress();
         loop {
@@ -47,8 +52,8 @@ impl Watchdog {
                 return Error::failed(format!("sealift made no progress on the host for {patience:?}"))
                     .with_help("check the host's disk and load, and run the same command again; --timeout sets how long to wait");
             } else if since.elapsed() >= warn_after && warned_of.replace(since) != Some(since) {
-                reporter.warn(format!(
-                    "{host}: sealift has made no progress on the host for {warn_after:?}; giving up after {patience:?}"
+                self.warn(format_args!(
+ "sealift has made no progress on the host for {warn_after:?}; giving up after {patience:?}"
                 ));
             }
         }

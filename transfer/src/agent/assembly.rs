@@ -1,21 +1,23 @@
-//! Putting a release together in the folder `incoming`, and then in its place.
+//! Putting a release together in the directory `incoming`, and then in its place.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Permissions};
+use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::PathBuf;
 
+use sealift_disk::Disk;
 use sealift_image::delta::{Mapped, Span, Unpacked};
 use sealift_image::report::Size;
-use sealift_image::{Context, Digest, Error, Hasher, Result, TreePath};
+use sealift_image::{Context, Digest, Error, Hasher, Result};
 
+use super::directory::Directory;
 use super::flusher::Flusher;
-use super::folder::Folder;
 use super::release::{self, Release, State};
-use super::slot::{self, Slot};
 use crate::listing::{Item, Listing};
+use crate::operation::Machine;
 use crate::protocol::{MAX_UNAPPLIED, too_little_space};
+use crate::releases::{Slot, read_listing, repair};
 use crate::stamp::Stamp;
 
 /// Where a file with some content lies.
@@ -35,12 +37,16 @@ struct Writing {
 }
 
 pub(super) struct Assembly<'a> {
-    slot: &'a Slot<'a>,
+    machine: &'a Machine,
+    slot: &'a Slot,
+    /// Where the release is assembled, and where it is to be.
+    incoming: PathBuf,
+    destination: PathBuf,
     listing: &'a Listing,
     held: &'a [Release],
     /// The release as it is in its place, if it only needs mending.
     mended: Option<&'a Release>,
-    folder: Folder,
+    directory: Directory,
     sources: HashMap<Digest, Source>,
     /// Of the files that are finished, by position.
     stamps: Vec<Option<Stamp>>,
@@ -49,17 +55,18 @@ pub(super) struct Assembly<'a> {
 }
 
 /// The files that an interrupted delivery left, with their lengths. Whole ones are verified.
-pub(super) fn begun(incoming: &Path, release: Digest) -> Result<Vec<(u32, u64)>> {
-    let (Some(listing), Ok(folder)) =
-        (release::read_listing(incoming, release), Folder::open(incoming))
+pub(super) fn begun(disk: &Disk, slot: &Slot, release: Digest) -> Result<Vec<(u32, u64)>> {
+    let incoming = slot.incoming().join(release.hex());
+    let (Some(listing), Ok(directory)) =
+        (read_listing(disk, &incoming, release)?, Directory::open(&incoming))
     else {
-        slot::remove(incoming)?;
+        disk.remove(incoming)?;
         return Ok(Vec::new());
     };
     let mut lengths = Vec::new();
     for (index, path, file) in listing.files() {
-        let Some(length) = folder.stat(path)?.map(|stat| stat.st_size as u64) else { continue };
-        if length < file.size || folder.hash(path).is_ok_and(|digest| digest == file.digest) {
+        let Some(length) = directory.stat(path)?.map(|stat| stat.st_size as u64) else { continue };
+        if length < file.size || directory.hash(path).is_ok_and(|digest| digest == file.digest) {
             lengths.push((index as u32, length));
         }
     }
@@ -67,15 +74,15 @@ pub(super) fn begun(incoming: &Path, release: Digest) -> Result<Vec<(u32, u64)>>
 }
 
 impl<'a> Assembly<'a> {
-    /// Checks the space, and makes all that needs no content.
     pub(super) fn begin(
-        slot: &'a Slot<'a>,
+        machine: &'a Machine,
+        slot: &'a Slot,
+        release: Digest,
         listing: &'a Listing,
         held: &'a [Release],
-        begun: &[(u32, u64)],
-        room_to_keep: u64,
     ) -> Result<Self> {
-        fs::create_dir_all(&slot.incoming)?;
+        let (incoming, destination) = (slot.incoming().join(release.hex()), slot.release(release));
+        machine.disk.create_directories(&incoming, 0o755)?;
         let mut sources = HashMap::new();
         for (which, release) in held.iter().enumerate() {
             for (index, _, file) in release.listing.files() {
@@ -85,24 +92,31 @@ impl<'a> Assembly<'a> {
                 }
             }
         }
-        let mut assembly = Self {
+        Ok(Self {
+            machine,
             slot,
             listing,
             held,
-            mended: held.iter().find(|release| release.path == slot.release),
-            folder: Folder::open(&slot.incoming)?,
+            mended: held.iter().find(|release| release.path == destination),
+            directory: Directory::open(&incoming)?,
+            incoming,
+            destination,
             sources,
             stamps: vec![None; listing.entries().len()],
             writing: None,
             flusher: Flusher::start(),
-        };
-        assembly.check_room(begun.iter().map(|(_, length)| length).sum(), room_to_keep)?;
-        let packed = listing.pack(&Listing::default())?;
-        release::replace(&slot.incoming.with_extension("listing"), &packed, false)?;
+        })
+    }
+
+    /// Checks the space, and makes all that needs no content.
+    pub(super) fn prepare(&mut self, begun: &[(u32, u64)], room_to_keep: u64) -> Result<()> {
+        self.check_room(begun.iter().map(|(_, length)| length).sum(), room_to_keep)?;
+        let (listing, packed) = (self.listing, self.listing.pack(&Listing::default())?);
+        self.machine.disk.write(self.incoming.with_extension("listing"), &packed, 0o600)?;
         for (path, item) in listing.entries() {
             let made = match item {
-                Item::Folder { mode } => assembly.folder.make_folder(path, *mode),
-                Item::Link(target) => assembly.folder.make_link(path, target),
+                Item::Folder { mode } => self.directory.make_directory(path, *mode),
+                Item::Link(target) => self.directory.make_link(path, target),
                 Item::File(_) => Ok(()),
             };
             made.with_context(|| format!("cannot make {path}"))?;
@@ -110,10 +124,10 @@ impl<'a> Assembly<'a> {
         for &(index, length) in begun {
             let whole = listing.file(index as usize).filter(|(_, file)| file.size == length);
             if let Some((path, _)) = whole {
-                assembly.seal(index as usize, assembly.folder.read(path)?)?;
+                self.seal(index as usize, self.directory.read(path)?)?;
             }
         }
-        Ok(assembly)
+        Ok(())
     }
 
     fn is_wanted(&self, index: usize) -> bool {
@@ -121,14 +135,14 @@ impl<'a> Assembly<'a> {
     }
 
     fn check_room(&self, written: u64, room_to_keep: u64) -> Result<()> {
-        let (free, free_files, block) = self.folder.room()?;
+        let (free, free_files, block) = self.directory.room()?;
         let wanted = self.listing.files().filter(|(index, ..)| self.is_wanted(*index));
         let (count, bytes) = wanted.fold((0, 0u64), |(count, bytes), (.., file)| {
             (count + 1, bytes.saturating_add(file.size.div_ceil(block).saturating_mul(block)))
         });
         let needed =
             bytes.saturating_sub(written).saturating_add(bytes.min(MAX_UNAPPLIED + room_to_keep));
-        let root = self.slot.order.root.display();
+        let root = self.slot.root.display();
         let lack = if needed > free {
             format!("{root} has {} free, and the release needs {}", Size(free), Size(needed))
         } else if count > free_files && written == 0 {
@@ -157,7 +171,7 @@ impl<'a> Assembly<'a> {
     fn content(&self, spans: &[(u32, Span)], piece: Unpacked) -> Option<Vec<u8>> {
         let (first_path, first) = self.listing.file(spans.first()?.0 as usize)?;
         let map = |&digest: &Digest| {
-            let begun = || self.folder.read(first_path).ok().filter(|_| digest == first.digest);
+            let begun = || self.directory.read(first_path).ok().filter(|_| digest == first.digest);
             Mapped::new(&self.open_source(digest).or_else(begun)?).ok()
         };
         let sources: Vec<Mapped> = piece.sources().iter().map(map).collect::<Option<_>>()?;
@@ -173,11 +187,11 @@ impl<'a> Assembly<'a> {
         let mut writing = match self.writing.take() {
             Some(writing) if (writing.index, writing.length) == (index, offset) => writing,
             _ if offset == 0 => {
-                let file = self.folder.create(path, item.mode)?;
+                let file = self.directory.create(path, item.mode)?;
                 Writing { index, file, hasher: Hasher::default(), length: 0 }
             }
-            _ if self.folder.stat(path)?.is_some_and(|stat| stat.st_size as u64 >= offset) => {
-                let (file, mut hasher) = (self.folder.reopen(path)?, Hasher::default());
+            _ if self.directory.stat(path)?.is_some_and(|stat| stat.st_size as u64 >= offset) => {
+                let (file, mut hasher) = (self.directory.reopen(path)?, Hasher::default());
                 file.set_len(offset)?;
                 io::copy(
                     &mut io::BufReader::with_capacity(1 << 18, (&file).take(offset)),
@@ -217,11 +231,11 @@ impl<'a> Assembly<'a> {
     fn open_source(&self, digest: Digest) -> Option<File> {
         let Source { release, index } = *self.sources.get(&digest)?;
         let index = index as usize;
-        let (folder, listing, stamp) = match release.map(|which| &self.held[which as usize]) {
-            Some(release) => (&release.folder, &release.listing, release.stamps[index]),
-            None => (&self.folder, self.listing, self.stamps[index]?),
+        let (directory, listing, stamp) = match release.map(|which| &self.held[which as usize]) {
+            Some(release) => (&release.directory, &release.listing, release.stamps[index]),
+            None => (&self.directory, self.listing, self.stamps[index]?),
         };
-        let file = folder.read(listing.file(index)?.0).ok()?;
+        let file = directory.read(listing.file(index)?.0).ok()?;
         (Stamp::of(&rustix::fs::fstat(&file).ok()?) == stamp).then_some(file)
     }
 
@@ -239,7 +253,7 @@ impl<'a> Assembly<'a> {
                 continue;
             }
             let copy = || {
-                let mut file = self.folder.create(path, item.mode)?;
+                let mut file = self.directory.create(path, item.mode)?;
                 // Becomes a reflink where the file system has them.
                 source.map(|mut source| io::copy(&mut source, &mut file)).transpose()?;
                 io::Result::Ok(file)
@@ -251,47 +265,28 @@ impl<'a> Assembly<'a> {
 
     /// Puts the finished release in its place, once it is safe from a power cut.
     pub(super) fn commit(self) -> Result<()> {
-        let Self { slot, listing, folder, flusher, stamps, mended, .. } = self;
-        flusher.finish(&folder, listing).context("cannot write the release to disk")?;
-        let mut stamps: Vec<Stamp> = stamps.into_iter().map(Option::unwrap_or_default).collect();
-        let [from, to] = [&slot.incoming, &slot.release].map(|it| it.with_extension("listing"));
-        release::replace(&to, &fs::read(from)?, true)?;
-        match mended {
-            Some(release) => mend(release, &folder, &mut stamps)?,
-            None => fs::rename(&slot.incoming, &slot.release)?,
-        }
-        release::write_stamps(&slot.release, &stamps)?;
-        Ok(slot.release.ancestors().skip(1).take(3).try_for_each(release::sync_folder)?)
-    }
-}
-
-/// Moves fresh files over the spoiled ones, each by one rename: programs may be running.
-fn mend(release: &Release, fresh: &Folder, stamps: &mut [Stamp]) -> Result<()> {
-    let folder = &release.folder;
-    for (index, (path, item)) in release.listing.entries().iter().enumerate() {
-        if release.states[index] == State::Intact {
-            stamps[index] = release.stamps[index];
-            continue;
-        }
-        let mut replace = || {
-            let found = folder.stat(path)?.map(|stat| super::folder::kind(&stat).is_dir());
-            if found.is_some_and(|is_folder| is_folder != matches!(item, Item::Folder { .. })) {
-                // Not ours, so not ours to delete.
-                let suffix = format!(".displaced-{}", std::process::id());
-                folder.rename(
-                    path,
-                    folder,
-                    &TreePath::new([path.as_bytes(), suffix.as_bytes()].concat())?,
-                )?;
+        let Self { machine, incoming, destination, listing, directory, mended, .. } = self;
+        self.flusher.finish(&directory, listing).context("cannot write the release to disk")?;
+        let mut stamps: Vec<Stamp> =
+            self.stamps.into_iter().map(Option::unwrap_or_default).collect();
+        let disk = &machine.disk;
+        disk.copy(incoming.with_extension("listing"), destination.with_extension("listing"))?;
+        if let Some(release) = mended {
+            let entries = || listing.entries().iter().zip(&release.states);
+            let damaged = entries().filter(|(_, state)| **state != State::Intact);
+            repair(machine, &incoming, &destination, damaged.map(|(entry, _)| entry))?;
+            for (index, ((path, _), state)) in entries().enumerate() {
+                // A rename changes the ctime. Another inode is a file that a mount has kept there.
+                let found =
+                    || release.directory.stat(path).map(|stat| stat.as_ref().map(Stamp::of));
+                stamps[index] = match state {
+                    State::Intact => release.stamps[index],
+                    _ => found()?.filter(|it| it.inode == stamps[index].inode).unwrap_or_default(),
+                };
             }
-            match item {
-                Item::Folder { mode } => folder.make_folder(path, *mode)?,
-                _ => fresh.rename(path, folder, path)?,
-            }
-            stamps[index] = folder.stat(path)?.as_ref().map(Stamp::of).unwrap_or_default();
-            Result::<()>::Ok(())
-        };
-        replace().with_context(|| format!("cannot mend {path}"))?;
+        } else {
+            disk.rename(&incoming, &destination)?;
+        }
+        release::write_stamps(disk, &destination, &stamps)
     }
-    Ok(folder.sync_file_system()?)
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use super::folder::Folder;
+use super::directory::Directory;
 use crate::listing::{Item, Listing};
 
 /// Past this many, one flush of the whole file system is cheaper than one for each.
@@ -37,16 +37,17 @@ impl Flusher {
         }
     }
 
-    /// Returns when all files that were added, and the folders of `listing`, are on the disk.
-    pub(super) fn finish(self, folder: &Folder, listing: &Listing) -> io::Result<()> {
-        let is_folder = |(_, item): &&(_, Item)| matches!(item, Item::Folder { .. });
-        let folders = || listing.entries().iter().filter(is_folder).map(|(path, _)| Some(path));
+    /// Returns when all files that were added, and the directories of `listing`, are on the disk.
+    pub(super) fn finish(self, directory: &Directory, listing: &Listing) -> io::Result<()> {
+        let is_directory = |(_, item): &&(_, Item)| matches!(item, Item::Folder { .. });
+        let directories =
+            || listing.entries().iter().filter(is_directory).map(|(path, _)| Some(path));
         drop(self.queue);
-        if self.skipped || folders().count() > MAX_SINGLE {
-            folder.sync_file_system()?;
+        if self.skipped || directories().count() > MAX_SINGLE {
+            directory.sync_file_system()?;
         } else {
             self.small.iter().try_for_each(File::sync_all)?;
-            folders().chain([None]).try_for_each(|path| folder.sync(path))?;
+            directories().chain([None]).try_for_each(|path| directory.sync(path))?;
         }
         self.thread.join().map_err(|_| io::Error::other("a thread crashed"))?
     }

@@ -16,8 +16,8 @@ use sealift_image::delta::{Span, Unpacked};
 use sealift_image::{Context, Digest, Error, Result};
 
 use super::peers::Peers;
-use super::slot::Slot;
 use crate::protocol::{self, Extent, MAX_BODY, Reply, Request, out_of_turn};
+use crate::releases::Slot;
 use crate::tasks::locked;
 
 /// Seconds of silence after which the operator counts as gone.
@@ -69,8 +69,8 @@ impl Intake {
         voice: &Voice,
     ) -> Result<Self> {
         // A name of its own, so that an earlier delivery's late writes cannot land in it.
-        let name = format!("pack-{:x}", getrandom::u64().context("cannot get random bytes")?);
-        let pack_path = slot.incoming.with_file_name(name);
+        let name = format!("pack-{:016x}", getrandom::u64().context("cannot get random bytes")?);
+        let pack_path = slot.incoming().join(name);
         let pack = Arc::new(File::create_new(&pack_path)?);
         let heard = Arc::new(AtomicBool::new(true));
         let input = BufReader::new(Heard { input, heard: heard.clone() });
@@ -83,7 +83,7 @@ impl Intake {
                 queued.iter().filter_map(|next| next.map(|it| prepare(it, &pack)).transpose());
             work.try_for_each(|work| sender.send(work).ok())
         });
-        Ok(Self { work, heard, knock: slot.knock.clone(), pack_path })
+        Ok(Self { work, heard, knock: slot.knock(), pack_path })
     }
 
     pub(super) fn pack_path(&self) -> &Path {

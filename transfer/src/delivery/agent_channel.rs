@@ -86,6 +86,7 @@ impl AgentChannel {
             watchdog.note_progress();
             match reply {
                 (Reply::Working, _) => {}
+                (Reply::Warning(warning), _) => watchdog.warn(warning),
                 (Reply::Stored { offset, is_whole }, _) => {
                     locked(&self.awaited).remove(&offset).map(|asker| asker.send(is_whole));
                 }

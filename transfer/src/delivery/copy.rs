@@ -36,6 +36,7 @@ impl HostDelivery {
         };
         let (release, mut args) = (self.release.digest.to_string(), vec!["agent", "receive"]);
         args.extend(run.verify.then_some("--verify"));
+        args.extend(run.host_lock.iter().flat_map(|lock| ["--unless-locked", lock]));
         args.extend(["--", root, slot, &release]);
         match launch.start("sealift agent receive", &args).await? {
             Start::Running(process, agent) => {
@@ -45,7 +46,7 @@ impl HostDelivery {
                     stalled = watchdog.expired() => stalled,
                 };
                 if let Err(error) = agent.kill(host).await {
-                    run.reporter.warn(format!("{}: cannot stop sealift: {error}", host.address()));
+                    watchdog.warn(format_args!("cannot stop sealift: {error}"));
                 }
                 Err(stalled)
             }
@@ -54,7 +55,7 @@ impl HostDelivery {
                 let warning =
                     format!("{address} cannot run sealift, so it gets whole files: {why}");
                 self.run.reporter.warn(warning);
-                Ok((self.copy_plainly().await?, None))
+                Ok((self.copy_whole_files().await?, None))
             }
         }
     }

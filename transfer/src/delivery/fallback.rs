@@ -3,21 +3,26 @@
 
 use std::collections::HashMap;
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use russh_sftp::protocol::OpenFlags;
 use sealift_image::report::Size;
-use sealift_image::{Digest, Error, ErrorKind, Result, Tree, TreeFile};
+use sealift_image::{Digest, Error, Result, Tree, TreeFile};
 use tokio::sync::{OnceCell, mpsc};
 
 use super::HostDelivery;
 use super::sftp::{PART, Sftp};
 use crate::Command;
+use crate::cache::LISTINGS;
 use crate::inspect::{self, LONG, Record};
 use crate::listing::{Item, Listing};
+use crate::operation::Machine;
 use crate::protocol::{Outcome, too_little_space};
+use crate::releases::{Slot, read_listing, repair};
+use crate::remote::through_shell;
 use crate::target::Target;
 use crate::tasks::{Background, blocking};
 
@@ -34,80 +39,136 @@ struct Part {
     handle: Arc<OnceCell<String>>,
 }
 
-/// For each content, the path of a file that has it, from the cluster's folder.
-type Sources = HashMap<Digest, Vec<u8>>;
+/// For each content, a directory on the host and the path in it of a file that has it. Joined,
+/// they may be too long for a system call.
+type Sources = HashMap<Digest, (String, Vec<u8>)>;
+
+/// What the host has at the start.
+struct Found {
+    slot: Slot,
+    has_release: bool,
+    has_listing: bool,
+    /// The uploads of an earlier attempt that are whole.
+    uploaded: Vec<Digest>,
+}
 
 impl HostDelivery {
-    fn step(&self, step: &str) -> Command {
-        let Target { root, slot, .. } = &self.target;
-        let script = Command::script(include_str!("fallback.sh")).timeout(LONG);
-        script.args([root, slot, &self.release.digest.hex(), step])
-    }
-
-    pub(super) async fn copy_plainly(&self) -> Result<Outcome> {
-        let Target { host, root, slot, .. } = &self.target;
-        let _lock = host.lock(&format!("{root}/incoming/{slot}/lock")).await?;
-        let seen = host.run(self.step("look")).await?.text();
-        let mut lines = seen.lines();
-        let free =
-            lines.next().and_then(|kib| kib.parse().ok()).map_or(u64::MAX, |kib: u64| kib << 10);
-        let is_there = lines.next() == Some("there");
-        let uploaded = lines.filter_map(|name| Digest::from_hex(name).ok());
-        let mut sources: Sources = uploaded.map(|it| (it, self.upload_path(it).into())).collect();
-
+    pub(super) async fn copy_whole_files(&self) -> Result<Outcome> {
+        let (Target { host, root, slot: name, .. }, digest) = (&self.target, self.release.digest);
+        let Found { slot, has_release, has_listing, uploaded } = self.take_slot().await?;
+        let mut sources: Sources =
+            uploaded.into_iter().map(|it| (it, self.upload_place(it))).collect();
         let listing = self.release.listing();
-        let own = format!("releases/{slot}/{}", self.release.digest.hex());
+        let own = format!("{root}/releases/{name}/{}", digest.hex());
         let sound = self.survey(&own, listing, &mut sources).await?;
-        let is_changed = !is_there || sound.contains(&false);
-        if is_changed {
-            for link in ["current", "staged"].map(|link| format!("slots/{slot}/{link}")) {
-                match inspect::record(host, &format!("{root}/{link}")).await {
-                    Ok(Some(Record { listing, .. })) => {
-                        _ = self.survey(&link, &listing, &mut sources).await?
-                    }
-                    Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-                    _ => {}
+        let damaged = listing.entries().iter().zip(sound).filter(|(_, is_sound)| !is_sound);
+        let damaged: Vec<_> = damaged.map(|(entry, _)| entry.clone()).collect();
+        let is_whole = has_release && damaged.is_empty();
+        if !is_whole {
+            for link in ["current", "staged"].map(|link| format!("{root}/slots/{name}/{link}")) {
+                if let Some(Record { listing: Some(listing), .. }) =
+                    inspect::record(host, &link).await?
+                {
+                    self.survey(&link, &listing, &mut sources).await?;
                 }
             }
-            self.upload_missing(&mut sources, free).await?;
+            self.upload_missing(&mut sources).await?;
             self.assemble(&sources).await?;
-            let spoiled =
-                listing.entries().iter().zip(sound).filter(|(_, is_sound)| is_there && !is_sound);
-            let paths: Vec<u8> =
-                spoiled.flat_map(|((path, _), _)| [path.as_bytes(), b"\0"].concat()).collect();
-            host.run(self.step("commit").stdin(paths)).await?;
         }
-        let said = host.run(self.step("stage")).await?.text();
-        Ok(Outcome { changed: is_changed || !said.is_empty(), displaced: said == "displaced" })
+        let (packed, store) = (listing.pack(&Listing::default())?, &self.run.store);
+        // The cache only helps with a listing that the host loses.
+        LISTINGS.trim(store).and_then(|()| LISTINGS.put(store, digest, &packed)).ok();
+        let commit = move |machine: &Machine| {
+            let (disk, fresh, release) =
+                (&machine.disk, slot.incoming().join(digest.hex()), slot.release(digest));
+            if !has_listing {
+                disk.write(release.with_extension("listing"), &packed, 0o600)?;
+            }
+            if !is_whole {
+                disk.sync_all(&fresh)?;
+                match has_release {
+                    true => repair(machine, &fresh, &release, damaged.iter())?,
+                    false => disk.rename(&fresh, &release)?,
+                }
+            }
+            slot.tidy(disk, None)?;
+            Ok(Outcome { changed: slot.stage(machine, digest)? || !is_whole || !has_listing })
+        };
+        self.on_host("stage the release", commit).await
     }
 
-    fn upload_path(&self, content: Digest) -> String {
-        format!("incoming/{}/files/{}", self.target.slot, content.hex())
+    async fn on_host<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Machine) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let host = &self.target.host;
+        through_shell(host, &self.run.reporter, host.patience(), name, work).await
     }
 
-    /// Which entries of `listing` are sound in `folder`. Those that are files become sources.
+    async fn take_slot(&self) -> Result<Found> {
+        let Target { root, slot, .. } = self.target.clone();
+        let (digest, lock) = (self.release.digest, self.run.host_lock.clone());
+        let take = move |Machine { disk, .. }: &Machine| {
+            let slot = Slot::take(disk, root.as_ref(), &slot, lock.as_deref().map(Path::new))?;
+            let (files, release) = (slot.incoming().join("files"), slot.release(digest));
+            disk.remove(slot.incoming().join(digest.hex()))?;
+            disk.create_directories(&files, 0o700)?;
+            let mut uploaded = Vec::new();
+            for (path, _) in disk.list(files)? {
+                let named = path.file_name().and_then(|name| Digest::from_hex(name.to_str()?).ok());
+                if let Some(named) = named
+                    && disk.digest(&path)? == named
+                {
+                    uploaded.push(named);
+                }
+            }
+            let has_listing = read_listing(disk, &release, digest)?.is_some();
+            Ok(Found { has_release: disk.exists(release)?, has_listing, uploaded, slot })
+        };
+        self.on_host("lock the slot", take).await
+    }
+
+    fn uploads(&self) -> String {
+        format!("{}/incoming/{}/files", self.target.root, self.target.slot)
+    }
+
+    fn upload_place(&self, content: Digest) -> (String, Vec<u8>) {
+        (self.uploads(), content.hex().into())
+    }
+
+    /// Which entries of `listing` are sound in `directory`. Those that are files become sources.
     async fn survey(
         &self,
-        folder: &str,
+        directory: &str,
         listing: &Listing,
         sources: &mut Sources,
     ) -> Result<Vec<bool>> {
-        let Target { host, root, .. } = &self.target;
-        let sound = inspect::compare(host, &format!("{root}/{folder}"), listing, &[]).await?;
+        let sound = inspect::compare(&self.target.host, directory, listing, &[]).await?;
         for (_, path, file) in listing.files().filter(|(index, ..)| sound[*index]) {
-            sources.insert(file.digest, [folder.as_bytes(), b"/", path.as_bytes()].concat());
+            sources.insert(file.digest, (directory.into(), path.as_bytes().into()));
         }
         Ok(sound)
     }
 
-    async fn upload_missing(&self, sources: &mut Sources, free: u64) -> Result<()> {
-        let Target { root, tree, .. } = &self.target;
-        sources.insert(Digest::of(b""), b"/dev/null".into());
+    /// In bytes. A `df` that says something else stops nothing.
+    async fn free_space(&self) -> Result<u64> {
+        let said =
+            self.target.host.run(Command::new("df").args(["-Pk", &self.uploads()])).await?.text();
+        let available = said.lines().nth(1).and_then(|line| line.split_whitespace().nth(3));
+        Ok(available
+            .and_then(|kib| kib.parse().ok())
+            .map_or(u64::MAX, |kib: u64| kib.saturating_mul(1024)))
+    }
+
+    async fn upload_missing(&self, sources: &mut Sources) -> Result<()> {
+        let (Target { root, tree, .. }, free) = (&self.target, self.free_space().await?);
+        sources.insert(Digest::of(b""), ("/dev".into(), b"null".into()));
         let mut files: Vec<TreeFile> = Vec::new();
         for (_, file) in tree.files() {
             sources.entry(file.digest).or_insert_with(|| {
                 files.push(file.clone());
-                self.upload_path(file.digest).into()
+                self.upload_place(file.digest)
             });
         }
         files.sort_by_key(|file| (file.layer, file.offset));
@@ -135,17 +196,15 @@ impl HostDelivery {
 
     /// A server that is set to read-only greets like any other.
     async fn sftp(&self) -> Result<Sftp> {
-        let Target { host, root, slot, .. } = &self.target;
         let (sftp, path) =
-            (Sftp::start(host).await?, format!("{root}/incoming/{slot}/files/probe"));
+            (Sftp::start(&self.target.host).await?, format!("{}/probe", self.uploads()));
         sftp.close(sftp.open(&path, OpenFlags::CREATE).await?).await?;
         Ok(sftp)
     }
 
     async fn upload(&self, sftp: Option<&Sftp>, part: Part) -> Result<()> {
         let Part { file, offset, bytes, handle } = part;
-        let (path, size) =
-            (format!("{}/{}", self.target.root, self.upload_path(file)), bytes.len() as u64);
+        let (path, size) = (format!("{}/{}", self.uploads(), file.hex()), bytes.len() as u64);
         if let Some(sftp) = sftp {
             let open = || sftp.open(&path, OpenFlags::CREATE | OpenFlags::TRUNCATE);
             sftp.write(handle.get_or_try_init(open).await?, offset, bytes).await?;
@@ -156,7 +215,13 @@ impl HostDelivery {
             let script = if offset == 0 { r#"cat >"$1""# } else { r#"cat >>"$1""# };
             self.target
                 .host
-                .run(Command::script(script).arg(path).stdin(bytes).timeout(LONG))
+                .run(
+                    Command::script(script)
+                        .named("upload a file")
+                        .arg(path)
+                        .stdin(bytes)
+                        .timeout(LONG),
+                )
                 .await?;
         }
         self.tally.sent.fetch_add(size, Relaxed);
@@ -169,25 +234,26 @@ impl HostDelivery {
         let (Target { host, root, slot, .. }, listing) = (&self.target, self.release.listing());
         let mut steps = Vec::new();
         for (path, item) in listing.entries() {
-            let (step, mode, source) = match item {
-                Item::Folder { mode } => ("folder", *mode, &b"-"[..]),
-                Item::Link(target) => ("link", 0, target.as_bytes()),
-                Item::File(file) => ("copy", file.mode, &sources[&file.digest][..]),
+            let (kind, mode, (directory, source)) = match item {
+                Item::Folder { mode } => ("directory", *mode, ("-", &b"-"[..])),
+                Item::Link(target) => ("symlink", 0, ("-", target.as_bytes())),
+                Item::File(file) => {
+                    let (directory, source) = &sources[&file.digest];
+                    ("file", file.mode, (directory.as_str(), &source[..]))
+                }
             };
-            // With five digits, chmod clears a folder's set-group-ID bit too.
-            let words = [
-                step.as_bytes(),
-                &format!("{mode:05o}").into_bytes(),
-                source,
-                path.as_bytes(),
-                b"",
-            ];
-            steps.extend(words.join(&0));
+            // With five digits, chmod clears a directory's set-group-ID bit too.
+            let words = format!("{kind}\0{mode:05o}\0{directory}");
+            steps.extend([words.as_bytes(), source, path.as_bytes(), b""].join(&0));
         }
-        host.run(self.step("begin").stdin(listing.pack(&Listing::default())?)).await?;
-        host.run(self.step("assemble").stdin(steps)).await?;
-        let folder = format!("{root}/incoming/{slot}/{}", self.release.digest.hex());
-        match inspect::compare(host, &folder, listing, &[]).await?.iter().position(|sound| !sound) {
+        let directory = format!("{root}/incoming/{slot}/{}", self.release.digest.hex());
+        let assemble = Command::script(include_str!("assemble.sh")).named("assemble the release");
+        host.run(assemble.arg(&directory).stdin(steps).timeout(LONG)).await?;
+        match inspect::compare(host, &directory, listing, &[])
+            .await?
+            .iter()
+            .position(|sound| !sound)
+        {
             None => Ok(()),
             Some(index) => {
                 Err(Error::damaged(format!("{} has arrived damaged", listing.entries()[index].0))

@@ -24,6 +24,7 @@ use tracing::Instrument;
 
 use self::plan::{Planner, Release};
 use crate::agent_binary::Upload;
+use crate::protocol::Outcome;
 use crate::target::{Target, check_place};
 use crate::tasks::{Background, locked};
 
@@ -61,6 +62,8 @@ pub struct Delivered {
 /// What the hosts of one delivery share.
 struct Run {
     verify: bool,
+    /// A lock on the hosts that nobody may hold.
+    host_lock: Option<String>,
     hosts: usize,
     reporter: Reporter,
     store: Store,
@@ -130,6 +133,19 @@ pub async fn deliver(
     options: &DeliveryOptions,
     reporter: &Reporter,
 ) -> Vec<Result<Delivered>> {
+    deliver_unless_locked(store, targets, options, reporter, None).await
+}
+
+/// As [`deliver`], for a caller that does not hold the hosts' `lock`, since it would not outlast
+/// a lost connection. A host on which another command holds it is refused: at the start, and
+/// again before the release that is staged there would be displaced.
+pub async fn deliver_unless_locked(
+    store: &Store,
+    targets: Vec<Target>,
+    options: &DeliveryOptions,
+    reporter: &Reporter,
+    lock: Option<&str>,
+) -> Vec<Result<Delivered>> {
     let (mut by_address, mut by_digest) = (HashMap::new(), HashMap::new());
     let mut release_of = |tree: &Arc<Tree>| {
         let digest = *by_address.entry(Arc::as_ptr(tree).addr()).or_insert_with(|| tree.digest());
@@ -138,6 +154,7 @@ pub async fn deliver(
     let releases: Vec<Arc<Release>> = targets.iter().map(|it| release_of(&it.tree)).collect();
     let run = Arc::new(Run {
         verify: options.verify,
+        host_lock: lock.map(Into::into),
         hosts: targets.len(),
         reporter: reporter.clone(),
         store: store.clone(),
@@ -166,12 +183,9 @@ pub async fn deliver(
 
 impl HostDelivery {
     async fn run(self) -> Result<Delivered> {
-        let Target { host, root, slot, tree } = &self.target;
+        let Target { root, slot, tree, .. } = &self.target;
         check_place(root, slot)?;
-        let (outcome, program) = self.reconnecting(|| self.copy()).await?;
-        if outcome.displaced {
-            self.reconnecting(|| crate::activate::collect(host, root, slot)).await?;
-        }
+        let (outcome, program) = self.copy_reconnecting().await?;
         Ok(Delivered {
             release: self.release.digest,
             total_bytes: tree.size(),
@@ -185,13 +199,10 @@ impl HostDelivery {
     }
 
     /// Tries again after a lost connection, for as long as the copy gets further.
-    async fn reconnecting<T, F: Future<Output = Result<T>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> Result<T> {
-        let (mut failures, mut applied) = (0, self.tally.applied.load(Relaxed));
+    async fn copy_reconnecting(&self) -> Result<(Outcome, Option<String>)> {
+        let (mut failures, mut applied) = (0, 0);
         loop {
-            let error = match attempt().await {
+            let error = match self.copy().await {
                 Err(error) if error.kind() == ErrorKind::Transient => error,
                 result => return result,
             };

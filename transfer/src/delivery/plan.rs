@@ -6,13 +6,10 @@ use std::sync::{Arc, OnceLock};
 use sealift_image::delta::{self, HeldFile, Piece, Span};
 use sealift_image::{Digest, Result, Store, Tree};
 
-use crate::cache::Cache;
+use crate::cache::LISTINGS;
 use crate::listing::Listing;
 use crate::protocol::Held;
 use crate::single_flight::SingleFlight;
-
-/// Listings of releases that were sent from here, which hosts then need not send back.
-const LISTINGS: Cache = Cache { name: "listings", limit: 256 << 20 };
 
 /// A tree that is being delivered.
 pub(super) struct Release {

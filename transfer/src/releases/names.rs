@@ -9,6 +9,8 @@ pub(crate) const LINKS: [&str; 3] = ["current", "staged", "previous"];
 pub(crate) const LOCK: &str = "lock";
 /// Exists while another delivery waits for the lock.
 pub(crate) const KNOCK: &str = "knock";
+/// The name under which a [`Disk`] writes a file.
+pub(crate) const TEMPORARY: &str = ".sealift.new";
 
 pub(crate) fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
@@ -24,7 +26,7 @@ pub(crate) fn digest_of(path: &Path) -> Option<(Digest, &str)> {
 fn is_temporary(path: &Path, kind: Kind) -> bool {
     let is_random =
         |rest: &str| rest.len() == 6 && rest.bytes().all(|it| it.is_ascii_alphanumeric());
-    (kind != Kind::Directory && name(path) == ".sealift.new")
+    (kind != Kind::Directory && name(path) == TEMPORARY)
         || (kind == Kind::File && name(path).strip_prefix(".tmp").is_some_and(is_random))
 }
 
@@ -35,7 +37,7 @@ pub(crate) fn in_releases(disk: &Disk, directory: &Path) -> Result<Vec<PathBuf>>
             || matches!(
                 (digest_of(path), kind),
                 (Some((_, "" | ".gone")), Kind::Directory)
-                    | (Some((_, ".listing" | ".stamps")), Kind::File)
+                    | (Some((_, ".listing" | ".stamps" | ".carried")), Kind::File)
             ))
     })
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use sealift_image::report::{Reporter, waiting_for};
+use sealift_image::report::{Event, Reporter, waiting_for};
 use sealift_image::{Context, Digest, Error, ErrorKind, Result, Store};
 use tokio::sync::OnceCell;
 
@@ -18,7 +18,10 @@ use tokio::sync::OnceCell;
 pub use self::bridge::local_shell;
 pub(crate) use self::bridge::through_shell;
 use crate::agent_binary::{Launch, Start, Upload};
+use crate::cache::LISTINGS;
+use crate::listing::Listing;
 use crate::operation::{Message, Operation};
+use crate::releases::{Activate, LOST};
 use crate::watchdog::Watchdog;
 use crate::{Command, Host, Output, Stream};
 
@@ -78,16 +81,23 @@ impl Agent {
     /// host's shell. That is slower, and puts nothing of sealift's own on the host.
     pub async fn run_by_shell(&self, operation: impl Operation) -> Result<String> {
         let Shared { host, reporter, patience, .. } = &*self.0;
-        let (name, limit) = (operation.name(), operation.timeout());
-        let run = through_shell(host, reporter, *patience, &name, |machine| operation.run(machine));
-        tokio::time::timeout(limit, run).await.unwrap_or_else(|_| {
-            Err(Error::failed(format!("{name} did not finish within {limit:?}, and was stopped")))
-        })
+        run_by_shell(host, reporter, *patience, operation).await
     }
 
-    /// Does what [`activate`](crate::activate) does, in the agent if possible.
+    /// Does what [`activate`](crate::activate) does, in the agent if possible. A listing that
+    /// the host has lost is restored from the store's cache.
     pub async fn activate(&self, slot: &str, release: Digest) -> Result<()> {
-        crate::activate(&self.0.host, &self.0.root, slot, release).await
+        let mut activation = Activate::new(&self.0.root, slot, release).asking_for_listings();
+        while let Some(lost) = self.run(activation.clone()).await?.strip_prefix(LOST) {
+            let lost = lost.parse()?;
+            let cached = tokio::fs::read(LISTINGS.path(&self.0.store, lost)?).await.ok();
+            let is_sound =
+                |packed: &Vec<u8>| Listing::unpack(packed, &Listing::default(), lost).is_ok();
+            if !activation.supply(lost, cached.filter(is_sound)) {
+                return Err(Error::failed("sealift asks for the same listing twice"));
+            }
+        }
+        Ok(())
     }
 
     /// The path of the verified binary on the host, or `None` if the host cannot run it.
@@ -185,6 +195,35 @@ impl Agent {
         }
         None
     }
+}
+
+/// Makes `release` the current one of `slot` by one rename, and the current one the previous.
+/// Files that scripts made in the old one are copied over first, unless the new one has
+/// those paths. Releases that no link names are removed. Doing it twice changes nothing.
+///
+/// This works through the host's shell, and logs its warnings. [`Agent::activate`] is faster.
+pub async fn activate(host: &Host, root: &str, slot: &str, release: Digest) -> Result<()> {
+    let reporter = Reporter::new(|event| {
+        if let Event::Warning { message } = event {
+            tracing::warn!("{message}");
+        }
+    });
+    run_by_shell(host, &reporter, host.patience(), Activate::new(root, slot, release))
+        .await
+        .map(drop)
+}
+
+async fn run_by_shell(
+    host: &Host,
+    reporter: &Reporter,
+    patience: Duration,
+    operation: impl Operation,
+) -> Result<String> {
+    let (name, limit) = (operation.name(), operation.timeout());
+    let run = through_shell(host, reporter, patience, &name, |machine| operation.run(machine));
+    tokio::time::timeout(limit, run).await.unwrap_or_else(|_| {
+        Err(Error::failed(format!("{name} did not finish within {limit:?}, and was stopped")))
+    })
 }
 
 fn agent_command<O: Operation>(binary: &str, operation: &O) -> Command {

@@ -128,6 +128,11 @@ impl FileSystem for Shell {
         answer.map(|answer| parse(answer).ok_or_else(garbled)).transpose()
     }
 
+    fn modified(&self, path: &Path) -> io::Result<i64> {
+        let answer = self.call("exec stat -c %Y", &[Entry(path)])?;
+        String::from_utf8_lossy(&answer).trim().parse().map_err(|_| garbled())
+    }
+
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         let (mut names, mut symlinks) = (names(path), 0);
         loop {

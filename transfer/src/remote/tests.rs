@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sealift_disk::{Disk, FileSystem, Native};
 use sealift_image::Platform;
-use sealift_image::report::{Event, waiting_for};
+use sealift_image::report::waiting_for;
 use serde::{Deserialize, Serialize};
 
 use super::*;

@@ -1,4 +1,4 @@
-//! A release's folder, reached through its handle: paths may be as long as Linux allows.
+//! A release's directory, reached through its handle: paths may be as long as Linux allows.
 
 use std::fs::File;
 use std::io;
@@ -9,13 +9,13 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sealift_image::{Digest, Hasher, LinkTarget, TreePath};
 
-pub(super) struct Folder(OwnedFd);
+pub(super) struct Directory(OwnedFd);
 
 pub(super) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
 }
 
-impl Folder {
+impl Directory {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
@@ -51,8 +51,8 @@ impl Folder {
         Ok(hasher.finish())
     }
 
-    /// Leaves a folder that is there already, but gives it `mode`.
-    pub(super) fn make_folder(&self, path: &TreePath, mode: u32) -> io::Result<()> {
+    /// Leaves a directory that is there already, but gives it `mode`.
+    pub(super) fn make_directory(&self, path: &TreePath, mode: u32) -> io::Result<()> {
         let mode = Mode::from_raw_mode(mode);
         match fs::mkdirat(&self.0, path.as_path(), mode) {
             Ok(()) | Err(Errno::EXIST) => {}
@@ -71,7 +71,7 @@ impl Folder {
         found.is_ok_and(|found| found.as_bytes() == target.as_bytes())
     }
 
-    /// Removes anything but a folder, if it is there.
+    /// Removes anything but a directory, if it is there.
     pub(super) fn remove(&self, path: &TreePath) -> io::Result<()> {
         match fs::unlinkat(&self.0, path.as_path(), AtFlags::empty()) {
             Err(Errno::NOENT) => Ok(()),
@@ -79,13 +79,9 @@ impl Folder {
         }
     }
 
-    pub(super) fn rename(&self, path: &TreePath, to: &Self, name: &TreePath) -> io::Result<()> {
-        Ok(fs::renameat(&self.0, path.as_path(), &to.0, name.as_path())?)
-    }
-
-    /// Makes the entries of `folder`, or of this folder itself, outlast a power cut.
-    pub(super) fn sync(&self, folder: Option<&TreePath>) -> io::Result<()> {
-        match folder {
+    /// Makes the entries of `directory`, or of this directory itself, outlast a power cut.
+    pub(super) fn sync(&self, directory: Option<&TreePath>) -> io::Result<()> {
+        match directory {
             Some(path) => self.open_file(path, OFlags::DIRECTORY, 0)?.sync_all(),
             None => Ok(fs::fsync(&self.0)?),
         }
