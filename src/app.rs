@@ -80,6 +80,10 @@ impl App {
         Store::open(self.home()?.join("store"))
     }
 
+    pub(crate) fn is_json(&self) -> bool {
+        self.options.json
+    }
+
     pub(crate) fn is_quiet(&self) -> bool {
         self.options.quiet
     }

@@ -41,7 +41,7 @@ mod yaml;
 pub use agent::job::AgentJob;
 pub use agent::services::Service;
 pub use clusterfile::{ClusterFile, ReadOptions};
-pub use commands::exec::Executed;
+pub use commands::exec::{ExecOutput, Executed};
 pub use commands::stage::Staged;
 pub use commands::status::{ApplicationStatus, HostStatus, Status};
 pub use host::certificates::Certificate;

@@ -1,8 +1,10 @@
 //! `sealift stage`.
 
+use std::time::Duration;
+
 use sealift_image::report::Size;
 use sealift_image::{Error, Result};
-use sealift_runtime::{HostPath, Staged};
+use sealift_runtime::{HostPath, Staged, parse_duration};
 
 use super::reach::{self, Hosts, Reach};
 use crate::app::{App, block_on};
@@ -23,6 +25,9 @@ pub(crate) struct Args {
     /// Hash every file on the hosts again
     #[arg(long)]
     verify: bool,
+    /// How long a host may make no progress: 90s, 10m, 1h
+    #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
+    timeout: Duration,
     #[command(flatten)]
     reach: Reach,
 }
@@ -36,7 +41,8 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         return Err(Error::input(format!("{} does not hold exactly one image", args.image))
             .with_help("its images are in the store now; stage each by name"));
     };
-    let staged = block_on(operator.stage(name, root, &cluster, args.verify))?;
+    let staged =
+        block_on(operator.stage_with_timeout(name, root, &cluster, args.verify, args.timeout))?;
     app.show(&serde_json::json!({"digest": root.digest, "hosts": staged}), || {
         let row = |Staged { host, delivered, .. }: &Staged| {
             [

@@ -5,15 +5,20 @@
 //! at once, sending each only what it lacks, and [`activate`] makes that the current one.
 //! The host's end of a delivery is the [`agent`].
 //!
-//! Below a cluster's folder on a host, this crate owns:
+//! Other work on a host is an [`agent::Operation`]: blocking Rust on an [`agent::Machine`]. An
+//! [`Agent`] runs it in sealift's binary on the host. Where that cannot run, the same code runs
+//! on this machine, and the host's shell makes its system calls.
+//!
+//! Below a cluster's directory on a host, this crate owns these names, and leaves all others alone:
 //!
 //! | Path | What it is |
 //! |---|---|
 //! | `slots/<slot>/{current,previous,staged}` | Links to releases |
 //! | `releases/<slot>/<digest>/` | A release's files. It exists only when it is whole. |
 //! | `releases/<slot>/<digest>.{listing,stamps}` | What they must be, and how they looked when last verified |
-//! | `incoming/` | Releases under way, from which a copy resumes |
-//! | `programs/<digest>/sealift` | Verified copies of this program |
+//! | `releases/<slot>/<digest>.carried` | The files of scripts that were last copied into or out of it |
+//! | `incoming/<slot>/` | The slot's lock, and releases under way, from which a copy resumes |
+//! | `programs/<digest>/sealift` | Verified copies of sealift's binary |
 
 pub mod agent;
 

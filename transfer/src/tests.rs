@@ -322,3 +322,32 @@ fn files_that_scripts_made_outlive_upgrades_and_old_releases_go() {
     assert_eq!(fs::read(current.join("later")).unwrap(), b"2");
     assert_eq!(fs::read(site.path("previous/later")).unwrap(), b"3");
 }
+
+#[test]
+fn a_lost_listing_is_drift_that_a_delivery_repairs() {
+    for by_agent in [true, false] {
+        let site = Site::new();
+        let tree = site.tree(&files(&[("-", b"a")]));
+        site.stage(&Tree::default(), &tree, by_agent);
+        site.activate(&tree);
+        let listing = format!("{}.listing", tree.digest().hex());
+        fs::write(site.path("../../releases/base").join(&listing), "").unwrap();
+        fs::write(site.path("current/made"), "kept").unwrap();
+        assert_eq!(site.changed_files(), [listing]);
+
+        site.stage(&Tree::default(), &tree, by_agent);
+        assert_eq!(site.changed_files(), [""; 0]);
+        assert_eq!(fs::read(site.path("current/made")).unwrap(), b"kept");
+    }
+}
+
+#[test]
+fn a_path_of_the_greatest_length_is_delivered_without_the_agent_and_is_no_drift() {
+    let (site, path) = (Site::new(), vec!["d".repeat(255); 16].join("/"));
+    for other in [b"1", b"2"] {
+        let tree = site.tree(&files(&[(&path, b"deep"), ("other", other)]));
+        site.stage(&Tree::default(), &tree, false);
+        site.activate(&tree);
+        assert_eq!(site.changed_files(), [""; 0]);
+    }
+}

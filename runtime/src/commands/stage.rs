@@ -14,10 +14,11 @@ use crate::session::client::ClusterClient;
 use crate::session::connections::{Session, unreachable};
 use crate::spec::cluster::Cluster;
 use crate::spec::host::HostSpec;
-use crate::state::paths::{DEFAULT_DATA_ROOT, Paths};
+use crate::state::paths::{DEFAULT_DATA_ROOT, LOCK, Paths};
 
 /// How long hosts that have answered wait for one more.
 const COMPANY_PATIENCE: Duration = Duration::from_secs(2);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What one host was sent.
 #[derive(Debug, Clone, Serialize)]
@@ -29,13 +30,26 @@ pub struct Staged {
 }
 
 impl ClusterClient {
-    /// Delivers to the hosts of `cluster`; or, if it has none, to those of the record.
+    /// Delivers to the hosts of `cluster`; or, if it has none, to those of the record. A host
+    /// on which another command is at work is refused.
     pub async fn stage(
         &self,
         name: &Reference,
         root: &Descriptor,
         cluster: &Cluster,
         verify: bool,
+    ) -> Result<Vec<Staged>> {
+        self.stage_with_timeout(name, root, cluster, verify, DEFAULT_TIMEOUT).await
+    }
+
+    /// As [`stage`](Self::stage). A host that makes no progress for `timeout` is given up.
+    pub async fn stage_with_timeout(
+        &self,
+        name: &Reference,
+        root: &Descriptor,
+        cluster: &Cluster,
+        verify: bool,
+        timeout: Duration,
     ) -> Result<Vec<Staged>> {
         // Named hosts are served with no look at the cluster, which may not exist yet.
         let record = match cluster.hosts.is_empty() {
@@ -71,6 +85,7 @@ impl ClusterClient {
                 .connect(&connector, address, recorded, false)
                 .await
                 .map_err(|e| unreachable(address, &e))?;
+            host.set_patience(timeout);
             let release = content
                 .release(host.platform(), settings.serves_images(*role))
                 .map_err(|e| e.context(format!("cannot deliver to {address}")))?;
@@ -106,7 +121,13 @@ impl ClusterClient {
     ) -> Vec<Result<Staged>> {
         let deliver = async |targets: Vec<Target>| {
             let hosts: Vec<_> = targets.iter().map(|it| it.host.address().clone()).collect();
-            let results = sealift_transfer::deliver(&self.store, targets, options, &self.reporter);
+            let results = sealift_transfer::deliver_unless_locked(
+                &self.store,
+                targets,
+                options,
+                &self.reporter,
+                Some(LOCK),
+            );
             let name = |(host, result): (HostAddress, Result<Delivered>)| match result {
                 Ok(delivered) => Ok(Staged { host, delivered }),
                 Err(error) => Err(error.context(format!("cannot deliver to {host}"))),

@@ -2,7 +2,7 @@
 # Makes the tree $1 where sealift cannot run. Takes NUL-ended words in fives: what to make,
 # its mode, the directory and the path of its source, and its own path.
 mkdir "$1"
-cd "$1"
+cd "$1" || exit
 umask 077
 # shellcheck disable=SC2016 # the inner shell expands them
 xargs -0 -r -n 10 sh -euc '

@@ -68,3 +68,28 @@ async fn a_lock_is_held_until_it_is_dropped() {
     drop(lock);
     host().run(Command::new("flock").args([&path, "true"])).await.unwrap();
 }
+
+#[tokio::test]
+async fn output_past_the_limit_is_an_error() {
+    let error = host().capture(Command::new("yes"), 1 << 20).await.unwrap_err();
+    assert_eq!(error.message(), "yes printed more than 1 MiB, and was stopped");
+}
+
+#[tokio::test]
+async fn both_outputs_keep_their_bytes_over_a_terminal() {
+    let bytes = Vec::from_iter((0..=255).cycle().take(100_000).chain(*b"\n\n@mar"));
+    // A pipe stands in for the terminal, and keeps only small writes whole: so one at a time.
+    let script = "f=$(mktemp); head -c 100006 >$f; cat $f; cat $f >&2; rm $f; exit 3";
+    let merged = terminal::wrap(script, Some("@mark")).stdin(bytes.clone());
+    let merged = host().try_run(merged).await.unwrap();
+    let (mut splitter, mut found) = (terminal::Splitter::new("@mark"), [vec![], vec![]]);
+    for part in merged.stdout.chunks(999) {
+        let mut keep = |stream, bytes: &[u8]| {
+            found[stream as usize].extend_from_slice(bytes);
+            Ok(())
+        };
+        splitter.feed(part, &mut keep).unwrap();
+    }
+    assert_eq!((merged.status, splitter.rest()), (3, &b""[..]));
+    assert!(found == [bytes.clone(), bytes]);
+}

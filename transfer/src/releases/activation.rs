@@ -11,16 +11,13 @@ use sealift_image::{Context, Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::carry::carry;
-use super::collection::collect;
-use super::names::linked_release;
+use super::names::{NEXT_PREVIOUS, linked_release};
 use super::slot::{Slot, read_listing};
 use crate::listing::Listing;
 use crate::operation::{Machine, Operation};
 
 /// Starts the answer of an activation that asks for a release's listing, whose digest follows.
 pub(crate) const LOST: &str = "lost ";
-/// Names the old release from before `current` changes until `previous` has.
-pub(super) const NEXT_PREVIOUS: &str = "previous.new";
 
 /// The operation behind [`Agent::activate`](crate::Agent::activate).
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -126,7 +123,7 @@ impl Operation for Activate {
         if linked_release(disk, &slot.link("staged"))? == Some(new) {
             disk.remove(slot.link("staged"))?;
         }
-        collect(machine, &slot).map(|()| String::new())
+        slot.collect(machine).map(|()| String::new())
     }
 }
 

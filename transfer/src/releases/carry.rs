@@ -164,7 +164,11 @@ fn copy(
             let (from, to) = (old.top.join(&path), new.top.join(&path));
             let is_in_the_way =
                 present.get(name).is_some_and(|it| (*it == Kind::Directory) != is_directory);
-            if new.mounts.contains(&path) || (is_in_the_way && !disk.remove(&to)?.is_empty()) {
+            if is_in_the_way && old.mounts.contains(&path) {
+                // An empty directory is not worth a file.
+                continue;
+            } else if new.mounts.contains(&path) || (is_in_the_way && !disk.remove(&to)?.is_empty())
+            {
                 if !old.mounts.contains(&path) {
                     machine.warn(format!(
                         "{} is not copied to {}, where a mount is in the way",

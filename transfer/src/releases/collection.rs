@@ -6,32 +6,32 @@ use std::path::{Path, PathBuf};
 use sealift_disk::{Disk, Kind};
 use sealift_image::Result;
 
-use super::activation::NEXT_PREVIOUS;
-use super::names::{self, LINKS, digest_of, linked_release};
-use super::slot::Slot;
+use super::names::{self, LINKS, NEXT_PREVIOUS, digest_of, linked_release};
 use crate::operation::Machine;
 
 /// Two versions of sealift may be in use by turns.
 const BINARIES_TO_KEEP: usize = 2;
 const UNITS: &str = "/etc/systemd/system";
 
-pub(super) fn collect(machine: &Machine, slot: &Slot) -> Result<()> {
-    collect_releases(machine, slot).map_err(|error| error.context("cannot remove old releases"))?;
+/// `releases` and `links` are the directories of a slot whose lock is held.
+pub(super) fn collect(machine: &Machine, root: &Path, releases: &Path, links: &Path) -> Result<()> {
+    collect_releases(machine, releases, links)
+        .map_err(|error| error.context("cannot remove old releases"))?;
     // Another slot's delivery may be doing the same, and the next one tries again.
-    if let Err(error) = collect_binaries(&machine.disk, &slot.root) {
+    if let Err(error) = collect_binaries(&machine.disk, root) {
         machine.warn(format!("cannot remove old copies of sealift: {error}"));
     }
     Ok(())
 }
 
-fn collect_releases(machine: &Machine, slot: &Slot) -> Result<()> {
+fn collect_releases(machine: &Machine, releases: &Path, links: &Path) -> Result<()> {
     let (disk, mut kept) = (&machine.disk, BTreeSet::new());
     for link in LINKS.into_iter().chain([NEXT_PREVIOUS]) {
-        kept.extend(linked_release(disk, &slot.link(link))?);
+        kept.extend(linked_release(disk, &links.join(link))?);
     }
     let mounts = disk.mount_points()?;
     // Sorted, so a release comes before the files beside it.
-    for path in names::in_releases(disk, &disk.resolve(slot.releases())?)? {
+    for path in names::in_releases(disk, &disk.resolve(releases)?)? {
         match digest_of(&path) {
             Some((release, extension)) if kept.contains(&release) && extension != ".gone" => {}
             Some((release, "")) => match mounts.iter().find(|mount| mount.starts_with(&path)) {

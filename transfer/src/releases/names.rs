@@ -6,6 +6,8 @@ use sealift_disk::{Disk, Kind};
 use sealift_image::{Digest, Result};
 
 pub(crate) const LINKS: [&str; 3] = ["current", "staged", "previous"];
+/// Names the old release from before `current` changes until `previous` has.
+pub(super) const NEXT_PREVIOUS: &str = "previous.new";
 pub(crate) const LOCK: &str = "lock";
 /// Exists while another delivery waits for the lock.
 pub(crate) const KNOCK: &str = "knock";

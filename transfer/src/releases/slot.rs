@@ -68,7 +68,7 @@ impl Slot {
         })
     }
 
-    pub(super) fn releases(&self) -> PathBuf {
+    fn releases(&self) -> PathBuf {
         self.root.join("releases").join(&self.name)
     }
 
@@ -119,7 +119,11 @@ impl Slot {
         }
         self.host_lock.as_deref().map_or(Ok(()), |lock| check_is_free(disk, lock))?;
         self.point(disk, "staged", release)?;
-        collect(machine, self).map(|()| true)
+        self.collect(machine).map(|()| true)
+    }
+
+    pub(super) fn collect(&self, machine: &Machine) -> Result<()> {
+        collect(machine, &self.root, &self.releases(), &self.link(""))
     }
 }
 
