@@ -13,7 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::Mutex;
 
 use super::config::Settings;
-use super::connection::Handle;
+use super::handle::Handle;
 use crate::tasks::blocking;
 
 /// How to log in. What is `None` comes from `~/.ssh/config`, and failing that is root, port 22,

@@ -4,16 +4,18 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use russh::keys::{Algorithm, PublicKeyOrCertificate};
-use russh::{Preferred, cipher, client, kex};
+use futures::future::BoxFuture;
+use russh::keys::Algorithm;
+use russh::{Channel, Preferred, cipher, client, kex};
 use sealift_image::{Context, Error, ErrorKind, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::config::Settings;
+use super::handle::{Handle, Listener};
 use super::known_hosts::{Shown, Trust, fingerprint, same_type};
-use super::{Connector, Login, Pool, auth};
+use super::{Connector, Login, auth};
 use crate::HostAddress;
 use crate::tasks::locked;
 
@@ -21,10 +23,18 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 /// sshd drops connections beyond `MaxStartups` before it says a word.
 const DROPPED_RETRIES: u32 = 5;
 
-pub(super) type Handle = client::Handle<Listener>;
-
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A bastion.
+pub(super) trait Tunnels: Send + Sync {
+    /// A TCP connection from the bastion to another host.
+    fn tunnel<'a>(
+        &'a self,
+        host: &'a str,
+        port: u16,
+    ) -> BoxFuture<'a, Result<Channel<client::Msg>>>;
+}
 
 /// All that it takes to connect to one host, again and again.
 pub(super) struct Route {
@@ -32,24 +42,7 @@ pub(super) struct Route {
     pub(super) address: HostAddress,
     pub(super) settings: Settings,
     pub(super) login: Login,
-    pub(super) bastion: Option<Arc<Pool>>,
-}
-
-/// Notes the key with which the server signed the exchange. It is judged before anything
-/// is sent over the connection.
-pub(super) struct Listener(Arc<Mutex<Option<Shown>>>);
-
-impl client::Handler for Listener {
-    type Error = russh::Error;
-
-    async fn check_server_key(
-        &mut self,
-        key: &PublicKeyOrCertificate,
-    ) -> Result<bool, Self::Error> {
-        let shown = Shown::from(key);
-        let key = shown.key.key_data().clone();
-        Ok(*locked(&self.0).get_or_insert(shown).key.key_data() == key)
-    }
+    pub(super) bastion: Option<Arc<dyn Tunnels>>,
 }
 
 impl Route {

@@ -3,6 +3,7 @@
 mod auth;
 mod config;
 mod connection;
+mod handle;
 mod known_hosts;
 mod pool;
 

@@ -8,7 +8,8 @@ use sealift_image::{Error, Result};
 use tokio::sync::Mutex;
 
 use super::Bastion;
-use super::connection::{Handle, Route};
+use super::connection::{Route, Tunnels};
+use super::handle::Handle;
 use crate::tasks::locked;
 
 const MAX_CONNECTIONS: usize = 16;
@@ -78,9 +79,10 @@ impl Pool {
         locked(&self.connections).push(handle);
         Ok(channel)
     }
+}
 
-    /// A TCP connection from this host to another.
-    pub(super) fn tunnel<'a>(
+impl Tunnels for Pool {
+    fn tunnel<'a>(
         &'a self,
         host: &'a str,
         port: u16,
