@@ -224,7 +224,12 @@ impl<'a> Cleanup<'a> {
 
     /// For removing what may not be there, with a program that may not be there either.
     fn attempt(&self, program: &str, args: &[&str]) -> Result<()> {
-        self.node.machine.try_run(Command::new(program).args(args)).map(drop)
+        self.node.machine.try_run(self.command(program).args(args)).map(drop)
+    }
+
+    /// The image may bring it.
+    fn command(&self, program: &str) -> Command {
+        Command::new(program).env("PATH", self.node.paths.path())
     }
 
     pub(super) fn delete_interface(&self, name: &str) -> Result<()> {
@@ -241,11 +246,11 @@ impl<'a> Cleanup<'a> {
         for tool in
             ["iptables", "ip6tables"].into_iter().chain(has_legacy.then_some("iptables-legacy"))
         {
-            let saved = machine.try_run(Command::new(format!("{tool}-save")))?.text();
+            let saved = machine.try_run(self.command(&format!("{tool}-save")))?.text();
             let removal = removal_of_chains(&saved, &prefixes);
             if !removal.is_empty() {
                 machine.run(
-                    Command::new(format!("{tool}-restore"))
+                    self.command(&format!("{tool}-restore"))
                         .args(["-w", "--noflush"])
                         .stdin(removal),
                 )?;

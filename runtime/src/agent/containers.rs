@@ -13,7 +13,7 @@ use tracing::debug;
 
 use super::node::{LocalNode, run_quietly};
 use crate::host::logs::last_lines;
-use crate::state::paths::RUNTIME_SOCKET;
+use crate::state::paths::{CERTS, OWN_CERTS, RUNTIME_SOCKET};
 
 const START_TIMEOUT: Duration = Duration::from_secs(240);
 /// For how many looks, a second apart, a container must keep running.
@@ -80,8 +80,7 @@ impl<'a> Containers<'a> {
     /// Through the mirror, or the site's registry.
     pub(super) fn pull(&self, image: &str, timeout: Duration) -> Result<()> {
         waiting_for(format_args!("the image {image}"));
-        let hosts =
-            if self.socket.is_some() { "/etc/sealift/certs.d" } else { "/etc/containerd/certs.d" };
+        let hosts = if self.socket.is_some() { OWN_CERTS } else { CERTS };
         // ctr 2 would also ask for the manifests of platforms that are not bundled.
         let skip = "--skip-metadata";
         let skip = self.ctr(&["images", "pull", "--help"])?.contains(skip).then_some(skip);
@@ -123,7 +122,7 @@ impl<'a> Containers<'a> {
 
     /// The kubelet starts them again.
     pub(super) fn stop(&self, ids: &ContainerIds) -> Result<()> {
-        for id in self.running()?.intersection(ids) {
+        for id in self.running().as_ref().unwrap_or(ids).intersection(ids) {
             let stop = match self.is_containerd() {
                 true => self.ctr_command(&["tasks", "kill", id]),
                 false => self.command("crictl").args(["stop", id]),
@@ -141,9 +140,16 @@ impl<'a> Containers<'a> {
         let (start, mut steady) = (Instant::now(), 0);
         let (mut last, mut new) = (ContainerIds::new(), ContainerIds::new());
         loop {
-            let all = self.list(std::slice::from_ref(name))?;
+            // A busy runtime may miss its client's deadline now and then.
+            let (all, running) = match self
+                .list(std::slice::from_ref(name))
+                .and_then(|all| Ok((all, self.running()?)))
+            {
+                Err(error) if start.elapsed() > START_TIMEOUT => return Err(error),
+                looked => looked.unwrap_or_default(),
+            };
             new.extend(&all - old);
-            let now = &self.running()? & &all;
+            let now = &running & &all;
             steady =
                 if !now.is_empty() && now == last && now.is_disjoint(old) { steady + 1 } else { 0 };
             last = now;

@@ -10,7 +10,7 @@ use sealift_transfer::agent::Machine;
 
 use super::path_list::{DIRECTORIES, OWNED, files_below, inside, outside};
 use super::systemd::{Systemd, unit_of};
-use crate::host::profile::RKE2_DATA;
+use crate::host::profile::{KUBEADM_KUBECONFIG, RKE2_DATA, RKE2_KUBECONFIG};
 use crate::state::paths::{
     CNI_PLUGINS, Paths, SERVICES, STATE, SYMLINK_DIRECTORIES, UNITS, is_symlink_path,
 };
@@ -44,9 +44,12 @@ impl<'a> ManagedFiles<'a> {
     pub(super) fn load(machine: &'a Machine, paths: &'a Paths) -> Result<Self> {
         let disk = &machine.disk;
         let mut files = Self { machine, disk, paths, owned: OWNED.read(disk)? };
-        let is_whole = OWNED.read_whole(disk)?.is_some_and(|list| !list.is_empty());
-        // The services' settings are on the list before they exist.
-        if !is_whole && (disk.exists(OWNED.0)? || disk.exists(SERVICES)?) {
+        // The services' settings are on the list before they exist. Without them it may be empty.
+        let is_damaged = match OWNED.read_whole(disk)? {
+            Some(list) => list.is_empty() && disk.exists(SERVICES)?,
+            None => disk.exists(OWNED.0)? || disk.exists(SERVICES)?,
+        };
+        if is_damaged {
             files.recognize()?;
         }
         Ok(files)
@@ -118,6 +121,11 @@ impl<'a> ManagedFiles<'a> {
             Some(Kind::File) => !is_symlink_path(path),
             Some(_) => self.is_our_symlink(path)?,
         };
+        // The name under which 0.1.0 wrote it, and which a kill may have left.
+        let unfinished = path.with_added_extension("sealift");
+        if disk.kind(&unfinished)? == Some(Kind::File) {
+            disk.remove(unfinished)?;
+        }
         if disk.exists(&original)? {
             disk.copy(original, path)?;
         } else if is_ours {
@@ -127,12 +135,7 @@ impl<'a> ManagedFiles<'a> {
     }
 
     fn is_our_symlink(&self, path: &Path) -> Result<bool> {
-        let ours = [
-            &self.paths.root,
-            RKE2_DATA,
-            "/etc/kubernetes/admin.conf",
-            "/etc/rancher/rke2/rke2.yaml",
-        ];
+        let ours = [&self.paths.root, RKE2_DATA, KUBEADM_KUBECONFIG, RKE2_KUBECONFIG];
         let target = self.disk.read_link(path)?.filter(|_| is_symlink_path(path));
         Ok(target.is_some_and(|target| ours.iter().any(|ours| target.starts_with(ours))))
     }
@@ -157,9 +160,15 @@ impl<'a> ManagedFiles<'a> {
                 found.extend(is_ours.then_some(path));
             }
         }
+        // On a host where sealift runs no Node, symlinks to Kubernetes are the user's.
+        let is_node = disk.exists(SERVICES)?;
         for directory in SYMLINK_DIRECTORIES {
             for (path, _) in disk.list(directory)? {
-                found.extend(self.is_our_symlink(&path)?.then_some(path));
+                let leads_here =
+                    disk.read_link(&path)?.is_some_and(|it| it.starts_with(&self.paths.root));
+                found.extend(
+                    (self.is_our_symlink(&path)? && (is_node || leads_here)).then_some(path),
+                );
             }
         }
         if DIRECTORIES.read(disk)?.contains(&CNI_PLUGINS.into()) {
@@ -167,7 +176,7 @@ impl<'a> ManagedFiles<'a> {
             let names = plugins.iter().filter_map(|(plugin, _)| plugin.file_name());
             found.extend(names.map(|name| Path::new(CNI_PLUGINS).join(name)));
         }
-        found.extend(disk.exists(SERVICES)?.then(|| SERVICES.into()));
+        found.extend(is_node.then(|| SERVICES.into()));
         found.retain(|path| !self.owns(path));
         if !found.is_empty() {
             self.machine.warn(format!(

@@ -96,7 +96,13 @@ pub(super) fn restore_files(node: &LocalNode) -> Result<Vec<PathBuf>> {
     }
     let mut changed = Vec::new();
     for path in wanted.into_iter().chain(distribution_files(node)).filter(|it| saved.contains(it)) {
-        changed.extend(disk.copy(inside(&files, &path), &path)?.then_some(path));
+        // The copy's SELinux label may be that of the backup's directory, and so is not taken.
+        let copy = inside(&files, &path);
+        let mode = disk.stat(&copy)?.map_or(0o600, |stat| stat.mode);
+        if !disk.holds_copy(&path, &copy, mode)? {
+            changed.push(path.clone());
+        }
+        disk.write_copy(&path, &copy, mode)?;
     }
     disk.remove(RESTART)?;
     disk.empty(EARLIER, &[])?;

@@ -46,8 +46,19 @@ pub(super) fn wipe_host(machine: &Machine, receipt: &Receipt) -> Result<()> {
     let disk = &machine.disk;
     let is_last =
         |(path, _): &(PathBuf, Kind)| [WIPING, RECEIPT].iter().any(|it| path == Path::new(it));
-    if !disk.list(STATE)?.iter().all(is_last) {
+    if disk.list(STATE)?.iter().all(is_last) {
+        // All was gone, but the agent has come back to finish.
+        let root = disk.resolve(receipt.paths().root)?;
+        if disk.exists(root.join("programs"))? {
+            sealift_transfer::agent::remove_releases(machine, &root)?;
+            disk.remove_if_empty(root)?;
+        }
+    } else {
         remove_all_but_receipt(machine, receipt)?;
+    }
+    // `stage` may have made it, and noted nothing.
+    if &*receipt.data_root == DEFAULT_DATA_ROOT {
+        disk.remove_if_empty(DEFAULT_DATA_ROOT)?;
     }
     disk.remove(WIPING)?;
     disk.remove(RECEIPT)?;
@@ -69,11 +80,8 @@ fn remove_all_but_receipt(machine: &Machine, receipt: &Receipt) -> Result<()> {
     set_aliases(disk, &[])?;
     Systemd(machine).reload()?;
 
-    // They go unless someone has put something else in them. `stage` notes none.
-    let mut directories = BTreeSet::from_iter(DIRECTORIES.read(disk)?);
-    directories
-        .extend((&*receipt.data_root == DEFAULT_DATA_ROOT).then(|| DEFAULT_DATA_ROOT.into()));
-    for directory in directories.iter().rev() {
+    // They go unless someone has put something else in them.
+    for directory in BTreeSet::from_iter(DIRECTORIES.read(disk)?).iter().rev() {
         disk.remove_if_empty(directory)?;
     }
 

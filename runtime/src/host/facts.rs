@@ -181,6 +181,10 @@ impl Facts {
             ("rendered", [slot, hex]) => {
                 self.rendered.entry((*slot).into()).or_default().inputs = Digest::from_hex(hex).ok()
             }
+            ("rendered-mode", [slot, mode]) => {
+                self.rendered.entry((*slot).into()).or_default().is_writable |=
+                    u32::from_str_radix(mode, 8).ok()? & 0o002 != 0;
+            }
             ("rendered-path", [slot, ..]) => {
                 let path = value.split_once(' ')?.1.parse().ok()?;
                 self.rendered.entry((*slot).into()).or_default().paths.push(path);

@@ -47,6 +47,8 @@ for list in "$root"/state/rendered/*; do
   slot=${list##*/}
   [ -f "$list" ] && [ -d "$root/slots/$slot/current" ] || continue
   sed -n "s|^[0-9a-f]\{64\}  \./|rendered-path $slot |p" "$list"
+  sed -n 's|^[0-9a-f]\{64\}  \./|./|p' "$list" | tr '\n' '\0' |
+    (cd "$root/slots/$slot/current" && xargs -0 -r stat -c "rendered-mode $slot %a" 2>/dev/null) || true
   if [ "$(wc -l <"$list")" = 1 ] || tail -n +2 "$list" | (cd "$root/slots/$slot/current" && sha256sum -c --status 2>/dev/null); then
     echo "rendered $slot $(first_line "$list")"
   fi

@@ -12,6 +12,8 @@ use crate::spec::host::Role;
 use crate::state::paths::Paths;
 
 pub(crate) const RKE2_DATA: &str = "/var/lib/rancher/rke2";
+pub(crate) const KUBEADM_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+pub(crate) const RKE2_KUBECONFIG: &str = "/etc/rancher/rke2/rke2.yaml";
 /// For one run of kubeadm, or one start of RKE2, which imports archives for minutes on a slow disk.
 pub(crate) const LONG_STEP: Duration = Duration::from_secs(20 * 60);
 
@@ -66,8 +68,8 @@ impl Profile {
 
     pub(crate) fn admin_kubeconfig(&self) -> &'static str {
         match self.installer {
-            Installer::Kubeadm => "/etc/kubernetes/admin.conf",
-            Installer::Rke2 => "/etc/rancher/rke2/rke2.yaml",
+            Installer::Kubeadm => KUBEADM_KUBECONFIG,
+            Installer::Rke2 => RKE2_KUBECONFIG,
         }
     }
 

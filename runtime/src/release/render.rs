@@ -120,7 +120,9 @@ impl RenderedFiles {
         let inputs =
             (image.digest(), &content.edits, variables.env(slot, member), configs, legacy_base);
         let inputs = Digest::of(&oci::to_bytes(&inputs)?);
-        if found.is_some_and(|found| found.inputs == Some(inputs)) {
+        if found.is_some_and(|found| {
+            found.inputs == Some(inputs) && !(found.is_writable && content.scripts_of.is_none())
+        }) {
             return Ok(None);
         }
         let (tree, mut files, mut warnings) =
@@ -170,4 +172,6 @@ pub(crate) struct ObservedRender {
     /// `None` if a file has changed since.
     pub(crate) inputs: Option<Digest>,
     pub(crate) paths: Vec<TreePath>,
+    /// Whether any user can write to a file. Other changes of mode are left to the image's scripts.
+    pub(crate) is_writable: bool,
 }

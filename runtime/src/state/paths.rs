@@ -123,3 +123,10 @@ pub(crate) const RESERVED: [&str; 8] = [
     "state/undo",
     "state/undo.new",
 ];
+
+pub(crate) const CERTS: &str = "/etc/containerd/certs.d";
+
+/// For `ctr`, on a host whose containerd has a configuration of its own.
+pub(crate) const OWN_CERTS: &str = "/etc/sealift/certs.d";
+
+pub(crate) const SITE_CA: &str = "/etc/sealift/site-registry.crt";

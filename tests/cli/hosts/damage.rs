@@ -54,7 +54,8 @@ fn status_reports_damaged_state_and_changed_modes_and_apply_repairs_them() {
     let modes = [UNIT, RECORD, &file, &rendered].map(|path| ("chmod 666", path));
     let mut cases = Cases::default();
     for (how, path) in damage.chain([(GARBLE, OWNED)]).chain(modes) {
-        let mode = fleet.on(2, &format!("cp -p {path} /run/undamaged; stat -c %a {path}"));
+        let mode = fleet
+            .on(2, &format!("touch -a {OWNED}; cp -p {path} /run/undamaged; stat -c %a {path}"));
         fleet.damage(2, how, path);
         let repaired = cases.check(&format!("{how} {path}"), || {
             // Without Kubernetes that list names no file, so its loss need not count as drift.
@@ -88,6 +89,9 @@ fn delete_wipes_hosts_whose_state_is_damaged() {
     let fleet = Fleet::with_full_image(3);
     let bare = [1, 2, 3].map(|host| fleet.traces(host));
     fleet.install(&[1, 2], &[3], FULL_SPEC);
+    for host in [1, 2] {
+        fleet.on(host, &format!("touch {OWNED}"));
+    }
     let lists = format!("{LISTING} {RENDERED} {MARKER} {OWNED}");
     fleet.damage(1, EMPTY, &lists);
     fleet.damage(2, GARBLE, &format!("{lists} {RECORD}"));

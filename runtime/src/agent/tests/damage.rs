@@ -113,3 +113,32 @@ fn a_key_that_became_readable_is_repaired_without_a_restart() {
     assert_eq!(host.entries(), before);
     assert!(!host.commands.lock().unwrap().iter().any(|it| it.contains("restart")));
 }
+
+#[test]
+fn a_wipe_takes_what_a_killed_run_of_0_1_left_beside_a_file() {
+    let host = installed();
+    host.write(format!("{DROPPED}.sealift"), "a password");
+    run(&host, [life::wipe()]);
+    assert_eq!(files(&host), ["/etc/hosts", SYSCTL]);
+}
+
+#[test]
+fn the_users_own_symlinks_to_kubernetes_stay_on_a_host_that_is_no_node() {
+    for list in ["", "garbage"] {
+        let host = TestHost::new();
+        host.put("/root/.kube/config", &Entry::Symlink("/etc/kubernetes/admin.conf".into()));
+        run(&host, life::install().into_iter().take(1));
+        host.write("/etc/sealift/owned", list);
+        run(&host, [life::wipe()]);
+        assert_eq!(files(&host), ["/root/.kube/config"]);
+    }
+}
+
+#[test]
+fn a_wipe_that_had_only_the_receipt_left_removes_the_agent_that_finishes_it() {
+    let host = TestHost::new();
+    host.write("/etc/sealift/receipt.json", "{}");
+    host.write(life::binary(), "sealift");
+    run(&host, [life::wipe()]);
+    assert!(files(&host).is_empty() && !host.path(ROOT).exists());
+}

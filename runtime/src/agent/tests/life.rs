@@ -82,7 +82,7 @@ fn receipt() -> Receipt {
     serde_json::from_value(receipt).unwrap()
 }
 
-fn binary() -> String {
+pub(super) fn binary() -> String {
     format!("{ROOT}/programs/{}/sealift", Digest::of(b"binary").hex())
 }
 

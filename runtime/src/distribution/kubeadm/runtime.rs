@@ -15,15 +15,11 @@ use crate::agent::services::MIRROR_PROXY_PORT;
 use crate::distribution::NodeHost;
 use crate::host::config::HostConfig;
 use crate::state::legacy::{LEGACY_REGISTRIES, LegacyBase};
-use crate::state::paths::RUNTIME_SOCKET;
+use crate::state::paths::{CERTS, OWN_CERTS, RUNTIME_SOCKET, SITE_CA};
 use crate::state::record::Member;
 use crate::template::fill::fill;
 
 const OWN_SOCKET: &str = "/run/containerd/containerd.sock";
-const CERTS: &str = "/etc/containerd/certs.d";
-/// For `ctr`, on a host whose containerd has a configuration of its own.
-const OWN_CERTS: &str = "/etc/sealift/certs.d";
-const SITE_CA: &str = "/etc/sealift/site-registry.crt";
 
 #[derive(Clone, Copy)]
 pub(super) enum Runtime<'a> {

@@ -11,10 +11,8 @@ use crate::distribution::{Distribution, NodeHost, common};
 use crate::host::config::HostConfig;
 use crate::host::profile::RKE2_DATA;
 use crate::spec::host::Role;
-use crate::state::paths::RUNTIME_SOCKET;
+use crate::state::paths::{RUNTIME_SOCKET, SITE_CA};
 use crate::yaml::{merge, to_yaml};
-
-const SITE_CA: &str = "/etc/sealift/site-registry.crt";
 
 impl Rke2 {
     /// What the site asks for hosts of `role`.
