@@ -212,7 +212,9 @@ fn check_result(site: &Site, step: Step, case: &Case) {
             None => assert!(!snapshot.contains_key(&new), "{new:?} has returned"),
         }
     }
-    assert!(disk.stat(release(version).join("private")).unwrap().is_none_or(|it| it.mode == 0o700));
+    let mode = |version| disk.stat(release(version).join("private")).unwrap().map(|it| it.mode);
+    let wanted = if version == 0 { Some(0o700) } else { mode(from) };
+    assert!(mode(version).is_none() || mode(version) == wanted);
     let stays = version != 2 || case.made[0].values().any(|it| *it == Thing::Mount);
     assert_eq!(disk.exists(release(0)).unwrap(), stays);
 }

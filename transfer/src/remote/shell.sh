@@ -32,7 +32,12 @@ overwrite() { present "$1"; cat 1<>"$1"; }
 resize() { present "$1"; dd if=/dev/null of="$1" bs=1 seek="$2"; }
 set_permissions() { present "$1"; [ $# = 2 ] || chown "$3" "$1"; chmod "$2" "$1"; }
 remove() { if [ -d "$1" ] && [ ! -L "$1" ]; then rmdir "$1"; else rm "$1"; fi; }
-remove_tree() { find "$1" -xdev -depth -delete; }
+remove_tree() {
+  # Some builds of BusyBox lack -delete. The first find matches nothing.
+  if find "$1" -maxdepth 0 -name '' -delete 2>/dev/null; then exec find "$1" -xdev -depth -delete; fi
+  find "$1" -xdev ! -type d -print0 | xargs -0 -r rm -f
+  find "$1" -xdev -depth -type d -print0 | xargs -0 rmdir
+}
 sync_all() { sync -f "$1" 2>/dev/null || sync; }
 
 set +e
