@@ -95,6 +95,17 @@ impl Faulty {
         Ok(())
     }
 
+    fn copying(&self, to: &Path, copy: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let allowed = self.change(true);
+        if allowed.is_ok() || self.is_torn() {
+            copy()?;
+            self.entry_changed(to).and_then(|_| self.content_changed(to))?;
+            let torn = self.inner.stat(to)?.filter(|it| allowed.is_err() && it.kind == Kind::File);
+            torn.map_or(Ok(()), |torn| self.inner.truncate(to, torn.size / 2))?;
+        }
+        allowed
+    }
+
     fn removed(&self, path: &Path) -> io::Result<()> {
         let path = self.entry_changed(path)?;
         self.state().unsynced.retain(|unsynced| !unsynced.starts_with(&path));
@@ -162,14 +173,11 @@ impl FileSystem for Faulty {
     }
 
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let allowed = self.change(true);
-        if allowed.is_ok() || self.is_torn() {
-            self.inner.copy(from, to)?;
-            self.entry_changed(to).and_then(|_| self.content_changed(to))?;
-            let copy = self.inner.stat(to)?.filter(|it| allowed.is_err() && it.kind == Kind::File);
-            copy.map_or(Ok(()), |copy| self.inner.truncate(to, copy.size / 2))?;
-        }
-        allowed
+        self.copying(to, || self.inner.copy(from, to))
+    }
+
+    fn copy_content(&self, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
+        self.copying(to, || self.inner.copy_content(from, to, mode))
     }
 
     fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {

@@ -68,6 +68,9 @@ pub trait FileSystem: Send + Sync {
     /// Copies anything but a directory, with its mode, owner, times and extended attributes.
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()>;
 
+    /// As [`Self::create_file`], with the content of the file `from`.
+    fn copy_content(&self, from: &Path, to: &Path, mode: u32) -> io::Result<()>;
+
     /// Writes over the start of a file, and leaves the rest.
     fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()>;
 

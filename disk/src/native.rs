@@ -205,6 +205,14 @@ impl FileSystem for Native {
         Ok(fs::utimensat(&directory, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
+    fn copy_content(&self, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
+        let (mut original, (directory, name)) =
+            (self.open_followed(from, OFlags::RDONLY)?, self.parent(to)?);
+        let mut copy = create(&directory, name)?;
+        io::copy(&mut original, &mut copy)?;
+        Ok(fs::fchmod(&copy, Mode::from_raw_mode(mode))?)
+    }
+
     fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         self.open_unfollowed(path, OFlags::WRONLY)?.write_all(content)
     }
@@ -329,7 +337,11 @@ fn entries(directory: &OwnedFd) -> io::Result<Vec<(OsString, Kind)>> {
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let file_type = match entry.file_type() {
             _ if name == "." || name == ".." => continue,
-            FileType::Unknown => FileType::from_raw_mode(stat(directory, name)?.st_mode),
+            // As for a process in /proc that has just ended.
+            FileType::Unknown => match if_there(stat(directory, name))? {
+                Some(stat) => FileType::from_raw_mode(stat.st_mode),
+                None => continue,
+            },
             known => known,
         };
         found.push((name.into(), kind(file_type)));

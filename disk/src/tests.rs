@@ -135,3 +135,17 @@ fn a_file_that_is_a_bind_mount_is_edited_in_place() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs extended attributes in the temporary directory"]
+fn a_copy_keeps_labels_and_a_file_written_from_another_does_not() {
+    let (root, disk) = disk();
+    disk.write("/from", b"x", 0o644).unwrap();
+    let flags = rustix::fs::XattrFlags::empty();
+    rustix::fs::setxattr(root.path().join("from"), "user.label", b"a", flags).unwrap();
+    disk.copy("/from", "/copy").unwrap();
+    disk.write_copy("/written".as_ref(), "/from".as_ref(), 0o755).unwrap();
+    let label = |name| rustix::fs::getxattr(root.path().join(name), "user.label", &mut [0; 1][..]);
+    assert_eq!((label("copy").is_ok(), label("written").is_ok()), (true, false));
+    assert!(disk.holds("/written", b"x", 0o755).unwrap());
+}

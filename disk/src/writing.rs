@@ -73,16 +73,14 @@ impl Disk {
         Ok(looks_right && self.digest(path)? == self.digest(from)?)
     }
 
-    /// As [`Disk::write`], for the content of the file `from`, however large. A program that
-    /// runs from `path` keeps its old file.
+    /// As [`Disk::write`], for the content of the file `from`, however large. It gets the SELinux
+    /// label of its new place. A program that runs from `path` keeps its old file.
     pub fn write_copy(&self, path: &Path, from: &Path, mode: u32) -> Result<()> {
         if self.holds_copy(path, from, mode)? {
             return self.confirm(path);
         }
-        let from = self.resolve(from)?;
         self.replace(path, |new| {
-            self.files.copy(&from, new)?;
-            self.files.set_permissions(new, mode, None)?;
+            self.files.copy_content(from, new, mode)?;
             self.files.sync(new)
         })
     }

@@ -129,7 +129,7 @@ impl Command {
 
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Command").field(&self.name()).field(&self.args).finish_non_exhaustive()
+        f.debug_tuple("Command").field(&self.name()).finish_non_exhaustive()
     }
 }
 

@@ -201,6 +201,14 @@ impl FileSystem for Shell {
         self.change("copy", &[Entry(from), Entry(to)], &[])
     }
 
+    fn copy_content(&self, from: &Path, to: &Path, mode: u32) -> io::Result<()> {
+        self.change(
+            "copy_content",
+            &[Entry(&self.resolve(from)?), Entry(to), Text(&octal(mode))],
+            &[],
+        )
+    }
+
     fn overwrite(&self, path: &Path, content: &[u8]) -> io::Result<()> {
         self.change("overwrite", &[Entry(path)], content)
     }

@@ -28,6 +28,7 @@ create_file() { absent "$1"; umask 077; set -C; cat >"$1"; chmod "$2" "$1"; }
 create_directory() { mkdir -m 700 "$1"; chmod "$2" "$1"; }
 create_symlink() { absent "$1"; ln -s -- "$2" "$1"; }
 copy() { absent "$2"; [ -L "$1" ] || [ ! -d "$1" ] || fail 'Is a directory'; cp -a "$1" "$2"; }
+copy_content() { create_file "$2" "$3" <"$1"; }
 overwrite() { present "$1"; cat 1<>"$1"; }
 resize() { present "$1"; dd if=/dev/null of="$1" bs=1 seek="$2"; }
 set_permissions() { present "$1"; [ $# = 2 ] || chown "$3" "$1"; chmod "$2" "$1"; }

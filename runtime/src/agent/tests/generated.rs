@@ -197,7 +197,7 @@ impl Trial {
         let (result, now) = (event.happen(&self.host.machine(files)), self.host.entries());
         self.assert_nothing_lost(&now, when);
         if result.is_ok() {
-            assert_eq!(files.unsynced(), [Path::new(""); 0], "{when}: not durable");
+            assert_eq!(files.unsynced(), Vec::<PathBuf>::new(), "{when}: not durable");
         }
         (result, now)
     }

@@ -120,7 +120,8 @@ impl<'a> Planner<'a> {
         let (in_place, touched) = (in_place.collect(), Vec::new());
         let mut scope = Scope { all, in_place, first, touched, network, applications };
         for (name, phase) in phases {
-            let (_span, before) = (debug_span!("phase", name).entered(), self.plan.stages.len());
+            let (_span, before) =
+                (debug_span!("phase", phase = name).entered(), self.plan.stages.len());
             phase(self, &mut scope);
             if self.plan.stages.len() == before {
                 debug!("nothing to do");
