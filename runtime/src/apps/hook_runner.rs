@@ -13,20 +13,17 @@ use crate::agent::request::Request;
 use crate::clusterfile::materials::{name_of, walk};
 use crate::distribution;
 use crate::spec::env::Env;
-use crate::state::hooks::ClusterHook;
+use crate::state::hooks::BoundHook;
 use crate::state::record::{Member, Record};
 
 /// They are delivered as an image is, into a slot of their own.
 pub(crate) const MATERIALS_SLOT: &str = "materials";
 
 /// A tree with a folder for each hook. Its layer has no name in the store, so `prune` frees it.
-pub(crate) fn pack<'a>(
-    store: &Store,
-    hooks: impl Iterator<Item = &'a ClusterHook>,
-) -> Result<Tree> {
+pub(crate) fn pack<'a>(store: &Store, hooks: impl Iterator<Item = &'a BoundHook>) -> Result<Tree> {
     let transaction = store.begin()?;
     let mut layer = LayerWriter::new(&transaction, Compression::Zstd)?;
-    for ClusterHook { hook, id, .. } in hooks {
+    for BoundHook { hook, id, .. } in hooks {
         let folder = TreePath::new(id)?;
         layer.add_folder(&folder, 0o700)?;
         for material in &hook.materials {
@@ -49,7 +46,7 @@ pub(crate) fn pack<'a>(
     tree.apply(store, &layer).map(|()| tree)
 }
 
-impl ClusterHook {
+impl BoundHook {
     /// `admin` is the environment in which kubectl works; `timeout` holds unless the hook has its own.
     pub(crate) fn request(
         &self,

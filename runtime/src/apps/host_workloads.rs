@@ -40,17 +40,19 @@ pub(crate) fn wanted(
     let mut wanted: Vec<HostWorkload> = Vec::new();
     for content in contents {
         let parts = content.image_for(platform)?.description.host_parts.iter();
-        for part in parts.filter(|part| {
-            part.roles.is_empty() || part.roles.iter().any(|role| member.has_role(role))
+        for workload in parts.filter(|workload| {
+            workload.roles.is_empty() || workload.roles.iter().any(|role| member.has_role(role))
         }) {
-            if wanted.iter().any(|other| other.name == part.name) {
+            if wanted.iter().any(|other| other.name == workload.name) {
                 return Err(Error::input(format!(
                     "two images have a static pod or service named {}",
-                    part.name
+                    workload.name
                 )));
             }
-            let made = HostWorkload::new(record, content, part, member, platform);
-            wanted.push(made.map_err(|error| error.context(format!("cannot use {}", part.file)))?);
+            let made = HostWorkload::new(record, content, workload, member, platform);
+            wanted.push(
+                made.map_err(|error| error.context(format!("cannot use {}", workload.file)))?,
+            );
         }
     }
     Ok(wanted)
@@ -60,17 +62,17 @@ impl HostWorkload {
     fn new(
         record: &Record,
         image: &ClusterImage,
-        part: &HostPart,
+        workload: &HostPart,
         member: &Member,
         platform: &Platform,
     ) -> Result<Self> {
-        let (name, slot): (Name, _) = (part.name.parse()?, image.installed.slot.clone());
+        let (name, slot): (Name, _) = (workload.name.parse()?, image.installed.slot.clone());
         let tree = image.release(platform, record.serves_images(member.role))?.tree;
         let file = tree
             .reader()
-            .read(&part.file, MAX_FILE)?
+            .read(&workload.file, MAX_FILE)?
             .ok_or_else(|| Error::damaged("the image lacks it"))?;
-        let folder = format!("{}/{}", record.paths().release(&slot), part.folder);
+        let folder = format!("{}/{}", record.paths().release(&slot), workload.folder);
         let (node, ip) = member
             .node
             .as_ref()
@@ -79,16 +81,16 @@ impl HostWorkload {
         let content =
             fill(&text::decode(&file)?, &[("folder", &folder), ("node", &node), ("ip", &ip)]);
         let mut inputs = Hasher::default();
-        for (path, file) in tree.files().filter(|(path, _)| path.starts_with(&part.folder)) {
+        for (path, file) in tree.files().filter(|(path, _)| path.starts_with(&workload.folder)) {
             inputs.update(&[path.as_bytes(), file.digest.as_bytes()].concat());
         }
-        let (path, containers) = match part.kind {
+        let (path, containers) = match workload.kind {
             HostPartKind::Service => (format!("{UNITS}/{name}.service"), None),
             HostPartKind::StaticPod => {
                 let distribution = distribution::of(record)?.ok_or_else(|| {
                     Error::input("a static pod needs Kubernetes, and the cluster's image has none")
                 })?;
-                let pod = yaml_documents(&content, &part.file.to_string())?
+                let pod = yaml_documents(&content, &workload.file.to_string())?
                     .into_iter()
                     .next()
                     .unwrap_or_default();
@@ -115,7 +117,7 @@ impl HostWorkload {
         Ok(Self {
             name: name.to_string(),
             slot,
-            after_launch: part.after_launch,
+            after_launch: workload.after_launch,
             path,
             content,
             inputs: inputs.finish(),

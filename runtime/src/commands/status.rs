@@ -8,7 +8,8 @@ use serde::Serialize;
 use crate::host::certificates::Certificate;
 use crate::host::finding::{Finding, Severity};
 use crate::reconcile::change::Change;
-use crate::reconcile::observe::{Depth, ObservedLaunch};
+use crate::reconcile::observe::Depth;
+use crate::reconcile::observe::state::ObservedLaunch;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 use crate::session::client::ClusterClient;
@@ -176,7 +177,10 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
             );
             problems.extend(found.differences.clone());
             problems.extend(
-                found.stale_workloads.iter().map(|part| format!("{} is not in place", part.name)),
+                found
+                    .stale_workloads
+                    .iter()
+                    .map(|workload| format!("{} is not in place", workload.name)),
             );
             problems.extend(found.facts.mid_upgrade.then(|| "its upgrade was interrupted".into()));
             problems.extend(

@@ -102,16 +102,20 @@ pub(crate) struct Unit {
 }
 
 impl Facts {
-    pub(crate) async fn gather(host: &Host, paths: &Paths, needs: &Requirements) -> Result<Self> {
+    pub(crate) async fn gather(
+        host: &Host,
+        paths: &Paths,
+        requirements: &Requirements,
+    ) -> Result<Self> {
         let command = Command::script(include_str!("facts.sh"))
             .named("gathering facts")
             .arg(&paths.root)
-            .env("FOLDERS", format!("{} {}", paths.root, needs.folders.join(" ")))
+            .env("FOLDERS", format!("{} {}", paths.root, requirements.folders.join(" ")))
             .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", &RESERVED.join(" "))])
-            .env("PROGRAMS", needs.programs.join(" "))
-            .env("MODULES", needs.modules.join(" "))
-            .env("LEFTOVERS", needs.leftovers.join(" "))
-            .env("UNITS", format!("{OTHER_UNITS} {}", needs.units.join(" ")));
+            .env("PROGRAMS", requirements.programs.join(" "))
+            .env("MODULES", requirements.modules.join(" "))
+            .env("LEFTOVERS", requirements.leftovers.join(" "))
+            .env("UNITS", format!("{OTHER_UNITS} {}", requirements.units.join(" ")));
         let asked = now();
         let text = host.run(command).await?.text();
         Ok(Self::parse(&text, asked, now()))
@@ -267,7 +271,7 @@ pub(crate) struct Requirements {
     /// Where its large data goes.
     pub(crate) folders: Vec<String>,
     /// Every folder that it writes in, and empties when the host leaves.
-    pub(crate) used_folders: Vec<String>,
+    pub(crate) used_directories: Vec<String>,
     /// Patterns of paths that show an earlier install.
     pub(crate) leftovers: Vec<String>,
     pub(crate) cpus: u64,

@@ -111,10 +111,9 @@ impl PlannedChange {
         let (plan, findings) = plan::plan(&self.desired, &self.observed, &self.options);
         self.plan = plan;
         self.findings.extend(findings);
-        let mut hooks: Vec<_> =
-            self.plan.materials().into_iter().map(|(_, placed)| placed).collect();
+        let mut hooks: Vec<_> = self.plan.materials().into_iter().map(|(_, bound)| bound).collect();
         hooks.dedup();
-        let faults = hooks.into_iter().filter_map(|placed| check_hook(&placed.hook).err());
+        let faults = hooks.into_iter().filter_map(|bound| check_hook(&bound.hook).err());
         self.findings.extend(faults.map(|error| Finding::from_error("hooks", &error)));
         self.findings.sort_by(|a, b| (&a.host, a.severity).cmp(&(&b.host, b.severity)));
         Ok(())

@@ -7,7 +7,7 @@ use sealift_transfer::HostAddress;
 use serde::Serialize;
 
 use super::desired::DesiredState;
-use super::observe::ObservedState;
+use super::observe::state::ObservedState;
 use super::plan::Plan;
 use crate::host::finding::{Finding, Severity};
 use crate::release::image::ClusterImage;

@@ -19,7 +19,7 @@ const MAX_FILE: u64 = 16 << 20;
 pub(crate) struct RenderedFiles {
     pub(crate) inputs: Digest,
     pub(crate) files: BTreeMap<TreePath, (u32, String)>,
-    /// Those of the last layer that are no longer wanted.
+    /// Those that it last got, and that are no longer wanted.
     pub(crate) stale: Vec<TreePath>,
     pub(crate) warnings: Vec<String>,
 }

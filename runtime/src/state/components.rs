@@ -49,7 +49,10 @@ impl ComponentDigests {
             (Component::ControlPlane, master && self.control_plane != other.control_plane),
             (Component::Etcd, master && self.etcd != other.etcd),
         ];
-        components.into_iter().filter_map(|(part, differs)| differs.then_some(part)).collect()
+        components
+            .into_iter()
+            .filter_map(|(component, differs)| differs.then_some(component))
+            .collect()
     }
 }
 

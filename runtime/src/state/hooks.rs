@@ -33,8 +33,7 @@ fn picks(word: &str, record: &Record, member: &Member, node: Option<&Node>) -> b
 
 /// Whether a hook is yet to run on a new host that may bring what Kubernetes needs there.
 pub(crate) fn may_prepare(record: &Record, member: &Member) -> bool {
-    let prepares =
-        |it: &ClusterHook| it.hook.may_install() && it.hook.selects(record, member, None);
+    let prepares = |it: &BoundHook| it.hook.may_install() && it.hook.selects(record, member, None);
     member.pending_hooks.is_some() && all(record).iter().any(prepares)
 }
 
@@ -58,9 +57,9 @@ pub(crate) fn idle_selectors(record: &Record) -> Vec<String> {
     warnings
 }
 
-/// One of a cluster's hooks.
+/// A hook, bound to the image in whose release it runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct ClusterHook {
+pub(crate) struct BoundHook {
     pub(crate) hook: Hook,
     /// The image in whose release it starts, unless it has materials.
     pub(crate) slot: String,
@@ -69,20 +68,20 @@ pub(crate) struct ClusterHook {
 }
 
 /// The Clusterfile's, then each image's.
-pub(crate) fn all(record: &Record) -> Vec<ClusterHook> {
+pub(crate) fn all(record: &Record) -> Vec<BoundHook> {
     let own = record.settings.hooks.iter().map(|hook| (BASE_SLOT, hook));
     let images = record.images.iter();
     let images = images.flat_map(|image| image.hooks.iter().map(|hook| (&*image.slot, hook)));
-    let mut placed: Vec<ClusterHook> = Vec::new();
+    let mut bound: Vec<BoundHook> = Vec::new();
     for (slot, hook) in own.chain(images) {
-        let twins = placed.iter().filter(|other| other.hook == *hook).count();
+        let twins = bound.iter().filter(|other| other.hook == *hook).count();
         let digest = Digest::of(&oci::to_bytes(&(hook, twins)).unwrap_or_default());
         let plain = hook.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
         let id = format!("{}-{}", plain.take(40).collect::<String>(), digest.short());
         let id = id.trim_start_matches('-').into();
-        placed.push(ClusterHook { hook: hook.clone(), slot: slot.into(), id });
+        bound.push(BoundHook { hook: hook.clone(), slot: slot.into(), id });
     }
-    placed
+    bound
 }
 
 impl Hook {

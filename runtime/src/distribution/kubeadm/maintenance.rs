@@ -16,9 +16,9 @@ use crate::state::components::{Component, ComponentDigests};
 
 impl Kubeadm {
     /// The images that a component runs, each with its digest.
-    fn images_of(&self, part: Component) -> Result<Vec<(Reference, Digest)>> {
+    fn images_of(&self, component: Component) -> Result<Vec<(Reference, Digest)>> {
         let images = self.images()?;
-        let names = match part {
+        let names = match component {
             Component::ControlPlane => images.control_plane,
             Component::Etcd => Vec::from_iter(images.etcd),
             Component::Runtime | Component::Kubelet => Vec::new(),

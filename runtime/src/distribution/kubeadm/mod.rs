@@ -140,7 +140,7 @@ impl Distribution for Kubeadm {
     fn requirements(&self, host: &Member) -> Requirements {
         let (master, runtime) = (host.is_master(), self.runtime(host));
         let [containerd, kubelet, etcd] = self.folders();
-        let mut needs = Requirements {
+        let mut requirements = Requirements {
             programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, services::API_PROXY_PORT, services::MIRROR_PROXY_PORT],
@@ -163,44 +163,46 @@ impl Distribution for Kubeadm {
             ..Requirements::default()
         };
         if runtime.is_own() {
-            needs.units.push("containerd");
-            needs.conflicting_units.extend(["docker", "crio"]);
-            needs.folders.push(containerd.into());
-            needs.leftovers.extend(
+            requirements.units.push("containerd");
+            requirements.conflicting_units.extend(["docker", "crio"]);
+            requirements.folders.push(containerd.into());
+            requirements.leftovers.extend(
                 ["/etc/cni/net.d/*.conf*", "/run/containerd/containerd.sock"].map(Into::into),
             );
-            needs.leftovers.push(format!("{containerd}/io.containerd.metadata.v1.bolt"));
+            requirements.leftovers.push(format!("{containerd}/io.containerd.metadata.v1.bolt"));
         }
         if let Runtime::Scripts(legacy_base) = runtime {
-            needs.ports.push(legacy_base.registry.port);
-            needs.open_ports.extend(master.then_some(legacy_base.registry.port));
-            needs.programs.push("bash");
+            requirements.ports.push(legacy_base.registry.port);
+            requirements.open_ports.extend(master.then_some(legacy_base.registry.port));
+            requirements.programs.push("bash");
             // Its uninstall script would take such a runtime away.
-            needs.conflicting_units.extend(["docker", "crio", "containerd"]);
+            requirements.conflicting_units.extend(["docker", "crio", "containerd"]);
         } else if self.kubernetes.version.minor < 32 {
-            needs.programs.push("conntrack");
+            requirements.programs.push("conntrack");
         }
         if master {
-            needs.ports.extend([self.api_port(), 10257, 10259, services::MIRROR_PORT]);
-            needs.open_ports.extend([self.api_port(), services::MIRROR_PORT, 2379, 2380]);
-            needs.cpus = if self.ignores("NumCPU") { 0 } else { 2 };
-            needs.memory = if self.ignores("Mem") { 0 } else { 1700 << 20 };
+            requirements.ports.extend([self.api_port(), 10257, 10259, services::MIRROR_PORT]);
+            requirements.open_ports.extend([self.api_port(), services::MIRROR_PORT, 2379, 2380]);
+            requirements.cpus = if self.ignores("NumCPU") { 0 } else { 2 };
+            requirements.memory = if self.ignores("Mem") { 0 } else { 1700 << 20 };
         }
-        needs.used_folders.extend(master.then(|| etcd.into()));
+        requirements.used_directories.extend(master.then(|| etcd.into()));
         if master && self.has_own_etcd() {
-            needs.ports.extend([2379, 2380]);
-            needs.folders.push(etcd.into());
-            needs.leftovers.push(format!("{etcd}/member"));
+            requirements.ports.extend([2379, 2380]);
+            requirements.folders.push(etcd.into());
+            requirements.leftovers.push(format!("{etcd}/member"));
         }
         let small =
             "/etc/kubernetes /var/lib/kubelet /var/lib/cni /var/log/pods /var/log/containers";
-        needs.used_folders.extend(small.split(' ').chain([kubelet]).map(Into::into));
+        requirements.used_directories.extend(small.split(' ').chain([kubelet]).map(Into::into));
         // What an adopted host has in those is the cluster's, and goes with it; an outside etcd is not.
         let is_outside_etcd = |folder: &String| folder == etcd && !self.has_own_etcd();
-        needs.used_folders.retain(|folder| host.adopted.is_none() || is_outside_etcd(folder));
+        requirements
+            .used_directories
+            .retain(|folder| host.adopted.is_none() || is_outside_etcd(folder));
         let shared = ["/etc/cni/net.d", "/run/containerd", "/usr/libexec/kubernetes", containerd];
-        needs.used_folders.extend(shared.map(Into::into));
-        needs
+        requirements.used_directories.extend(shared.map(Into::into));
+        requirements
     }
 
     fn check(&self, base: &Tree) -> Result<()> {

@@ -89,7 +89,7 @@ impl Distribution for Rke2 {
     fn requirements(&self, host: &Member) -> Requirements {
         let used = "/etc/rancher/rke2 /etc/rancher/node /etc/cni/net.d /opt/cni/bin /var/lib/kubelet /var/lib/cni \
                     /var/log/pods /var/log/containers /run/k3s /run/containerd /run/flannel /run/calico /var/lib/calico";
-        let mut needs = Requirements {
+        let mut requirements = Requirements {
             programs: vec!["ip", "iptables", "mount", "umount", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, API_PORT, JOIN_PORT, services::MIRROR_PROXY_PORT],
@@ -104,7 +104,7 @@ impl Distribution for Rke2 {
             ],
             conflicting_units: vec!["kubelet", "k3s", "k3s-agent"],
             folders: vec![RKE2_DATA.into(), "/var/lib/kubelet".into()],
-            used_folders: used.split_whitespace().chain([RKE2_DATA]).map(Into::into).collect(),
+            used_directories: used.split_whitespace().chain([RKE2_DATA]).map(Into::into).collect(),
             leftovers: [
                 &format!("{RKE2_DATA}/agent"),
                 &format!("{RKE2_DATA}/server"),
@@ -117,10 +117,16 @@ impl Distribution for Rke2 {
             ..Requirements::default()
         };
         if host.is_master() {
-            needs.ports.extend([2379, 2380, services::MIRROR_PORT]);
-            needs.open_ports.extend([API_PORT, JOIN_PORT, services::MIRROR_PORT, 2379, 2380]);
+            requirements.ports.extend([2379, 2380, services::MIRROR_PORT]);
+            requirements.open_ports.extend([
+                API_PORT,
+                JOIN_PORT,
+                services::MIRROR_PORT,
+                2379,
+                2380,
+            ]);
         }
-        needs
+        requirements
     }
 
     fn check(&self, base: &Tree) -> Result<()> {

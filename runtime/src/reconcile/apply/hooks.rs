@@ -9,16 +9,16 @@ use super::Run;
 use crate::apps::hook_runner;
 use crate::reconcile::plan::Job;
 use crate::release::image::Release;
-use crate::state::hooks::ClusterHook;
+use crate::state::hooks::BoundHook;
 
 impl Run<'_> {
-    pub(super) async fn hook(&self, address: &HostAddress, placed: &ClusterHook) -> Result<()> {
+    pub(super) async fn hook(&self, address: &HostAddress, bound: &BoundHook) -> Result<()> {
         let record = &self.planned.desired.record;
         let admin = self.distribution.iter().flat_map(|it| it.profile().admin_env()).collect();
         let request =
-            placed.request(record, self.member(address)?, admin, self.planned.options.timeout)?;
+            bound.request(record, self.member(address)?, admin, self.planned.options.timeout)?;
         let log =
-            format!("its whole output is in {}.log on the host", record.paths().hook(&placed.id));
+            format!("its whole output is in {}.log on the host", record.paths().hook(&bound.id));
         let skip = if self.planned.desired.leaving.contains(address) {
             "; --no-hooks goes on without it"
         } else {
@@ -28,7 +28,7 @@ impl Run<'_> {
     }
 
     /// After a stage that ran one hook. One that runs once has done so for all new hosts.
-    pub(super) async fn note_hook(&self, placed: &ClusterHook, jobs: &[&Job]) -> Result<()> {
+    pub(super) async fn note_hook(&self, bound: &BoundHook, jobs: &[&Job]) -> Result<()> {
         let failed = self.progress().failed.clone();
         let stopped = self.progress().stopped;
         let ran_for = |address: &HostAddress| {
@@ -56,7 +56,7 @@ impl Run<'_> {
                 member
                     .pending_hooks
                     .iter_mut()
-                    .for_each(|pending_hooks| pending_hooks.done.extend([placed.id.clone()]));
+                    .for_each(|pending_hooks| pending_hooks.done.extend([bound.id.clone()]));
             }
         })
         .await
@@ -83,18 +83,18 @@ impl Run<'_> {
     pub(super) fn materials(&self, address: &HostAddress) -> Result<Release> {
         let needs = self.planned.plan.materials();
         let all = self.materials.get_or_init(|| {
-            let mut hooks: Vec<&ClusterHook> = needs.iter().map(|(_, placed)| *placed).collect();
-            hooks.sort_by_key(|placed| &placed.id);
+            let mut hooks: Vec<&BoundHook> = needs.iter().map(|(_, bound)| *bound).collect();
+            hooks.sort_by_key(|bound| &bound.id);
             hooks.dedup();
             hook_runner::pack(&self.planned.session.client.store, hooks.into_iter())
         });
         let mut tree: Tree = all.as_ref().map_err(Error::clone)?.clone();
         let is_own =
-            |id: &str| needs.iter().any(|(host, placed)| *host == address && placed.id == id);
+            |id: &str| needs.iter().any(|(host, bound)| *host == address && bound.id == id);
         needs
             .iter()
-            .filter(|(_, placed)| !is_own(&placed.id))
-            .for_each(|(_, placed)| tree.remove(&placed.id));
+            .filter(|(_, bound)| !is_own(&bound.id))
+            .for_each(|(_, bound)| tree.remove(&bound.id));
         Ok(Release { digest: tree.digest(), tree: Arc::new(tree) })
     }
 }

@@ -18,7 +18,8 @@ use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::host::facts::Facts;
 use crate::host::packages::{self, PACKAGES_DONE, Packages};
 use crate::host::user_script::sync_disks;
-use crate::reconcile::observe::{Damage, desired_config};
+use crate::reconcile::observe::desired_config;
+use crate::reconcile::observe::state::Damage;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 use crate::release::image::{ClusterImage, Release};
@@ -28,12 +29,13 @@ use crate::state::receipt::Receipt;
 impl Run<'_> {
     pub(super) async fn claim(&self, address: &HostAddress) -> Result<()> {
         let (record, member) = (&self.planned.desired.record, self.member(address)?);
-        let needs = self.distribution.as_ref().map(|d| d.requirements(member)).unwrap_or_default();
+        let requirements =
+            self.distribution.as_ref().map(|d| d.requirements(member)).unwrap_or_default();
         // An adopted host has joined already, with the components of the image.
         let adopted = record.kubernetes.as_ref().filter(|_| member.adopted.is_some());
         let claim = Claim {
             receipt: record.receipt(member.role),
-            directories: needs.used_folders,
+            directories: requirements.used_directories,
             adopted: adopted.map(|kubernetes| kubernetes.components.to_string()),
         };
         // Nothing is put on a host before its receipt, not even the agent.

@@ -59,7 +59,7 @@ struct Progress {
     /// Set by a failure that the rest of the plan rests on.
     stopped: bool,
     /// Set once a host has gone back to its previous release.
-    roll_back_host: bool,
+    rolled_back: bool,
     /// Set once a host has all its new static pods and services.
     workloads_placed: bool,
     /// The slots whose release was switched, by host.
@@ -124,7 +124,7 @@ impl Run<'_> {
             self.confirm_nodes().await;
         }
         self.sync_hosts().await;
-        let abandoned = self.progress().roll_back_host && self.abandon_upgrade().await?;
+        let abandoned = self.progress().rolled_back && self.abandon_upgrade().await?;
         if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
             self.finish().await?;
         }
@@ -187,9 +187,9 @@ impl Run<'_> {
             Some([Step::Deliver { slot }]) => {
                 self.deliver(slot, jobs.iter().filter_map(|job| job.host.as_ref())).await
             }
-            Some([step @ Step::Hook(placed)]) => {
+            Some([step @ Step::Hook(bound)]) => {
                 join_all(jobs.iter().map(|job| self.job(job))).await;
-                if let Err(error) = self.note_hook(placed, &jobs).await {
+                if let Err(error) = self.note_hook(bound, &jobs).await {
                     self.fail(None, step, error);
                 }
             }
@@ -236,7 +236,7 @@ impl Run<'_> {
             }
             Step::Activate { slot } => self.activate(address, slot).await,
             Step::Render { slot } => self.render(address, slot).await,
-            Step::Hook(placed) => self.hook(address, placed).await,
+            Step::Hook(bound) => self.hook(address, bound).await,
             Step::FinishHooks => self.finish_hooks().await,
             Step::PreloadImages => self.preload_images(address).await,
             Step::Adopt => self.adopt(address).await,
@@ -261,7 +261,7 @@ impl Run<'_> {
             Step::Workload { name, .. } => self.place_workload(address, name).await,
             Step::Snapshot => self.snapshot(address).await,
             Step::BeginRoll => self.begin_roll(address).await,
-            Step::Replace(part) => self.replace(address, *part).await,
+            Step::Replace(component) => self.replace(address, *component).await,
             Step::WaitHealthy => {
                 self.wait_healthy(
                     address,

@@ -136,7 +136,7 @@ impl Run<'_> {
             return error;
         }
         task.finish("");
-        self.progress().roll_back_host = true;
+        self.progress().rolled_back = true;
         error.with_help("the host is back on its previous release, and in service")
     }
 

@@ -20,12 +20,12 @@ impl Run<'_> {
             .host(address)
             .into_iter()
             .flat_map(|observed| &observed.stale_workloads);
-        let Some(part) = wanted.find(|part| part.name == name) else {
+        let Some(workload) = wanted.find(|workload| workload.name == name) else {
             return change(WorkloadAction::Remove).await;
         };
         // The applications have moved on, so the upgrade can no longer be given up.
-        self.progress().workloads_placed |= part.after_launch;
-        let Err(error) = change(part.place()).await else {
+        self.progress().workloads_placed |= workload.after_launch;
+        let Err(error) = change(workload.place()).await else {
             let in_roll = self
                 .planned
                 .plan
@@ -43,9 +43,10 @@ impl Run<'_> {
             return Ok(());
         };
         let restore = async {
-            let had = self.facts(address)?.workloads.contains_key(name) || !part.after_launch;
-            if let Some(release) = self.facts(address)?.releases.get(&part.slot).filter(|_| had) {
-                self.agent(address)?.activate(&part.slot, *release).await?;
+            let had = self.facts(address)?.workloads.contains_key(name) || !workload.after_launch;
+            if let Some(release) = self.facts(address)?.releases.get(&workload.slot).filter(|_| had)
+            {
+                self.agent(address)?.activate(&workload.slot, *release).await?;
             }
             change(WorkloadAction::Restore).await
         };
@@ -54,7 +55,7 @@ impl Run<'_> {
                 .later
                 .push(failure.context(format!("cannot restore the earlier {name} on {address}")));
         } else {
-            self.progress().roll_back_host = true;
+            self.progress().rolled_back = true;
         }
         Err(error)
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use sealift_image::Result;
 
-use super::ObservedState;
+use super::state::ObservedState;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
 use crate::reconcile::desired::DesiredState;

@@ -1,171 +1,31 @@
 //! Looking at the hosts and the API. Nothing here changes either.
 
+mod damage;
 pub(super) mod identity;
-
-use std::collections::BTreeMap;
+pub(crate) mod state;
 
 use futures::future::join_all;
 use sealift_image::description::Launch;
-use sealift_image::{Error, ErrorKind, Result, TreePath};
+use sealift_image::{Error, ErrorKind, Result};
 use sealift_transfer::{HostAddress, Target};
-use tracing::debug;
 
+use self::damage::{guess_components, note_damage};
+use self::state::{ObservedApi, ObservedHost, ObservedLaunch, ObservedState};
 use super::desired::DesiredState;
-use crate::apps::host_workloads::{self, HostWorkload};
+use crate::apps::host_workloads;
 use crate::distribution::{self, Distribution, NodeHost};
-use crate::host::certificates::{self, Certificate};
 use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
-use crate::host::packages::{self, Packages};
-use crate::kube::etcd::{self, EtcdMember};
+use crate::host::{certificates, packages};
+use crate::kube::etcd;
 use crate::kube::health::{Health, health};
 use crate::kube::kubectl::Api;
-use crate::kube::node::Node;
 use crate::release::image::ClusterImage;
 use crate::release::render::RenderedFiles;
-use crate::session::connections::{Reached, Session};
+use crate::session::connections::Session;
 use crate::spec::host::{HostSpec, Role};
-use crate::state::components::ComponentDigests;
-use crate::state::paths::{BASE_SLOT, JOINED, RECEIPT, RECORD};
-use crate::state::receipt::Receipt;
 use crate::state::record::{Member, Record};
-
-/// All that the planner knows.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct ObservedState {
-    pub(crate) hosts: BTreeMap<HostAddress, Result<ObservedHost>>,
-    /// `None` where there is no cluster to ask yet.
-    pub(crate) api: Option<Result<ObservedApi>>,
-    /// Each image's launch list, in order.
-    pub(crate) launches: Vec<ObservedLaunch>,
-    pub(crate) findings: Vec<Finding>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub(crate) struct ObservedHost {
-    pub(crate) facts: Facts,
-    pub(crate) receipt: Option<Receipt>,
-    /// State files that `apply` writes again.
-    pub(crate) damage: Vec<Damage>,
-    /// Of its copy of the record.
-    pub(crate) generation: Option<u64>,
-    /// Slots whose current release is not the wanted one, with the size of that.
-    pub(crate) stale_slots: BTreeMap<String, u64>,
-    /// Files of a wanted release that are no longer as delivered, by slot.
-    pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
-    /// Files to render for it, by slot.
-    pub(crate) rendered: BTreeMap<String, RenderedFiles>,
-    /// Whether a runtime or registry that is not sealift's lacks bundled images.
-    pub(crate) lacks_images: bool,
-    /// Static pods and services to put in place, and the names of those to take away.
-    pub(crate) stale_workloads: Vec<HostWorkload>,
-    pub(crate) unwanted_workloads: Vec<String>,
-    pub(crate) certificates: Vec<Certificate>,
-    /// How its files and services differ from the wanted set-up.
-    pub(crate) differences: Vec<String>,
-    pub(crate) packages: Packages,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Damage {
-    Receipt,
-    Record,
-    JoinedMarker,
-}
-
-impl Damage {
-    pub(crate) fn path(self) -> &'static str {
-        match self {
-            Self::Receipt => RECEIPT,
-            Self::Record => RECORD,
-            Self::JoinedMarker => JOINED,
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct ObservedApi {
-    /// The control-plane host that answered.
-    pub(crate) via: HostAddress,
-    pub(crate) nodes: BTreeMap<String, Node>,
-    /// Looked at only where a control-plane host comes or goes, or for `status`.
-    pub(crate) etcd: Option<Vec<EtcdMember>>,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct ObservedLaunch {
-    pub(crate) slot: String,
-    pub(crate) index: usize,
-    pub(crate) item: Launch,
-    pub(crate) is_network: bool,
-    /// `None` until it has been launched with today's image and env.
-    pub(crate) health: Option<Health>,
-}
-
-impl ObservedState {
-    pub(crate) fn host(&self, address: &HostAddress) -> Option<&ObservedHost> {
-        self.hosts.get(address)?.as_ref().ok()
-    }
-
-    /// The reasons behind a plan.
-    pub(crate) fn log(&self) {
-        for (address, host) in &self.hosts {
-            match host {
-                Err(error) => debug!(host = %address, %error, "cannot observe"),
-                Ok(host) => debug!(
-                                    host = %address,
-                                    claimed = host.receipt.is_some(),
-                                    joined = host.facts.joined,
-                                    mid_upgrade = host.facts.mid_upgrade,
-                                    running = host.facts.running.as_ref().map(ToString::to_string),
-                                    stale_releases = ?host.stale_slots.keys(),
-                                    changed_files = host.changed_files.values().flatten().count(),
-                                    stale_rendered = ?host.rendered.keys(),
-                                    lacks_packages = host.lacks_packages(),
-                                    differences = ?host.differences,
-                damage = ?host.damage,
-                                    "observed"
-                                ),
-            }
-        }
-        for (name, node) in self.api().into_iter().flat_map(|api| &api.nodes) {
-            debug!(
-                node = name,
-                ready = node.is_ready(),
-                kubelet = node.status.node_info.kubelet_version,
-                "observed"
-            );
-        }
-    }
-
-    pub(crate) fn api(&self) -> Option<&ObservedApi> {
-        self.api.as_ref()?.as_ref().ok()
-    }
-
-    pub(crate) fn node(&self, member: &Member) -> Option<&Node> {
-        self.api()?.nodes.get(&*member.node.as_ref()?.name)
-    }
-
-    pub(crate) fn has_control_plane(&self, record: &Record) -> bool {
-        record.masters().any(|master| self.joined(record, &master.address))
-    }
-
-    /// Whether the host carries this cluster's ID and finished joining it.
-    pub(crate) fn joined(&self, record: &Record, address: &HostAddress) -> bool {
-        self.host(address).is_some_and(|host| host.belongs_to(record) && host.facts.joined)
-    }
-}
-
-impl ObservedHost {
-    pub(crate) fn lacks_packages(&self) -> bool {
-        matches!(self.packages, Packages::Lacking(_))
-    }
-
-    pub(crate) fn belongs_to(&self, record: &Record) -> bool {
-        self.receipt.as_ref().is_some_and(|receipt| receipt.id == record.id)
-    }
-}
 
 /// How hard to look.
 #[derive(Debug, Clone, Copy, Default)]
@@ -242,9 +102,10 @@ pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<
         let spec = spec.unwrap_or_else(|| HostSpec::new(address.clone(), Role::Node));
         // As for a new host, which an adopted one becomes when it is reinstalled.
         let kubelet_unit = distribution.as_ref().map(|d| d.profile().kubelet(spec.role).unit);
-        let needs =
+        let requirements =
             distribution.as_ref().map(|d| d.requirements(&Member::new(spec))).unwrap_or_default();
-        let facts = Facts { kubelet_unit, ..Facts::gather(&reached.host, &paths, &needs).await? };
+        let facts =
+            Facts { kubelet_unit, ..Facts::gather(&reached.host, &paths, &requirements).await? };
         let generation = reached.record.as_ref().map(|record| record.generation);
         let mut host = ObservedHost {
             facts,
@@ -259,61 +120,6 @@ pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<
         hosts: join_all(looks).await.into_iter().collect(),
         ..ObservedState::default()
     })
-}
-
-/// A member that has lost its receipt is known by its host key and by the cluster's rootfs.
-fn note_damage(
-    host: &mut ObservedHost,
-    reached: &Reached,
-    record: &Record,
-    member: Option<&Member>,
-) -> Result<()> {
-    if host.receipt.is_none() {
-        let is_known = |it: &&Member| it.local || it.host_key.as_deref() == reached.host.host_key();
-        match (member.filter(is_known), &reached.damaged_receipt) {
-            (Some(member), _) if host.facts.was_claimed && host.facts.has_rootfs => {
-                host.receipt = Some(record.receipt(member.role));
-                host.damage.push(Damage::Receipt);
-            }
-            (_, Some(error)) => {
-                return Err(error
-                    .clone()
-                    .with_help("if the host belongs to no other cluster, remove that file"));
-            }
-            (_, None) => {}
-        }
-    }
-    let is_exposed = reached.record.is_some() && !host.facts.is_roots(RECORD, 0o600);
-    if member.is_some_and(|it| it.is_master())
-        && host.belongs_to(record)
-        && (reached.damaged_record.is_some() || is_exposed)
-    {
-        host.damage.push(Damage::Record);
-    }
-    Ok(())
-}
-
-/// What a host runs whose marker does not say. Where it may be an earlier release, all of it is
-/// taken for outdated.
-fn guess_components(desired: &DesiredState, host: &mut ObservedHost) {
-    let Some(wanted) = desired
-        .record
-        .kubernetes
-        .as_ref()
-        .filter(|_| host.facts.joined && host.facts.running.is_none())
-    else {
-        return;
-    };
-    let had = desired.before.as_ref().and_then(|before| before.kubernetes.as_ref());
-    let is_settled = !host.facts.mid_upgrade
-        && !host.stale_slots.contains_key(BASE_SLOT)
-        && had.is_some_and(|had| had.components == wanted.components);
-    if is_settled || wanted.legacy_base.is_some() {
-        host.facts.running = Some(wanted.components.clone());
-        host.damage.push(Damage::JoinedMarker);
-    } else {
-        host.facts.running = Some(ComponentDigests::unknown());
-    }
 }
 
 /// The files and services that a host should have. `None` if it has no usable name or address.
@@ -348,9 +154,9 @@ async fn compare(
         );
         let (image, found) =
             (content.image_for(host.platform())?, observed.facts.rendered.get(slot));
-        let layer =
+        let files =
             RenderedFiles::wanted(distribution::variables(record)?, content, image, member, found)?;
-        observed.rendered.extend(layer.map(|layer| (slot.clone(), layer)));
+        observed.rendered.extend(files.map(|files| (slot.clone(), files)));
         if observed.facts.releases.get(slot) != Some(&release.digest) || !observed.facts.has_rootfs
         {
             observed.stale_slots.insert(slot.clone(), release.tree.size());
@@ -379,12 +185,14 @@ async fn compare(
         .facts
         .workloads
         .keys()
-        .filter(|name| wanted.iter().all(|part| part.name != **name));
+        .filter(|name| wanted.iter().all(|workload| workload.name != **name));
     observed.unwanted_workloads = unwanted.cloned().collect();
     // Joining starts from an empty folder of static pods.
     let rejoins = distribution.is_some() && !observed.facts.joined;
-    observed.stale_workloads =
-        wanted.into_iter().filter(|part| rejoins || !part.is_in_place(&observed.facts)).collect();
+    observed.stale_workloads = wanted
+        .into_iter()
+        .filter(|workload| rejoins || !workload.is_in_place(&observed.facts))
+        .collect();
     if let Some(distribution) = distribution.filter(|_| depth.certificates) {
         observed.certificates =
             certificates::read(host, &distribution.profile().certificates(member.role)).await?;

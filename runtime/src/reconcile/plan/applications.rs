@@ -4,7 +4,7 @@ use sealift_image::description::Launch;
 
 use super::Planner;
 use super::step::Step;
-use crate::reconcile::observe::ObservedLaunch;
+use crate::reconcile::observe::state::ObservedLaunch;
 
 impl Planner<'_> {
     /// Comes after the launches, which may drop objects or take them over.

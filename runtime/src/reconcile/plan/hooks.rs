@@ -6,15 +6,15 @@ use super::step::Step;
 use super::{Hosts, Planner};
 use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::spec::hook::{HookPhase, Occasion};
-use crate::state::hooks::{self, ClusterHook};
+use crate::state::hooks::{self, BoundHook};
 use crate::state::record::Member;
 
 impl Planner<'_> {
     /// The hooks of a moment. A base's own scripts come first while a host is set up, as the
     /// user's hooks count on their work; at any other moment they come last.
-    fn hooks_at(&self, at: HookPhase) -> Vec<ClusterHook> {
+    fn hooks_at(&self, at: HookPhase) -> Vec<BoundHook> {
         let mut all = hooks::all(&self.desired.record);
-        all.retain(|placed| placed.hook.at == at);
+        all.retain(|bound| bound.hook.at == at);
         let opens = matches!(at, HookPhase::First | HookPhase::Delivered | HookPhase::Leaving);
         all.sort_by_key(|it| {
             (it.hook.sets_up != (at == HookPhase::Prepared), it.hook.once != opens)
@@ -22,20 +22,20 @@ impl Planner<'_> {
         all
     }
 
-    fn selects(&self, placed: &ClusterHook, member: &Member) -> bool {
-        placed.hook.selects(&self.desired.record, member, self.observed.node(member))
+    fn selects(&self, bound: &BoundHook, member: &Member) -> bool {
+        bound.hook.selects(&self.desired.record, member, self.observed.node(member))
     }
 
     /// A stage for each hook that one of the new hosts is yet to run.
     pub(super) fn new_host_hooks(&mut self, hosts: &Hosts, at: HookPhase) {
-        for placed in self.hooks_at(at) {
+        for bound in self.hooks_at(at) {
             let owes = |member: &&Member| {
                 let pending_hooks = member.pending_hooks.as_ref();
                 pending_hooks.is_some_and(|it| {
-                    placed.hook.is_for(at, it.occasion) && !it.done.contains(&placed.id)
+                    bound.hook.is_for(at, it.occasion) && !it.done.contains(&bound.id)
                 })
             };
-            self.run_hook(&placed, hosts.iter().map(|(member, _)| *member).filter(owes));
+            self.run_hook(&bound, hosts.iter().map(|(member, _)| *member).filter(owes));
         }
     }
 
@@ -55,29 +55,27 @@ impl Planner<'_> {
             Some(previous) if !previous.phase.is_finished() => HookPhase::Upgraded,
             _ => return,
         };
-        for placed in self.hooks_at(at) {
+        for bound in self.hooks_at(at) {
             let earlier = record.previous.iter().flat_map(|previous| &previous.record.images);
-            let now = record.images.iter().find(|image| image.slot == placed.slot);
+            let now = record.images.iter().find(|image| image.slot == bound.slot);
             let changed = earlier
                 .into_iter()
-                .any(|old| old.slot == placed.slot && Some(old.digest) != now.map(|it| it.digest));
-            if at == HookPhase::RolledBack
-                || changed
-                || record.settings.hooks.contains(&placed.hook)
+                .any(|old| old.slot == bound.slot && Some(old.digest) != now.map(|it| it.digest));
+            if at == HookPhase::RolledBack || changed || record.settings.hooks.contains(&bound.hook)
             {
-                self.run_hook(&placed, hosts.iter().map(|(member, _)| *member));
+                self.run_hook(&bound, hosts.iter().map(|(member, _)| *member));
             }
         }
     }
 
-    fn run_hook<'m>(&mut self, placed: &ClusterHook, members: impl Iterator<Item = &'m Member>) {
-        let is_wanted = self.options.hooks || placed.hook.sets_up;
-        let members = members.filter(|member| is_wanted && self.selects(placed, member));
+    fn run_hook<'m>(&mut self, bound: &BoundHook, members: impl Iterator<Item = &'m Member>) {
+        let is_wanted = self.options.hooks || bound.hook.sets_up;
+        let members = members.filter(|member| is_wanted && self.selects(bound, member));
         let mut hosts: Vec<_> = members.map(|member| Some(member.address.clone())).collect();
-        if placed.hook.once && !hosts.is_empty() {
+        if bound.hook.once && !hosts.is_empty() {
             hosts = vec![None];
         }
-        self.plan.stage(hosts.into_iter().map(|host| (host, vec![Step::Hook(placed.clone())])));
+        self.plan.stage(hosts.into_iter().map(|host| (host, vec![Step::Hook(bound.clone())])));
     }
 
     /// The hooks of a host that leaves, as steps of its own job.
@@ -93,12 +91,12 @@ impl Planner<'_> {
         let occasion =
             if self.desired.mode.is_destroy() { Occasion::Destroy } else { Occasion::Remove };
         let first = record.masters().find(|master| self.observed.host(&master.address).is_some());
-        let due = self.hooks_at(at).into_iter().filter(|placed| {
-            let runs_here = match placed.hook.once {
+        let due = self.hooks_at(at).into_iter().filter(|bound| {
+            let runs_here = match bound.hook.once {
                 true => self.desired.mode.is_destroy() && first == Some(member),
-                false => self.selects(placed, member),
+                false => self.selects(bound, member),
             };
-            runs_here && placed.hook.is_for(at, occasion)
+            runs_here && bound.hook.is_for(at, occasion)
         });
         due.map(Step::Hook).collect()
     }
@@ -106,10 +104,10 @@ impl Planner<'_> {
     /// The hooks that run once for all hosts that leave a cluster which stays.
     pub(super) fn cluster_removal_hooks(&mut self, at: HookPhase) {
         let desired = self.desired;
-        for placed in self.hooks_at(at) {
-            if placed.hook.once && placed.hook.is_for(at, Occasion::Remove) {
+        for bound in self.hooks_at(at) {
+            if bound.hook.once && bound.hook.is_for(at, Occasion::Remove) {
                 self.run_hook(
-                    &placed,
+                    &bound,
                     desired.leaving.iter().filter_map(|it| desired.record.member(it)),
                 );
             }
@@ -121,7 +119,7 @@ impl Planner<'_> {
         let needs = self.plan.materials();
         let hosts: BTreeSet<_> = needs.iter().map(|(host, _)| Some((*host).clone())).collect();
         let has_any =
-            |step: &Step| matches!(step, Step::Hook(placed) if !placed.hook.materials.is_empty());
+            |step: &Step| matches!(step, Step::Hook(bound) if !bound.hook.materials.is_empty());
         let mut stages = self.plan.stages.iter();
         let Some(first) =
             stages.position(|stage| stage.iter().flat_map(|job| &job.steps).any(has_any))

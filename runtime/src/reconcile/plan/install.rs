@@ -7,7 +7,7 @@ use super::applications::needs_launch;
 use super::step::Step;
 use crate::host::finding::Finding;
 use crate::reconcile::desired::mode::Mode;
-use crate::reconcile::observe::{ObservedHost, ObservedLaunch};
+use crate::reconcile::observe::state::{ObservedHost, ObservedLaunch};
 use crate::spec::hook::HookPhase;
 use crate::state::record::Member;
 

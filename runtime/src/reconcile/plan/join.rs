@@ -5,7 +5,7 @@ use super::step::Step;
 use super::{Hosts, Planner};
 use crate::host::finding::Finding;
 use crate::kube::etcd::{EtcdMember, has_quorum};
-use crate::reconcile::observe::ObservedHost;
+use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
 
 impl<'a> Planner<'a> {

@@ -25,11 +25,11 @@ use tracing::debug;
 
 use self::step::Step;
 use super::desired::DesiredState;
-use super::observe::{ObservedHost, ObservedState};
+use super::observe::state::{ObservedHost, ObservedState};
 use crate::host::finding::{Finding, Severity};
 use crate::session::connections::unreachable;
 use crate::spec::options::Options;
-use crate::state::hooks::ClusterHook;
+use crate::state::hooks::BoundHook;
 use crate::state::record::Member;
 
 /// Stages that run one after another. The jobs of a stage run side by side.
@@ -71,13 +71,13 @@ impl Plan {
     }
 
     /// Each hook that has materials, with each host that runs it.
-    pub(crate) fn materials(&self) -> Vec<(&HostAddress, &ClusterHook)> {
+    pub(crate) fn materials(&self) -> Vec<(&HostAddress, &BoundHook)> {
         let mut needs = Vec::new();
         for Job { host, steps } in self.stages.iter().flatten() {
             for step in steps {
                 match (step, host.as_ref().or(self.via.as_ref())) {
-                    (Step::Hook(placed), Some(host)) if !placed.hook.materials.is_empty() => {
-                        needs.push((host, placed))
+                    (Step::Hook(bound), Some(host)) if !bound.hook.materials.is_empty() => {
+                        needs.push((host, bound))
                     }
                     _ => {}
                 }

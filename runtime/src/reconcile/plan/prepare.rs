@@ -2,7 +2,7 @@
 
 use super::step::Step;
 use super::{Hosts, Planner};
-use crate::reconcile::observe::ObservedHost;
+use crate::reconcile::observe::state::ObservedHost;
 use crate::spec::hook::HookPhase;
 use crate::state::paths::BASE_SLOT;
 use crate::state::record::Member;

@@ -6,7 +6,7 @@ use super::step::Step;
 use super::{Hosts, Planner};
 use crate::host::finding::Finding;
 use crate::reconcile::change::Snapshot;
-use crate::reconcile::observe::ObservedHost;
+use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
 
 impl<'a> Planner<'a> {

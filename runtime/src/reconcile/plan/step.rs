@@ -6,9 +6,9 @@ use sealift_image::Result;
 use serde::{Serialize, Serializer};
 
 use crate::apps::hook_runner::MATERIALS_SLOT;
-use crate::reconcile::observe::ObservedHost;
+use crate::reconcile::observe::state::ObservedHost;
 use crate::state::components::Component;
-use crate::state::hooks::ClusterHook;
+use crate::state::hooks::BoundHook;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -27,7 +27,7 @@ pub(crate) enum Step {
     Render {
         slot: String,
     },
-    Hook(ClusterHook),
+    Hook(BoundHook),
     /// Note that the new hosts have run all their hooks.
     FinishHooks,
     /// Give the bundled images to a runtime or registry that is not sealift's.
@@ -110,7 +110,7 @@ impl fmt::Display for Step {
             Self::Deliver { slot } => write!(f, "deliver the {}", image_in(slot)),
             Self::Activate { slot } => write!(f, "switch to the {}", image_in(slot)),
             Self::Render { slot } => write!(f, "render the files of the {slot} image"),
-            Self::Hook(placed) => write!(f, "run the hook {}", placed.hook.name),
+            Self::Hook(bound) => write!(f, "run the hook {}", bound.hook.name),
             Self::FinishHooks => f.write_str("note that the hooks have run"),
             Self::PreloadImages => f.write_str("load the container images"),
             Self::Adopt => f.write_str("take the cluster over"),
@@ -182,9 +182,12 @@ impl ObservedHost {
     pub(super) fn workload_steps(&self, after_launch: bool) -> Vec<Step> {
         let unwanted = self.unwanted_workloads.iter().filter(|_| !after_launch);
         let unwanted = unwanted.map(|name| Step::Workload { name: name.clone(), remove: true });
-        let stale = self.stale_workloads.iter().filter(|part| part.after_launch == after_launch);
+        let stale =
+            self.stale_workloads.iter().filter(|workload| workload.after_launch == after_launch);
         unwanted
-            .chain(stale.map(|part| Step::Workload { name: part.name.clone(), remove: false }))
+            .chain(
+                stale.map(|workload| Step::Workload { name: workload.name.clone(), remove: false }),
+            )
             .collect()
     }
 }

@@ -16,7 +16,7 @@ use crate::kube::etcd::{EtcdMember, has_quorum};
 use crate::reconcile::change::Snapshot;
 use crate::reconcile::desired::DesiredState;
 use crate::reconcile::desired::mode::Mode;
-use crate::reconcile::observe::{ObservedApi, ObservedHost, ObservedState};
+use crate::reconcile::observe::state::{ObservedApi, ObservedHost, ObservedState};
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::CONTROL_PLANE;
 use crate::spec::options::Options;

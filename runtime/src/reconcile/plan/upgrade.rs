@@ -5,7 +5,7 @@ use tracing::debug;
 use super::step::Step;
 use super::{Hosts, Planner};
 use crate::host::finding::Finding;
-use crate::reconcile::observe::ObservedHost;
+use crate::reconcile::observe::state::ObservedHost;
 use crate::state::components::Component;
 use crate::state::paths::BASE_SLOT;
 use crate::state::record::Member;
@@ -29,7 +29,7 @@ impl<'a> Planner<'a> {
             false => self.observed.api().is_none() || self.observed.node(member).is_some(),
         };
         let brings_workloads = host.stale_slots.contains_key(BASE_SLOT)
-            && host.stale_workloads.iter().any(|part| part.slot == BASE_SLOT && !part.after_launch);
+            && host.stale_workloads.iter().any(|it| it.slot == BASE_SLOT && !it.after_launch);
         host.facts.joined
             && stays_joined
             && (host.facts.mid_upgrade
@@ -101,7 +101,7 @@ impl<'a> Planner<'a> {
 
     fn roll_one(&self, member: &Member, host: &ObservedHost) -> Vec<Step> {
         let (outdated, node) = (self.outdated(member, host), self.observed.node(member));
-        let replace = |part| outdated.contains(&part).then_some(Step::Replace(part));
+        let replace = |component| outdated.contains(&component).then_some(Step::Replace(component));
         let others = self.observed.api().into_iter().flat_map(|api| api.nodes.values());
         let has_room = others.filter(|other| {
             other.is_ready()

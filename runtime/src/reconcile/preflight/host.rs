@@ -8,7 +8,7 @@ use crate::host::finding::Finding;
 /// Room for the images that a host unpacks and for its logs, at the least.
 const WORKING_SPACE: u64 = 1 << 30;
 
-pub(super) fn machine(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
+pub(super) fn machine(facts: &Facts, requirements: &Requirements) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut error = |check, problem: String, remedy: &str| {
         findings.push(Finding::error(check, problem, remedy))
@@ -45,23 +45,27 @@ pub(super) fn machine(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
             "add more, or list {check} in the InitConfiguration's nodeRegistration.ignorePreflightErrors"
         )
     };
-    if facts.cpus < needs.cpus {
+    if facts.cpus < requirements.cpus {
         error(
             "cpu",
-            format!("it has {} CPU, and needs {}", facts.cpus, needs.cpus),
+            format!("it has {} CPU, and needs {}", facts.cpus, requirements.cpus),
             &overrule("NumCPU"),
         );
     }
-    if facts.memory < needs.memory {
+    if facts.memory < requirements.memory {
         error(
             "memory",
-            format!("it has {} of memory, and needs {}", Size(facts.memory), Size(needs.memory)),
+            format!(
+                "it has {} of memory, and needs {}",
+                Size(facts.memory),
+                Size(requirements.memory)
+            ),
             &overrule("Mem"),
         );
     }
     let remedy = "make room, or set spec.folders in the Clusterfile";
     for (folder, space) in
-        needs.folders.iter().filter_map(|folder| Some((folder, facts.space.get(folder)?)))
+        requirements.folders.iter().filter_map(|folder| Some((folder, facts.space.get(folder)?)))
     {
         if space.free < WORKING_SPACE {
             let problem = format!(
@@ -80,9 +84,10 @@ pub(super) fn machine(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn earlier_installs(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
-    let conflicting_units = needs.conflicting_units.iter().copied().filter(|unit| facts.runs(unit));
-    let units = needs
+pub(super) fn earlier_installs(facts: &Facts, requirements: &Requirements) -> Vec<Finding> {
+    let conflicting_units =
+        requirements.conflicting_units.iter().copied().filter(|unit| facts.runs(unit));
+    let units = requirements
         .units
         .iter()
         .copied()
@@ -100,8 +105,12 @@ pub(super) fn earlier_installs(facts: &Facts, needs: &Requirements) -> Vec<Findi
             "sealift removes only its own; uninstall that with the tool that made it, and remove what is listed. `sealift adopt` takes over a running cluster, and containerRuntime.endpoint uses a host's runtime",
         )];
     }
-    let taken: Vec<String> =
-        needs.ports.iter().filter(|port| facts.ports.contains(port)).map(u16::to_string).collect();
+    let taken: Vec<String> = requirements
+        .ports
+        .iter()
+        .filter(|port| facts.ports.contains(port))
+        .map(u16::to_string)
+        .collect();
     let problem = format!("another program listens on port {}", taken.join(", "));
     (!taken.is_empty())
         .then(|| Finding::error("ports", problem, "stop it; `ss -ltnp` shows which"))
@@ -110,9 +119,9 @@ pub(super) fn earlier_installs(facts: &Facts, needs: &Requirements) -> Vec<Findi
 }
 
 /// The host's own defences. sealift never switches one off.
-pub(super) fn guards(facts: &Facts, needs: &Requirements) -> Vec<Finding> {
+pub(super) fn guards(facts: &Facts, requirements: &Requirements) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let ports: Vec<String> = needs.open_ports.iter().map(u16::to_string).collect();
+    let ports: Vec<String> = requirements.open_ports.iter().map(u16::to_string).collect();
     let ports = ports.join(",");
     if facts.runs("firewalld") {
         let remedy = format!(

@@ -8,7 +8,7 @@ use sealift_image::report::Size;
 
 use self::host::{earlier_installs, guards, machine};
 use super::desired::DesiredState;
-use super::observe::{ObservedHost, ObservedState};
+use super::observe::state::{ObservedHost, ObservedState};
 use crate::distribution::{Distribution, Networks, NodeHost};
 use crate::host::config::time_service;
 use crate::host::finding::{Finding, Severity};
@@ -35,7 +35,7 @@ pub(crate) fn check(
                 let remedy = "add a PACKAGES line for it, if it needs any";
                 found.push(Finding::warning("packages", problem.clone(), remedy));
             }
-            let warnings = host.rendered.values().flat_map(|layer| &layer.warnings);
+            let warnings = host.rendered.values().flat_map(|files| &files.warnings);
             found
                 .extend(warnings.map(|problem| {
                     Finding::warning("templates", problem.clone(), "set it in env")
@@ -167,8 +167,9 @@ fn for_kubernetes(
     host: &ObservedHost,
     distribution: &dyn Distribution,
 ) -> Result<Vec<Finding>> {
-    let (record, facts, needs) = (&desired.record, &host.facts, distribution.requirements(member));
-    let mut findings = machine(facts, &needs);
+    let (record, facts, requirements) =
+        (&desired.record, &host.facts, distribution.requirements(member));
+    let mut findings = machine(facts, &requirements);
     // They are looked for again once the packages are installed.
     findings.retain(|finding| finding.check != "programs" || !host.lacks_packages());
     if hooks::may_prepare(record, member) {
@@ -178,9 +179,9 @@ fn for_kubernetes(
         }
     }
     if !host.belongs_to(record) {
-        findings.extend(earlier_installs(facts, &needs));
+        findings.extend(earlier_installs(facts, &requirements));
     }
-    findings.extend(guards(facts, &needs));
+    findings.extend(guards(facts, &requirements));
 
     let Networks { pods, services } = distribution.networks()?;
     for (interface, own) in facts.own_addresses() {

@@ -1,0 +1,157 @@
+//! What was seen of the hosts, the API and the applications.
+
+use std::collections::BTreeMap;
+
+use sealift_image::description::Launch;
+use sealift_image::{Result, TreePath};
+use sealift_transfer::HostAddress;
+use tracing::debug;
+
+use crate::apps::host_workloads::HostWorkload;
+use crate::host::certificates::Certificate;
+use crate::host::facts::Facts;
+use crate::host::finding::Finding;
+use crate::host::packages::Packages;
+use crate::kube::etcd::EtcdMember;
+use crate::kube::health::Health;
+use crate::kube::node::Node;
+use crate::release::render::RenderedFiles;
+use crate::state::paths::{JOINED, RECEIPT, RECORD};
+use crate::state::receipt::Receipt;
+use crate::state::record::{Member, Record};
+
+/// All that the planner knows.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ObservedState {
+    pub(crate) hosts: BTreeMap<HostAddress, Result<ObservedHost>>,
+    /// `None` where there is no cluster to ask yet.
+    pub(crate) api: Option<Result<ObservedApi>>,
+    /// Each image's launch list, in order.
+    pub(crate) launches: Vec<ObservedLaunch>,
+    pub(crate) findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ObservedHost {
+    pub(crate) facts: Facts,
+    pub(crate) receipt: Option<Receipt>,
+    /// State files that `apply` writes again.
+    pub(crate) damage: Vec<Damage>,
+    /// Of its copy of the record.
+    pub(crate) generation: Option<u64>,
+    /// Slots whose current release is not the wanted one, with the size of that.
+    pub(crate) stale_slots: BTreeMap<String, u64>,
+    /// Files of a wanted release that are no longer as delivered, by slot.
+    pub(crate) changed_files: BTreeMap<String, Vec<TreePath>>,
+    /// Files to render for it, by slot.
+    pub(crate) rendered: BTreeMap<String, RenderedFiles>,
+    /// Whether a runtime or registry that is not sealift's lacks bundled images.
+    pub(crate) lacks_images: bool,
+    /// Static pods and services to put in place, and the names of those to take away.
+    pub(crate) stale_workloads: Vec<HostWorkload>,
+    pub(crate) unwanted_workloads: Vec<String>,
+    pub(crate) certificates: Vec<Certificate>,
+    /// How its files and services differ from the wanted set-up.
+    pub(crate) differences: Vec<String>,
+    pub(crate) packages: Packages,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Damage {
+    Receipt,
+    Record,
+    JoinedMarker,
+}
+
+impl Damage {
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            Self::Receipt => RECEIPT,
+            Self::Record => RECORD,
+            Self::JoinedMarker => JOINED,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ObservedApi {
+    /// The control-plane host that answered.
+    pub(crate) via: HostAddress,
+    pub(crate) nodes: BTreeMap<String, Node>,
+    /// Looked at only where a control-plane host comes or goes, or for `status`.
+    pub(crate) etcd: Option<Vec<EtcdMember>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ObservedLaunch {
+    pub(crate) slot: String,
+    pub(crate) index: usize,
+    pub(crate) item: Launch,
+    pub(crate) is_network: bool,
+    /// `None` until it has been launched with today's image and env.
+    pub(crate) health: Option<Health>,
+}
+
+impl ObservedState {
+    pub(crate) fn host(&self, address: &HostAddress) -> Option<&ObservedHost> {
+        self.hosts.get(address)?.as_ref().ok()
+    }
+
+    /// The reasons behind a plan.
+    pub(crate) fn log(&self) {
+        for (address, host) in &self.hosts {
+            match host {
+                Err(error) => debug!(host = %address, %error, "cannot observe"),
+                Ok(host) => debug!(
+                                    host = %address,
+                                    claimed = host.receipt.is_some(),
+                                    joined = host.facts.joined,
+                                    mid_upgrade = host.facts.mid_upgrade,
+                                    running = host.facts.running.as_ref().map(ToString::to_string),
+                                    stale_releases = ?host.stale_slots.keys(),
+                                    changed_files = host.changed_files.values().flatten().count(),
+                                    stale_rendered = ?host.rendered.keys(),
+                                    lacks_packages = host.lacks_packages(),
+                                    differences = ?host.differences,
+                damage = ?host.damage,
+                                    "observed"
+                                ),
+            }
+        }
+        for (name, node) in self.api().into_iter().flat_map(|api| &api.nodes) {
+            debug!(
+                node = name,
+                ready = node.is_ready(),
+                kubelet = node.status.node_info.kubelet_version,
+                "observed"
+            );
+        }
+    }
+
+    pub(crate) fn api(&self) -> Option<&ObservedApi> {
+        self.api.as_ref()?.as_ref().ok()
+    }
+
+    pub(crate) fn node(&self, member: &Member) -> Option<&Node> {
+        self.api()?.nodes.get(&*member.node.as_ref()?.name)
+    }
+
+    pub(crate) fn has_control_plane(&self, record: &Record) -> bool {
+        record.masters().any(|master| self.joined(record, &master.address))
+    }
+
+    /// Whether the host carries this cluster's ID and finished joining it.
+    pub(crate) fn joined(&self, record: &Record, address: &HostAddress) -> bool {
+        self.host(address).is_some_and(|host| host.belongs_to(record) && host.facts.joined)
+    }
+}
+
+impl ObservedHost {
+    pub(crate) fn lacks_packages(&self) -> bool {
+        matches!(self.packages, Packages::Lacking(_))
+    }
+
+    pub(crate) fn belongs_to(&self, record: &Record) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| receipt.id == record.id)
+    }
+}
