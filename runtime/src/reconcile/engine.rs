@@ -4,7 +4,7 @@ use sealift_image::{Error, Result};
 use sealift_transfer::Host;
 use tracing::Instrument;
 
-use super::change::Change;
+use super::change::{Change, Snapshot};
 use super::desired::DesiredState;
 use super::desired::adopt::Survey;
 use super::desired::mode::Mode;
@@ -60,6 +60,10 @@ impl ClusterClient {
             install.cluster.hosts.push(self.this_machine().await?);
         }
         let mut session = Session::open(self, &change.named(), !options.dry_run).await?;
+        // These two start from trouble, and do not go by what the record wants.
+        if !matches!(change, Change::Destroy(_) | Change::Restore(Snapshot::Here(_), _)) {
+            session.check_lineage()?;
+        }
         let survey = match &change {
             Change::Adopt(_) if session.record.is_none() => {
                 Some(Survey::take(&mut session, &change.named()).await?)

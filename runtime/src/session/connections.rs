@@ -125,7 +125,7 @@ impl Session {
         let copy = self.cached.iter().map(|_| {
             format!(
                 "if {} is up to date, copy it there; or ",
-                self.client.cache().folder.join("record.json").display()
+                self.client.cache().record_path().display()
             )
         });
         Some(error.context(format!("the record of cluster {name} on {address} is damaged, and no other host gave one"))

@@ -4,3 +4,5 @@ pub(crate) mod backup_file;
 pub(crate) mod client;
 pub(crate) mod connections;
 pub(crate) mod kubeconfig;
+
+mod lineage;

@@ -32,8 +32,12 @@ impl ClusterCache {
         names
     }
 
+    pub(crate) fn record_path(&self) -> PathBuf {
+        self.folder.join(RECORD)
+    }
+
     pub(crate) fn record(&self) -> Result<Option<Record>> {
-        let path = self.folder.join(RECORD);
+        let path = self.record_path();
         let name = path.display().to_string();
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

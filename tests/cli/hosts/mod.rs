@@ -6,6 +6,7 @@ mod environment;
 mod exec;
 mod interruptions;
 mod ownership;
+mod record;
 mod releases;
 mod without_agent;
 

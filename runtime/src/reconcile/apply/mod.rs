@@ -20,6 +20,7 @@ use sealift_image::{Error, Result, Tree};
 use sealift_transfer::{Agent, Delivered, Host, HostAddress};
 use tracing::Instrument;
 
+use super::desired::DesiredState;
 use super::desired::mode::Mode;
 use super::plan::Job;
 use super::plan::step::Step;
@@ -114,17 +115,31 @@ impl Run<'_> {
             }
             changed |= self.save_if_changed().await?;
         }
-        for stage in stages {
-            if self.progress().stopped {
-                break;
-            }
-            self.stage(stage).await;
-        }
+        let first_removal = stages.iter().position(|stage| stage[0].removes);
+        let (changes, removals) = stages.split_at(first_removal.unwrap_or(stages.len()));
+        self.stages(changes).await;
         if !self.progress().stopped {
             self.confirm_nodes().await;
         }
+        // Hosts that leave may be what the failed ones were to replace.
+        let holds_back = !removals.is_empty() && !self.progress().errors.is_empty();
+        if holds_back {
+            let hosts: Vec<String> = desired.leaving.iter().map(ToString::to_string).collect();
+            session.client.reporter.warn(format!(
+                "not removing {} until the other hosts are as desired",
+                hosts.join(", ")
+            ));
+        } else {
+            self.stages(removals).await;
+        }
         self.sync_hosts().await;
-        let abandoned = self.progress().rolled_back && self.abandon_upgrade().await?;
+        let abandoned = self.progress().rolled_back
+            && self.abandon_upgrade().await.unwrap_or_else(|error| {
+                self.progress()
+                    .later
+                    .push(error.context("cannot return the record to the previous release"));
+                false
+            });
         if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
             self.finish().await?;
         }
@@ -146,7 +161,7 @@ impl Run<'_> {
         if !progress.errors.is_empty() {
             let total = desired.scope.union(&desired.leaving).count();
             let done = total.saturating_sub(progress.failed.len() + plan.failures.len());
-            let count = if progress.stopped || total < 2 {
+            let count = if progress.stopped || holds_back || total < 2 {
                 String::new()
             } else {
                 format!("{done} of {total} hosts are done. ")
@@ -178,6 +193,15 @@ impl Run<'_> {
         })
     }
 
+    async fn stages(&self, stages: &[Vec<Job>]) {
+        for stage in stages {
+            if self.progress().stopped {
+                break;
+            }
+            self.stage(stage).await;
+        }
+    }
+
     async fn stage(&self, jobs: &[Job]) {
         let alive = |job: &&Job| {
             job.host.as_ref().is_none_or(|host| !self.progress().failed.contains(host))
@@ -197,7 +221,7 @@ impl Run<'_> {
         }
     }
 
-    async fn job(&self, Job { host, steps }: &Job) {
+    async fn job(&self, Job { host, steps, .. }: &Job) {
         let client = &self.planned.session.client;
         if host.is_none() && self.has_nowhere_to_run() {
             self.progress().stopped = true;
@@ -327,11 +351,13 @@ impl Run<'_> {
 
     /// With every worker failed, applications would only wait for their deadline.
     fn has_nowhere_to_run(&self) -> bool {
-        let record = &self.planned.desired.record;
-        let mut workers = record.members.iter().filter(|member| !member.is_master());
+        let DesiredState { record, leaving, .. } = &self.planned.desired;
+        let workers =
+            record.members.iter().filter(|it| !it.is_master() && !leaving.contains(&it.address));
+        let mut workers = workers.peekable();
         record.kubernetes.is_some()
-            && record.has_workers()
-            && workers.all(|w| self.progress().failed.contains(&w.address))
+            && workers.peek().is_some()
+            && workers.all(|it| self.progress().failed.contains(&it.address))
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {

@@ -15,6 +15,7 @@ use crate::kube::readiness::Enough;
 use crate::reconcile::planned::PlannedChange;
 use crate::state::components::Component;
 use crate::state::paths::BASE_SLOT;
+use crate::state::record::Record;
 use crate::state::upgrade::{UpgradePhase, WayBack};
 
 /// Where a roll started from, as the host keeps it until the roll has ended.
@@ -159,8 +160,10 @@ impl Run<'_> {
             }
         }
         self.update(|record| {
-            (record.images, record.kubernetes) =
-                (previous.record.images, previous.record.kubernetes);
+            let Record { images, kubernetes, settings, .. } = previous.record;
+            (record.images, record.kubernetes) = (images, kubernetes);
+            // As a rollback does: these may name the new version, or be what made it fail.
+            (record.settings.kubeadm, record.settings.rke2) = (settings.kubeadm, settings.rke2);
             record.previous = None;
         })
         .await?;

@@ -40,6 +40,11 @@ impl DesiredState {
                 )));
             }
             match images.iter_mut().find(|image| image.slot == installed.slot) {
+                Some(image) if !is_base && !is_same_repository(&image.name, name) => {
+                    let short = image.slot.trim_start_matches("app-");
+                    return Err(Error::input(format!("{name} would replace {}, as both are named {short}", image.name))
+.with_help(format!("to have both, give it another name with `sealift tag`; to replace it, run `sealift uninstall {}` first, or tag it {}:TAG", image.name, image.name.repository())));
+                }
                 Some(image) => *image = installed,
                 None => {
                     self.record.uninstalled.retain(|(slot, _)| *slot != installed.slot);
@@ -248,4 +253,26 @@ fn check_skew(from: &Record, to: &Record) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A site may get one image from several registries, and a mirror may put it below a prefix.
+fn is_same_repository(one: &Reference, other: &Reference) -> bool {
+    let path = |name: &Reference| format!("/{}", name.repository().trim_start_matches("library/"));
+    path(one).ends_with(&path(other)) || path(other).ends_with(&path(one))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_stays_the_same_in_another_registry_or_below_a_prefix() {
+        let same = |one: &str, other: &str| {
+            is_same_repository(&one.parse().unwrap(), &other.parse().unwrap())
+        };
+        assert!(same("quay.io/a/operator:1", "site.example/mirror/a/operator:2"));
+        assert!(same("operator:1", "quay.io/a/operator:2"));
+        assert!(!same("quay.io/a/operator:1", "quay.io/b/operator:1"));
+        assert!(!same("a/operator:1", "data/operator:1"));
+    }
 }

@@ -56,6 +56,9 @@ pub(crate) struct Job {
     /// `None` for steps of the cluster as a whole.
     pub(crate) host: Option<HostAddress>,
     pub(crate) steps: Vec<Step>,
+    /// Whether it is part of taking hosts out, which waits until the others are as desired.
+    #[serde(skip)]
+    pub(crate) removes: bool,
 }
 
 impl Plan {
@@ -73,7 +76,7 @@ impl Plan {
     /// Each hook that has materials, with each host that runs it.
     pub(crate) fn materials(&self) -> Vec<(&HostAddress, &BoundHook)> {
         let mut needs = Vec::new();
-        for Job { host, steps } in self.stages.iter().flatten() {
+        for Job { host, steps, .. } in self.stages.iter().flatten() {
             for step in steps {
                 match (step, host.as_ref().or(self.via.as_ref())) {
                     (Step::Hook(bound), Some(host)) if !bound.hook.materials.is_empty() => {
@@ -88,8 +91,9 @@ impl Plan {
 
     fn stage(&mut self, jobs: impl IntoIterator<Item = (Option<HostAddress>, Vec<Step>)>) {
         let jobs = jobs.into_iter().filter(|(_, steps)| !steps.is_empty());
-        let jobs: Vec<Job> = jobs.map(|(host, steps)| Job { host, steps }).collect();
-        for Job { host, steps } in &jobs {
+        let jobs: Vec<Job> =
+            jobs.map(|(host, steps)| Job { host, steps, removes: false }).collect();
+        for Job { host, steps, .. } in &jobs {
             let (host, steps) =
                 (host.as_ref().map(ToString::to_string), steps.iter().map(ToString::to_string));
             debug!(host, steps = steps.collect::<Vec<_>>().join("; "), "planned");
@@ -101,7 +105,7 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (number, stage) in (1..).zip(&self.stages) {
-            for (at, Job { host, steps }) in stage.iter().enumerate() {
+            for (at, Job { host, steps, .. }) in stage.iter().enumerate() {
                 let number = if at == 0 { format!("{number}.") } else { String::new() };
                 let host = host.as_ref().map_or("cluster".into(), ToString::to_string);
                 let steps: Vec<String> = steps.iter().map(ToString::to_string).collect();
@@ -127,7 +131,9 @@ pub(crate) fn plan(
         planner.reachability();
         planner.reconcile();
         if !planner.plan.provisional {
+            let others = planner.plan.stages.len();
             planner.remove(options.drain);
+            planner.plan.stages[others..].iter_mut().flatten().for_each(|job| job.removes = true);
         }
     }
     if !options.hooks && !desired.leaving.is_empty() && desired.record.legacy_base().is_some() {
