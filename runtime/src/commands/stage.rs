@@ -78,7 +78,7 @@ impl ClusterClient {
         let settings = record.map_or(&cluster.settings, |record| &record.settings);
         render::share_out(&settings.edits, std::slice::from_mut(&mut content))?;
         let connector = self.connector(record);
-        let reach = hosts.iter().map(async |HostSpec { address, role, .. }| {
+        let target = async |HostSpec { address, role, .. }: &HostSpec| {
             let recorded =
                 record.and_then(|record| record.member(address)).map(|member| &member.spec);
             let (host, _) = self
@@ -95,12 +95,17 @@ impl ClusterClient {
                 slot: content.installed.slot.clone(),
                 tree: release.tree,
             })
-        });
+        };
+        let reach = hosts.iter().map(async |spec| (spec.address.clone(), target(spec).await));
+        let mut results = self.deliver_as_reached(reach, &DeliveryOptions { verify }).await;
+        results.sort_by_key(|(host, _)| hosts.iter().position(|spec| spec.address == *host));
         let (mut staged, mut errors) = (Vec::new(), Vec::new());
-        for result in self.deliver_as_reached(reach, &DeliveryOptions { verify }).await {
-            staged.extend(result.map_err(|error| errors.push(error)));
+        for (host, result) in results {
+            match result {
+                Ok(delivered) => staged.push(Staged { host, delivered }),
+                Err(error) => errors.push(error),
+            }
         }
-        staged.sort_by_key(|it| hosts.iter().position(|spec| spec.address == it.host));
         if errors.is_empty() {
             return Ok(staged);
         }
@@ -116,9 +121,9 @@ impl ClusterClient {
     /// on. One that is slow to answer, or never does, holds up no other.
     async fn deliver_as_reached(
         &self,
-        reach: impl Iterator<Item = impl Future<Output = Result<Target>>>,
+        reach: impl Iterator<Item = impl Future<Output = (HostAddress, Result<Target>)>>,
         options: &DeliveryOptions,
-    ) -> Vec<Result<Staged>> {
+    ) -> Vec<(HostAddress, Result<Delivered>)> {
         let deliver = async |targets: Vec<Target>| {
             let hosts: Vec<_> = targets.iter().map(|it| it.host.address().clone()).collect();
             let results = sealift_transfer::deliver_unless_locked(
@@ -128,9 +133,9 @@ impl ClusterClient {
                 &self.reporter,
                 Some(LOCK),
             );
-            let name = |(host, result): (HostAddress, Result<Delivered>)| match result {
-                Ok(delivered) => Ok(Staged { host, delivered }),
-                Err(error) => Err(error.context(format!("cannot deliver to {host}"))),
+            let name = |(host, result): (HostAddress, Result<Delivered>)| {
+                let result = result.map_err(|e| e.context(format!("cannot deliver to {host}")));
+                (host, result)
             };
             hosts.into_iter().zip(results.await).map(name).collect::<Vec<_>>()
         };
@@ -140,9 +145,9 @@ impl ClusterClient {
         loop {
             let patience = if reaching.is_empty() { Duration::ZERO } else { COMPANY_PATIENCE };
             tokio::select! {
-                Some(target) = reaching.next() => match target {
+                Some((host, target)) = reaching.next() => match target {
                     Ok(target) => reached.push(target),
-                    Err(error) => results.push(Err(error)),
+                    Err(error) => results.push((host, Err(error))),
                 },
                 () = tokio::time::sleep(patience), if !reached.is_empty() => {
                     running.push(deliver(std::mem::take(&mut reached)));
