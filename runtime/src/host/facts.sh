@@ -45,7 +45,7 @@ for link in "$root"/slots/*/current; do
 done
 for list in "$root"/state/rendered/*; do
   slot=${list##*/}
-  [ -f "$list" ] && [ -d "$root/slots/$slot/current" ] || continue
+  if [ ! -f "$list" ] || [ ! -d "$root/slots/$slot/current" ]; then continue; fi
   sed -n "s|^[0-9a-f]\{64\}  \./|rendered-path $slot |p" "$list"
   sed -n 's|^[0-9a-f]\{64\}  \./|./|p' "$list" | tr '\n' '\0' |
     (cd "$root/slots/$slot/current" && xargs -0 -r stat -c "rendered-mode $slot %a" 2>/dev/null) || true
