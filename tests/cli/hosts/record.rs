@@ -83,3 +83,17 @@ fn an_upgrade_that_is_given_up_takes_its_kubeadm_documents_back() {
     fleet.sealift("upgrade app:2 -f Clusterfile").fails(1, &["stays on its previous release"]);
     assert!(!fleet.on(1, &format!("cat {RECORD}")).contains("kubernetesVersion"));
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn a_delete_that_was_killed_after_its_last_wipe_is_finished() {
+    let fleet = Fleet::up(2);
+    fleet.build(1, "");
+    fleet.install(&[1], &[2], "");
+    fleet.user.shell("cp -a \"$SEALIFT_HOME/clusters\" before").succeeds();
+    fleet.sealift("delete --all --yes").succeeds();
+    fleet.user.shell("cp -aT before \"$SEALIFT_HOME/clusters\"").succeeds();
+
+    fleet.sealift("delete --all --yes").succeeds();
+    fleet.sealift("status").fails(2, &["there is no cluster"]);
+}

@@ -32,7 +32,10 @@ impl Site {
             // Any moment must do. This one is usually after the host has begun the step's work.
             std::thread::sleep(Duration::from_millis(100));
             child.kill().unwrap();
-            child.wait().unwrap();
+            // The last step may be over by now, and a `delete` that has finished cannot be repeated.
+            if child.wait().unwrap().success() {
+                return killed_in;
+            }
             killed_in.insert(step);
         }
     }
