@@ -118,9 +118,13 @@ impl App {
         ui::say(&text);
     }
 
+    pub(crate) fn can_ask(&self) -> bool {
+        io::stdin().is_terminal() && io::stderr().is_terminal()
+    }
+
     /// Asks before something is destroyed. A script is never asked: it must pass `--yes`.
     pub(crate) fn confirm(&self, question: &str) -> Result<()> {
-        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+        if !self.can_ask() {
             return Err(Error::input(format!("there is no terminal to ask on: {question}"))
                 .with_help("pass --yes to go ahead"));
         }

@@ -12,6 +12,7 @@
 //! | `spec` | What the user asks for: a [`Cluster`] |
 //! | `template` | Users' Go templates, and sealift's own |
 //! | `clusterfile` | Reading a [`ClusterFile`] of any kind |
+//! | `shell` | Running a command on a host |
 //! | `kube` | The Kubernetes API and etcd |
 //! | `state` | What is saved: the record, receipts, paths on hosts |
 //! | `release` | An image, as one host gets it |
@@ -33,6 +34,7 @@ mod kube;
 mod reconcile;
 mod release;
 mod session;
+mod shell;
 mod spec;
 mod state;
 mod template;

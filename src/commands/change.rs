@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use sealift_image::Result;
 use sealift_image::report::Size;
-use sealift_runtime::{Change, Operator, Options, Outcome, parse_duration};
+use sealift_runtime::{Change, Operator, Options, Outcome, Prepared, parse_duration};
 
 use crate::app::{App, block_on};
+use crate::ui::printable;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Making the change")]
@@ -15,7 +16,7 @@ pub(crate) struct How {
     /// Print the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before something is destroyed
+    /// Do not ask before something is destroyed, downgraded or left with no Node to run on
     #[arg(short, long, alias = "force")]
     yes: bool,
     /// Hash every file on the hosts again
@@ -52,24 +53,58 @@ impl How {
     }
 
     pub(crate) fn carry_out(&self, app: &App, operator: &Operator, change: Change) -> Result<()> {
+        self.carry_out_in_order(app, operator, vec![change])
+    }
+
+    /// Shows one result for all. A dry run shows the first plan, as the others depend on its outcome.
+    pub(crate) fn carry_out_in_order(
+        &self,
+        app: &App,
+        operator: &Operator,
+        changes: Vec<Change>,
+    ) -> Result<()> {
         block_on(async {
-            let prepared = operator.prepare(change, self.options()).await?;
-            prepared.check()?;
-            let plan = prepared.plan();
-            if self.dry_run {
-                app.show(plan, || {
-                    if plan.is_empty() { "Nothing to do.".into() } else { plan.to_string() }
-                })?;
-                prepared.loss().iter().for_each(|loss| app.reporter.warn(loss));
-                return prepared.unreachable();
+            let mut total: Option<Outcome> = None;
+            for change in changes {
+                let prepared = operator.prepare(change, self.options()).await?;
+                prepared.check()?;
+                if self.dry_run {
+                    return show_plan(app, &prepared);
+                }
+                self.agree(app, &prepared)?;
+                let mut outcome = prepared.apply().await?;
+                if let Some(earlier) = total {
+                    outcome.changed |= earlier.changed;
+                    outcome.sent_files += earlier.sent_files;
+                    outcome.sent_bytes += earlier.sent_bytes;
+                }
+                total = Some(outcome);
             }
-            if let Some(loss) = prepared.loss().filter(|_| !self.yes) {
-                app.confirm(&format!("{loss} Go on?"))?;
-            }
-            let outcome = prepared.apply().await?;
-            app.show(&outcome, || summary(&outcome))
+            total.map_or(Ok(()), |outcome| app.show(&outcome, || summary(&outcome)))
         })
     }
+
+    /// A loss needs consent. Cautions are asked about on a terminal, and only warn a script.
+    fn agree(&self, app: &App, prepared: &Prepared) -> Result<()> {
+        let (plan, loss) = (prepared.plan(), prepared.loss());
+        plan.changes().iter().for_each(|change| app.reporter.note(change));
+        plan.cautions().iter().for_each(|caution| app.reporter.warn(caution));
+        match loss {
+            _ if self.yes => Ok(()),
+            Some(loss) => app.confirm(&format!("{loss} Go on?")),
+            None if !plan.cautions().is_empty() && app.can_ask() => app.confirm("Go on?"),
+            None => Ok(()),
+        }
+    }
+}
+
+fn show_plan(app: &App, prepared: &Prepared) -> Result<()> {
+    let plan = prepared.plan();
+    app.show(plan, || {
+        if plan.is_empty() { "Nothing to do.".into() } else { printable(&plan.to_string()) }
+    })?;
+    plan.cautions().iter().chain(&prepared.loss()).for_each(|cost| app.reporter.warn(cost));
+    prepared.unreachable()
 }
 
 fn summary(outcome: &Outcome) -> String {

@@ -110,7 +110,7 @@ pub(crate) enum Command {
     Run(run::Args),
     /// Bring a cluster to what a Clusterfile or its record says
     #[command(after_help = run::APPLY_EXAMPLES)]
-    Apply(run::Args),
+    Apply(run::ApplyArgs),
     /// Add hosts to a cluster
     #[command(aliases = ["scale-up", "add"])]
     Join(join::Args),

@@ -3,6 +3,7 @@
 use sealift_image::registry::Site;
 use sealift_image::{Error, Result};
 use sealift_runtime::{Change, HostPath, Install, Operator, SiteRegistry};
+use sealift_transfer::HostAddress;
 
 use super::change::How;
 use super::reach::{self, Hosts, Reach};
@@ -91,6 +92,16 @@ pub(crate) struct Args {
     how: How,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct ApplyArgs {
+    /// Go by this control-plane host's copy of the record, after one was refused as outdated or forked
+    #[arg(long, value_name = "HOST")]
+    #[arg(conflicts_with_all = ["images", "image", "masters", "nodes", "env", "apps", "cmds", "data_root", "registry", "remove_hosts"])]
+    use_record_of: Option<HostAddress>,
+    #[command(flatten)]
+    args: Args,
+}
+
 pub(super) const RUN_EXAMPLES: &str = "Examples:
   sealift run shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12-10.0.0.14
   sealift run shop.tar          # on this machine";
@@ -110,7 +121,16 @@ pub(super) fn run(Args { wanted, how }: Args, app: &App) -> Result<()> {
     how.carry_out(app, &operator, change)
 }
 
-pub(super) fn apply(Args { wanted, how }: Args, app: &App) -> Result<()> {
+pub(super) fn apply(ApplyArgs { use_record_of, args }: ApplyArgs, app: &App) -> Result<()> {
+    let Args { wanted, how } = args;
+    if let Some(host) = use_record_of {
+        if wanted.reach.file.is_some() {
+            app.reporter.warn(
+                "with --use-record-of, only the file's logins are used; apply it again afterwards",
+            );
+        }
+        return how.carry_out(app, &wanted.reach.open(app)?.0, Change::UseRecordOf(host));
+    }
     let (operator, change) = wanted.into_change(app, false)?;
     how.carry_out(app, &operator, change)
 }

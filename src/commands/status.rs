@@ -50,9 +50,10 @@ fn render(status: &Status) -> String {
             or_dash(host.release.map(|release| release.short())),
             or_dash(host.etcd.map(Into::into)),
             or_dash(host.certificate_days.map(|days| format!("{days} d"))),
+            or_dash(host.api_server_version.clone()),
         ]
     };
-    let headings = ["HOST", "NAME", "ROLE", "NODE", "KUBELET", "RELEASE", "ETCD", "CERTS"];
+    let headings = ["HOST", "NAME", "ROLE", "NODE", "KUBELET", "RELEASE", "ETCD", "CERTS", "API"];
     parts.push(table::render(headings, status.hosts.iter().map(row)));
     if !status.applications.is_empty() {
         let rows = status.applications.iter().map(|application| {

@@ -5,14 +5,14 @@ use sealift_runtime::{Change, Install};
 
 use super::change::How;
 use super::reach::{self, Reach};
-use crate::app::App;
+use crate::app::{App, block_on};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  sealift upgrade shop:v2\n  sealift upgrade update.tar --batch 3"
+    after_help = "Examples:\n  sealift upgrade shop:v2\n  sealift upgrade update.tar --batch 3\n  sealift upgrade kubernetes:v1.34.3 kubernetes:v1.35.0   # in order"
 )]
 pub(crate) struct Args {
-    /// Images by name, or bundle files [default: the Clusterfile's]
+    /// Images by name, or bundle files; several with Kubernetes are installed in order [default: the Clusterfile's]
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
     #[command(flatten)]
@@ -31,5 +31,11 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     }
     let complete = !file.cluster.hosts.is_empty();
     let install = Install { images, cluster: file.cluster, complete, ..Install::default() };
-    args.how.carry_out(app, &operator, Change::Upgrade(Box::new(install)))
+    let steps = block_on(operator.upgrade_path(install))?;
+    if steps.len() > 1 {
+        let names: Vec<String> = steps.iter().map(|step| step.images[0].0.to_string()).collect();
+        app.reporter.note(format!("upgrading to {}", names.join(", then ")));
+    }
+    let changes = steps.into_iter().map(|step| Change::Upgrade(Box::new(step)));
+    args.how.carry_out_in_order(app, &operator, changes.collect())
 }

@@ -18,7 +18,7 @@ use super::node::NodeSettings;
 use super::render::Render;
 use super::rke2::Rke2Action;
 use super::snapshot::{SNAPSHOT_TIMEOUT, TakeSnapshot};
-use super::undo;
+use super::undo::{self, BeginUpgrade};
 use super::wipe::{reset_host, stop_host, wipe_host};
 use super::workload::ChangeWorkload;
 use crate::host::profile::{Installer, LONG_STEP};
@@ -57,10 +57,7 @@ pub(crate) enum Request {
     Chart(InstallChart),
     /// Gives the host's time, in seconds since 1970.
     Snapshot(TakeSnapshot),
-    BeginUpgrade {
-        node: NodeSettings,
-        start: String,
-    },
+    BeginUpgrade(NodeSettings, BeginUpgrade),
     FinishUpgrade {
         node: NodeSettings,
         components: Option<String>,
@@ -103,7 +100,7 @@ impl Operation for Request {
             Self::Hook(_) => "the hook",
             Self::Chart(_) => "installing the chart",
             Self::Snapshot(_) => "taking the snapshot",
-            Self::BeginUpgrade { .. } => "backing up the configuration",
+            Self::BeginUpgrade(..) => "backing up the configuration",
             Self::FinishUpgrade { .. } => "finishing the upgrade",
             Self::Kubeadm(_, action) => action.name(),
             Self::Rke2(_, action) => action.name(),
@@ -144,7 +141,7 @@ impl Operation for Request {
             Self::Configure(configure) => configure.run(machine),
             Self::Hook(hook) => hook.run(machine),
             Self::Workload(change) => change.run(machine),
-            Self::BeginUpgrade { node, start } => undo::back_up(&node.on(machine), start),
+            Self::BeginUpgrade(node, begin) => begin.run(&node.on(machine)),
             Self::FinishUpgrade { node, components } => {
                 undo::finish(&node.on(machine), components.as_deref())
             }

@@ -13,6 +13,7 @@ use sealift_image::{Error, Result};
 use sealift_transfer::agent::Machine;
 use serde::{Deserialize, Serialize};
 
+use super::flag_files;
 use super::path_list::outside;
 use crate::host::profile::Profile;
 use crate::state::paths::RECORD;
@@ -65,6 +66,7 @@ impl TakeSnapshot {
             certificates
                 .extend([content.as_bytes(), b" .", name.as_os_str().as_bytes(), b"\n"].concat());
         }
+        certificates.extend(flag_files::read(disk)?.bytes());
         disk.write(format!("{directory}/certificates"), &certificates, 0o600)?;
         let record =
             disk.read(RECORD)?.ok_or_else(|| Error::failed(format!("{RECORD} is missing")))?;

@@ -1,10 +1,11 @@
 //! The backup of a host's configuration that an upgrade makes first, and that a rollback of that
-//! host restores. It is `files/`, with each file under its whole path, and `start`.
+//! host restores. It is `files/`, with each file under its whole path, `start` and `targets`.
 
 use std::path::PathBuf;
 
 use sealift_disk::Kind;
 use sealift_image::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 use super::managed_files::ManagedFiles;
 use super::node::LocalNode;
@@ -12,6 +13,7 @@ use super::path_list::{OWNED, files_below, format_paths, inside, outside, parse_
 use super::systemd::unit_of;
 use super::workload::{EARLIER, MARKERS, PlacedWorkload, path_in_marker};
 use crate::host::profile::Installer;
+use crate::state::components::ComponentDigests;
 use crate::state::paths::{RESTART, STATE, is_symlink_path};
 
 /// The files of kubeadm's that an upgrade may change. RKE2 writes its own anew when it starts.
@@ -22,20 +24,72 @@ const KUBEADM_FILES: [&str; 7] = [
     "/etc/kubernetes/manifests/kube-scheduler.yaml",
     "/var/lib/kubelet/config.yaml",
     "/var/lib/kubelet/instance-config.yaml",
-    "/var/lib/kubelet/kubeadm-flags.env",
+    KUBELET_FLAGS,
 ];
+const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
+/// Put back only if the backup has them, which one by sealift 0.1.0 does not.
+const SERVING_CERTIFICATES: [&str; 3] = [
+    "/etc/kubernetes/pki/apiserver",
+    "/etc/kubernetes/pki/etcd/server",
+    "/etc/kubernetes/pki/etcd/peer",
+];
+
+fn serving_certificates(node: &LocalNode) -> impl Iterator<Item = PathBuf> {
+    let is_kubeadm = node.profile.installer == Installer::Kubeadm;
+    let files =
+        SERVING_CERTIFICATES.into_iter().flat_map(|it| [format!("{it}.key"), format!("{it}.crt")]);
+    files.filter(move |_| is_kubeadm).map(PathBuf::from)
+}
 
 fn distribution_files(node: &LocalNode) -> impl Iterator<Item = PathBuf> {
     let is_kubeadm = node.profile.installer == Installer::Kubeadm;
     KUBEADM_FILES.into_iter().filter(move |_| is_kubeadm).map(PathBuf::from)
 }
 
-/// `start` says where the upgrade began. An interrupted one has saved the true start already.
-pub(super) fn back_up(node: &LocalNode, start: &str) -> Result<()> {
-    let (disk, undo) = (node.disk, node.paths.undo());
-    if disk.exists(&undo)? {
-        return Ok(());
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct BeginUpgrade {
+    /// Where it begins. An interrupted one has saved the true start already.
+    pub(crate) start: String,
+    /// The components that the host is about to take.
+    pub(crate) target: String,
+    /// Flags that the new kubelet refuses, and that a reboot in mid-upgrade would pass to it.
+    pub(crate) obsolete_flags: Vec<String>,
+}
+
+impl BeginUpgrade {
+    pub(super) fn run(&self, node: &LocalNode) -> Result<()> {
+        let (disk, targets) = (node.disk, format!("{}/targets", node.paths.undo()));
+        if disk.exists(node.paths.undo())? {
+            let mut earlier = disk.read_text(&targets)?;
+            if earlier.is_empty() {
+                earlier = format!("{}\n", ComponentDigests::unknown());
+            }
+            disk.write(targets, format!("{earlier}{}\n", self.target).as_bytes(), 0o600)?;
+        } else {
+            back_up(node, self)?;
+        }
+        let had = disk.read_text(KUBELET_FLAGS)?;
+        let flags =
+            self.obsolete_flags.iter().fold(had.clone(), |flags, name| without_flag(&flags, name));
+        if flags != had {
+            disk.write(KUBELET_FLAGS, flags.as_bytes(), 0o644)?;
+        }
+        Ok(())
     }
+}
+
+/// `flags` is a line like `KUBELET_KUBEADM_ARGS="--a=1 --b=2"`.
+fn without_flag(flags: &str, name: &str) -> String {
+    let Some((before, rest)) = flags.split_once(&format!("--{name}=")) else { return flags.into() };
+    format!(
+        "{before}{}",
+        rest.trim_start_matches(|c| !matches!(c, ' ' | '"' | '\n')).trim_start_matches(' ')
+    )
+}
+
+fn back_up(node: &LocalNode, BeginUpgrade { start, target, .. }: &BeginUpgrade) -> Result<()> {
+    let (disk, undo) = (node.disk, node.paths.undo());
     let (new, managed) = (format!("{undo}.new"), ManagedFiles::load(node.machine, node.paths)?);
     disk.remove(&new)?;
     disk.create_directories(&new, 0o700)?;
@@ -43,13 +97,16 @@ pub(super) fn back_up(node: &LocalNode, start: &str) -> Result<()> {
     let owned = managed.all().iter().filter(|path| !is_symlink_path(path)).cloned();
     let workloads = PlacedWorkload::all(disk)?.into_iter();
     let workloads = workloads.flat_map(|it| it.path.into_iter().chain([it.marker]));
-    for path in owned.chain(workloads).chain(distribution_files(node)) {
+    for path in
+        owned.chain(workloads).chain(distribution_files(node)).chain(serving_certificates(node))
+    {
         if disk.kind(&path)? == Some(Kind::File) {
             disk.copy(&path, inside(&files, &path))?;
         }
     }
     disk.write(inside(&files, OWNED.0.as_ref()), &format_paths(managed.all()), 0o644)?;
     disk.write(format!("{new}/start"), format!("{start}\n").as_bytes(), 0o600)?;
+    disk.write(format!("{new}/targets"), format!("{target}\n").as_bytes(), 0o600)?;
     disk.rename(new, undo)
 }
 
@@ -94,6 +151,7 @@ pub(super) fn restore_files(node: &LocalNode) -> Result<Vec<PathBuf>> {
         wanted.push(marker.clone());
         wanted.extend(path_in_marker(&disk.read_text(inside(&files, marker))?));
     }
+    wanted.extend(serving_certificates(node));
     let mut changed = Vec::new();
     for path in wanted.into_iter().chain(distribution_files(node)).filter(|it| saved.contains(it)) {
         // The copy's SELinux label may be that of the backup's directory, and so is not taken.
@@ -130,4 +188,23 @@ pub(super) fn finish(node: &LocalNode, components: Option<&str>) -> Result<()> {
         disk.rename(undo, &discarded)?;
     }
     disk.remove(discarded).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_obsolete_flag_goes_wherever_it_stands() {
+        for (had, left) in [
+            ("--a=1 --old=x:3 --b=2", "--a=1 --b=2"),
+            ("--a=1 --old=x", "--a=1 "),
+            ("--older=x", "--older=x"),
+        ] {
+            assert_eq!(
+                without_flag(&format!("ARGS=\"{had}\"\n"), "old"),
+                format!("ARGS=\"{left}\"\n")
+            );
+        }
+    }
 }

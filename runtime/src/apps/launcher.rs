@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use sealift_image::report::Reporter;
 use sealift_image::{Error, Result};
-use sealift_transfer::{Agent, Host};
 
+use crate::agent::client::Agent;
 use crate::host::user_script::{UserScript, sync_disks};
 use crate::kube::kubectl::Api;
+use crate::shell::Host;
 use crate::spec::env::Env;
 use crate::state::record::Record;
 
 pub(crate) struct Launcher<'a> {
     pub(crate) host: &'a Host,
-    pub(crate) agent: &'a Agent,
+    pub(crate) agent: &'a dyn Agent,
     /// `None` where the image has no Kubernetes.
     pub(crate) api: Option<Api>,
     pub(crate) record: &'a Record,

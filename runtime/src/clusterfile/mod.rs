@@ -7,6 +7,7 @@ mod application;
 mod config;
 mod expand;
 mod fields;
+mod files;
 mod kubeadm;
 mod kubekey;
 mod lookalikes;
@@ -28,12 +29,13 @@ use serde_json::Value;
 use self::materials::check_hook;
 use crate::spec::cluster::Cluster;
 use crate::spec::hook::Hook;
+use crate::spec::kubeadm::FILES_KIND;
 use crate::spec::names::Name;
 use crate::yaml::{self, Yaml};
 
 const MAX_SIZE: u64 = 4 << 20;
-const KINDS: [&str; 6] =
-    ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig", rke2::KIND];
+const KINDS: [&str; 7] =
+    ["Cluster", "Config", "Plugin", "Application", "KubeadmConfig", FILES_KIND, rke2::KIND];
 
 /// What a cluster file asks for.
 #[derive(Debug, Clone, Default)]
@@ -175,6 +177,7 @@ impl Reader {
             "Plugin" => self.plugin(document),
             "Application" => self.application(document),
             rke2::KIND => self.rke2(document),
+            FILES_KIND => self.control_plane_files(document),
             "KubeadmConfig" => self.flat_kubeadm(document),
             "KubeSphere" => {
                 self.refuse(

@@ -8,7 +8,7 @@ use super::{ClusterFile, prune};
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
 use crate::spec::host::{HostSpec, Ssh};
-use crate::spec::kubeadm::api_version;
+use crate::spec::kubeadm::{FILES_KIND, api_version};
 use crate::yaml::to_yaml;
 
 const API_VERSION: &str = "sealift.io/v1";
@@ -42,7 +42,14 @@ impl ClusterFile {
             settings.rke2.iter().map(|it| (API_VERSION, super::rke2::KIND, json!({"spec": it}))),
         );
         for (kind, document) in &settings.kubeadm {
-            documents.push((api_version(kind, true), kind, document.clone()));
+            if kind == FILES_KIND {
+                let files = settings
+                    .control_plane_files()
+                    .map(|(path, content)| json!({"path": path, "content": content}));
+                documents.push((API_VERSION, kind, json!({"files": files.collect::<Value>()})));
+            } else {
+                documents.push((api_version(kind, true), kind, document.clone()));
+            }
         }
         let text = |(version, kind, body): &(&str, &str, Value)| {
             let body = if *body == json!({}) { String::new() } else { to_yaml(body)? };

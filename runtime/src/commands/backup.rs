@@ -11,13 +11,19 @@ use crate::session::backup_file::{self, FILES, Protection, download};
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
 use crate::spec::options::Options;
+use crate::state::upgrade::RestorePhase;
 
 impl ClusterClient {
     /// Takes a snapshot on the first control-plane host that can, and writes it to `out`.
     pub async fn backup(&self, out: impl Write, protection: Protection) -> Result<()> {
         let encryptor = backup_file::encryptor(protection)?;
         let session = Session::open(self, &[], true).await?;
+        session.check_lineage()?;
         let record = session.record.clone().ok_or_else(|| session.no_record())?;
+        if record.restore_phase() == Some(RestorePhase::Data) {
+            return Err(Error::failed("a restore from a snapshot has not finished")
+                .with_help("`sealift status` says how to finish it"));
+        }
         let folder = record.paths().snapshot("backup");
         let request =
             distribution::of(&record)?.map(|it| it.snapshot(folder.clone())).transpose()?;
@@ -29,7 +35,11 @@ impl ClusterClient {
             let task = self.reporter.task(&master.address, "take a snapshot");
             let take = async {
                 let host = session.member_host(&record, &master.address)?;
-                let agent = self.agent(host, &record, Options::default().timeout);
+                let agent = session.transport.agent(
+                    &master.address,
+                    record.paths().root,
+                    Options::default().timeout,
+                )?;
                 agent.run(request.clone()).await?;
                 let mut files = Vec::new();
                 for name in &FILES[1..] {

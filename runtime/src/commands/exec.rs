@@ -13,6 +13,7 @@ use crate::distribution;
 use crate::host::user_script::UserScript;
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
+use crate::session::transport::SshTransport;
 use crate::state::record::Member;
 
 /// The most that [`ClusterClient::exec`] keeps of one host's output.
@@ -107,7 +108,9 @@ impl ClusterClient {
         timeout: Duration,
         output: impl Fn(&HostAddress, usize) -> O,
     ) -> Result<Vec<Executed>> {
-        let (mut session, record) = Session::existing(self).await?;
+        let ssh = SshTransport::new(self);
+        let mut session = Session::open_over(ssh.clone(), self, &[], false).await?;
+        let record = session.record_or_cached()?;
         let hosts: Vec<HostAddress> = hosts.iter().map(|typed| session.canonical(typed)).collect();
         let no_host = hosts
             .iter()
@@ -145,7 +148,8 @@ impl ClusterClient {
             let command = command.clone().envs(admin).env("PATH", &path).timeout(timeout);
             let mut output = output(&member.address, count);
             let status = async {
-                let host = session.member_host(&record, &member.address)?;
+                session.member_host(&record, &member.address)?;
+                let host = ssh.host(&member.address)?;
                 host.stream(command, |stream, bytes| output.write(stream, bytes)).await
             };
             let status = status.await;

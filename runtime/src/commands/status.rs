@@ -1,5 +1,7 @@
 //! The wanted cluster against the one that is found.
 
+use std::sync::Arc;
+
 use sealift_image::description::Launch;
 use sealift_image::{Digest, Reference, Result};
 use sealift_transfer::HostAddress;
@@ -13,10 +15,13 @@ use crate::reconcile::observe::state::ObservedLaunch;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 use crate::session::client::ClusterClient;
+use crate::session::transport::{SshTransport, Transport};
 use crate::spec::host::Role;
 use crate::spec::options::Options;
+use crate::state::components::Cause;
 use crate::state::paths::BASE_SLOT;
 use crate::state::record::Member;
+use crate::state::upgrade::RestorePhase;
 
 /// Certificates with fewer days left than this are a problem.
 const SOON: i64 = 30;
@@ -49,6 +54,9 @@ pub struct HostStatus {
     /// `Ready`, `NotReady` or `missing`; `None` if the API cannot say.
     pub node: Option<&'static str>,
     pub kubelet_version: Option<String>,
+    /// What a control-plane host's own API server reports.
+    pub api_server_version: Option<String>,
+    pub etcd_version: Option<String>,
     pub release: Option<Digest>,
     pub changed_files: Vec<String>,
     /// `healthy`, `down` or `missing`.
@@ -70,12 +78,21 @@ pub struct ApplicationStatus {
 
 impl ClusterClient {
     pub async fn status(&self, verify: bool) -> Result<Status> {
+        self.status_over(SshTransport::new(self), verify).await
+    }
+
+    pub(crate) async fn status_over(
+        &self,
+        transport: Arc<dyn Transport>,
+        verify: bool,
+    ) -> Result<Status> {
         let options = Options { dry_run: true, verify, ..Options::default() };
         let planned = self
-            .prepare_to(
+            .prepare_over(
+                transport,
                 Change::Install(Box::default()),
                 options,
-                Depth { verify, etcd: true, certificates: true },
+                Depth { verify, certificates: true },
             )
             .await?;
         let (record, observed) = (&planned.desired.record, &planned.observed);
@@ -95,6 +112,14 @@ impl ClusterClient {
                 .iter()
                 .filter_map(|api| api.as_ref().err())
                 .map(|e| Finding::from_error("api", e).problem),
+        );
+        let phases = [
+            (record.previous_settings.is_some(), "a change of settings has not finished"),
+            (record.is_replacing_components(), "an upgrade has not finished"),
+            (record.restoring == Some(RestorePhase::Hosts), "a restore has not finished"),
+        ];
+        problems.extend(
+            phases.into_iter().filter(|(is_open, _)| *is_open).map(|(_, problem)| problem.into()),
         );
         let unrun = observed
             .launches
@@ -198,20 +223,25 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
         state.filter(|state| *state != "Ready").map(|state| format!("its Node is {state}")),
     );
     let kubelet_version = node.map(|node| node.status.node_info.kubelet_version.clone());
-    if let (Some(node), Some(wanted)) = (node, &record.kubernetes)
-        && !node.runs(&wanted.version)
-    {
-        problems.push(format!(
-            "its kubelet is {}, not v{}",
-            node.status.node_info.kubelet_version, wanted.version
-        ));
-    }
+    problems.extend(found.iter().flat_map(|found| &found.mismatches).map(|it| it.problem.clone()));
+    let server = observed.api().and_then(|api| api.servers.get(address));
+    problems
+        .extend(server.filter(|it| it.is_err()).map(|_| "its API server does not answer".into()));
+    problems.extend(
+        node.filter(|node| node.is_cordoned_by_us())
+            .map(|_| "an interrupted command left its Node cordoned".into()),
+    );
     let steps = plan
         .stages
         .iter()
         .flatten()
         .filter(|job| job.host.as_ref() == Some(address))
         .flat_map(|job| &job.steps);
+    for step in steps.clone() {
+        if let Step::Replace(component, Cause::Settings) = step {
+            problems.push(format!("{component} may not have the desired settings"));
+        }
+    }
     if node.is_some() && steps.into_iter().any(|step| matches!(step, Step::Label { .. })) {
         problems.push("its labels or taints differ".into());
     }
@@ -239,6 +269,8 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
         name: member.node.as_ref().map(|node| node.name.to_string()),
         node: state,
         kubelet_version,
+        api_server_version: server.and_then(|it| Some(format!("v{}", it.as_ref().ok()?))),
+        etcd_version: observed.etcd(member).and_then(|it| Some(it.version.as_ref()?.to_string())),
         release: found.and_then(|found| found.facts.releases.get(BASE_SLOT).copied()),
         changed_files,
         etcd,

@@ -2,11 +2,13 @@
 
 use sealift_image::{Result, Tree};
 use sealift_transfer::Command;
+use semver::Version;
 
 use super::NodeHost;
 use crate::agent::request::Request;
 use crate::host::facts::Facts;
-use crate::state::components::{Component, ComponentDigests};
+use crate::host::finding::Finding;
+use crate::state::components::{Cause, Component, ComponentDigests, SettingsDigests};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Restore {
@@ -16,21 +18,54 @@ pub(crate) enum Restore {
     Install,
 }
 
+/// What an update of the add-ons does with kube-proxy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Proxy {
+    Keep,
+    Update,
+    /// Even if its image stays the same.
+    Restart,
+}
+
+/// A way in which a component that runs is not as desired.
+#[derive(Debug, Clone)]
+pub(crate) struct Mismatch {
+    pub(crate) component: Component,
+    pub(crate) cause: Cause,
+    pub(crate) problem: String,
+}
+
 pub(crate) trait Maintenance {
     /// `trees` are the base image's, one for each platform.
     fn components(&self, trees: &[&Tree]) -> Result<ComponentDigests>;
 
-    fn etcd_minor(&self) -> Option<(u64, u64)>;
+    /// `None` where [`Self::components`] covers the settings too.
+    fn settings_digests(&self) -> Result<Option<SettingsDigests>>;
 
-    fn replace(&self, host: NodeHost, component: Component) -> Result<Request>;
+    /// `None` if etcd is outside the cluster, or comes as part of another component.
+    fn etcd_version(&self) -> Option<Version>;
+
+    /// How the manifests of a control-plane host differ from what is desired.
+    fn manifest_mismatches(&self, host: NodeHost) -> Vec<Mismatch>;
+
+    /// What stands against a joined host taking the desired version and settings.
+    fn check_running_host(&self, host: NodeHost) -> Vec<Finding>;
+
+    /// Flags that earlier kubelets were given, and that the desired one refuses.
+    fn obsolete_kubelet_flags(&self) -> Vec<String>;
+
+    fn replace(&self, host: NodeHost, component: Component, cause: Cause) -> Result<Request>;
 
     /// Restores the backup that the host made when its upgrade began.
     fn roll_back(&self, host: NodeHost) -> Request;
 
     /// Updates what the whole cluster shares; `all` are the facts of every host at hand.
-    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Request>;
+    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts], proxy: Proxy) -> Result<Request>;
 
     fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request;
+
+    /// Whether the API servers encrypt Secrets with a key that the user supplies.
+    fn has_users_encryption_key(&self) -> bool;
 
     /// Runs on a control-plane host, and prints what lets a Node's kubelet in again, if that
     /// takes anything.

@@ -21,6 +21,7 @@ use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
 use crate::host::profile::{Installer, Profile};
+use crate::kube::version::minor;
 use crate::release::variables::Variables;
 use crate::spec::host::Role;
 use crate::state::record::{Member, NodeIdentity, Record};
@@ -70,9 +71,7 @@ pub(crate) trait Distribution: Maintenance + Send + Sync {
     fn networks(&self) -> Result<Networks>;
 
     /// Settings of its own that cannot change once the cluster runs, by name.
-    fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
-        Vec::new()
-    }
+    fn fixed(&self) -> Vec<(&'static str, Vec<String>)>;
 
     /// Adds its files and units.
     fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()>;
@@ -137,7 +136,7 @@ pub(crate) fn brings_network(name: &str) -> bool {
 /// The minor versions of Kubernetes and etcd. What they store is not read by earlier ones.
 pub(crate) fn data_version(record: &Record) -> Result<[Option<(u64, u64)>; 2]> {
     let kubernetes = record.kubernetes.as_ref().map(|k| (k.version.major, k.version.minor));
-    Ok([kubernetes, of(record)?.and_then(|distribution| distribution.etcd_minor())])
+    Ok([kubernetes, of(record)?.and_then(|it| it.etcd_version()).as_ref().map(minor)])
 }
 
 pub(crate) fn variables(record: &Record) -> Result<Variables<'_>> {

@@ -1,9 +1,10 @@
 //! The certificates on a host, and when they run out.
 
 use sealift_image::Result;
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
 use serde::Serialize;
 
+use crate::shell::Host;
 use crate::state::clock::now;
 use crate::state::pki::Validity;
 

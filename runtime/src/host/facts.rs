@@ -3,11 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use ipnet::IpNet;
 use sealift_image::{Digest, Result};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
+use semver::Version;
 
+use crate::kube::static_pod::StaticPod;
+use crate::kube::version::minor;
 use crate::release::render::ObservedRender;
+use crate::shell::Host;
 use crate::state::clock::now;
 use crate::state::components::ComponentDigests;
 use crate::state::paths::{BASE_RELEASE, Paths, RESERVED, is_symlink_path};
@@ -51,8 +57,16 @@ pub(crate) struct Facts {
     pub(crate) has_releases: bool,
     /// The current release of each slot.
     pub(crate) releases: BTreeMap<String, Digest>,
-    /// The components that it last passed as healthy with, once it has joined.
-    pub(crate) running: Option<ComponentDigests>,
+    /// The components that it last passed as healthy with, once it has joined. Only a hint.
+    pub(crate) marked: Option<ComponentDigests>,
+    /// The components that it has begun to take since then.
+    pub(crate) targets: Vec<ComponentDigests>,
+    /// Those of kubeadm's control plane that can be read, by the pod's name.
+    pub(crate) manifests: BTreeMap<String, StaticPod>,
+    /// By the manifest in the backup of an unfinished upgrade.
+    pub(crate) earlier_etcd: Option<Version>,
+    /// Of [`Requirements::files`].
+    pub(crate) missing_files: Vec<String>,
     pub(crate) snapshots: Vec<String>,
     /// The images' static pods and services.
     pub(crate) workloads: BTreeMap<String, ObservedWorkload>,
@@ -112,6 +126,7 @@ impl Facts {
             .arg(&paths.root)
             .env("FOLDERS", format!("{} {}", paths.root, requirements.folders.join(" ")))
             .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", &RESERVED.join(" "))])
+            .env("FILES", requirements.files.join("\n"))
             .env("PROGRAMS", requirements.programs.join(" "))
             .env("MODULES", requirements.modules.join(" "))
             .env("LEFTOVERS", requirements.leftovers.join(" "))
@@ -173,7 +188,18 @@ impl Facts {
             ("file", [hex, path]) if !is_symlink_path(path.as_ref()) => {
                 self.files.extend([((*path).into(), Digest::from_hex(hex).ok()?)])
             }
-            ("running", _) => self.running = ComponentDigests::from_words(&words),
+            ("running", _) => self.marked = ComponentDigests::from_words(&words),
+            ("target", _) => self.targets.push(
+                ComponentDigests::from_words(&words).unwrap_or_else(ComponentDigests::unknown),
+            ),
+            ("manifest", [name, encoded]) => {
+                let pod = StaticPod::parse(&STANDARD.decode(encoded).ok()?)?;
+                match *name {
+                    "earlier-etcd" => self.earlier_etcd = pod.version(),
+                    _ => self.manifests.extend([((*name).into(), pod)]),
+                }
+            }
+            ("nofile", _) => self.missing_files.push(value.into()),
             ("snapshot", _) => self.snapshots.push(value.into()),
             ("part", [name, inputs, file, activity]) => {
                 let [inputs, file] = [inputs, file].map(|hex| Digest::from_hex(hex).ok());
@@ -227,6 +253,18 @@ impl Facts {
         Some(())
     }
 
+    /// By the image in the manifest of one of the control plane's pods.
+    pub(crate) fn version_of(&self, pod: &str) -> Option<Version> {
+        self.manifests.get(pod)?.version()
+    }
+
+    /// Whether an unfinished upgrade has given it an etcd of a new minor version, which may
+    /// have rewritten its data.
+    pub(crate) fn has_crossed_etcd(&self) -> bool {
+        let versions = self.earlier_etcd.as_ref().zip(self.version_of("etcd"));
+        versions.is_some_and(|(earlier, now)| minor(earlier) < minor(&now))
+    }
+
     /// Whether the file at `path` is root's, with this mode.
     pub(crate) fn is_roots(&self, path: &str, mode: u32) -> bool {
         self.modes.get(path) == Some(&(mode, 0))
@@ -272,6 +310,8 @@ pub(crate) struct Requirements {
     pub(crate) folders: Vec<String>,
     /// Every folder that it writes in, and empties when the host leaves.
     pub(crate) used_directories: Vec<String>,
+    /// The user's files that its settings name.
+    pub(crate) files: Vec<String>,
     /// Patterns of paths that show an earlier install.
     pub(crate) leftovers: Vec<String>,
     pub(crate) cpus: u64,
@@ -295,7 +335,11 @@ mod tests {
         let output = std::process::Command::new("sh")
             .args(["-euc", include_str!("facts.sh"), "facts", "/nonexistent/cluster"])
             .envs([("FOLDERS", "/nonexistent/cluster"), ("PROGRAMS", "sh no-such-program")])
-            .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", "")])
+            .envs([
+                ("BASE_RELEASE", BASE_RELEASE),
+                ("RESERVED", ""),
+                ("FILES", "/proc\n/no such file"),
+            ])
             .envs([("MODULES", ""), ("LEFTOVERS", "/proc /nonexistent"), ("UNITS", "cron")])
             .output()
             .unwrap();
@@ -306,6 +350,6 @@ mod tests {
             (vec!["no-such-program".into()], vec!["/proc".into()])
         );
         assert!(facts.memory > 0 && facts.cpus > 0 && facts.space["/nonexistent/cluster"].size > 0);
-        assert_eq!(facts.clock_ahead, 0);
+        assert_eq!((facts.clock_ahead, facts.missing_files), (0, vec!["/no such file".into()]));
     }
 }

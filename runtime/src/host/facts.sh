@@ -23,6 +23,15 @@ done
 echo "running $(first_line "$state/joined")"
 modes "$state/record.json"
 if [ -d "$root/state/undo" ]; then echo "is undo"; fi
+tr -cd '[:print:]\n' 2>/dev/null <"$root/state/undo/targets" | each target
+manifest() { if [ -f "$2" ]; then echo "manifest $1 $(base64 <"$2" | tr -d '\n')"; fi; }
+for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do
+  manifest "$pod" "/etc/kubernetes/manifests/$pod.yaml"
+done
+manifest earlier-etcd "$root/state/undo/files/etc/kubernetes/manifests/etcd.yaml"
+printf '%s\n' "$FILES" | while read -r path; do
+  if [ -n "$path" ] && [ ! -e "$path" ]; then echo "nofile $path"; fi
+done
 for folder in "$root"/state/snapshots/*; do
   case $folder in *.new) ;; *) if [ -e "$folder/etcd.db" ]; then echo "snapshot ${folder##*/}"; fi ;; esac
 done

@@ -1,9 +1,10 @@
 //! Picking the lines of a host's logs that explain a failure.
 
 use sealift_image::Result;
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
 
 use super::profile::Kubelet;
+use crate::shell::Host;
 
 /// Enough of a line to read, and few enough bytes to show.
 const LINE_LENGTH: usize = 400;

@@ -3,8 +3,12 @@
 use std::net::IpAddr;
 
 use sealift_image::{Result, oci};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
+use semver::Version;
 use serde::Deserialize;
+
+use super::version;
+use crate::shell::Host;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct EtcdMember {
@@ -13,9 +17,11 @@ pub(crate) struct EtcdMember {
     /// A learner has no vote.
     pub(crate) votes: bool,
     pub(crate) healthy: bool,
+    /// What it reports, if it answers.
+    pub(crate) version: Option<Version>,
 }
 
-/// Asks the member on `host` for the list, and each member for its health.
+/// Asks the member on `host` for the list, and each member for its health and its version.
 pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMember>> {
     #[derive(Deserialize)]
     struct List {
@@ -35,17 +41,31 @@ pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMe
         endpoint: String,
         health: bool,
     }
-    let (list, health) = tokio::join!(
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Report {
+        endpoint: String,
+        status: Status,
+    }
+    #[derive(Deserialize)]
+    struct Status {
+        version: String,
+    }
+    let (list, health, status) = tokio::join!(
         host.run(etcdctl.clone().args(["member", "list", "-w", "json"])),
         // It exits with 1 when any member is ill, and still reports on all.
         host.try_run(etcdctl.clone().args(["endpoint", "health", "--cluster", "-w", "json"])),
+        host.try_run(etcdctl.clone().args(["endpoint", "status", "--cluster", "-w", "json"])),
     );
     let List { members } = oci::parse(&list?.stdout, "etcd's list of members")?;
     let health: Vec<Health> = oci::parse(&health?.stdout, "etcd's report of health")?;
+    let status: Option<Vec<Report>> = oci::parse(&status?.stdout, "etcd's report of versions")?;
     let member = |listed: Listed| {
         let ip = listed.peer_urls.first().and_then(|url| ip_of(url));
         let healthy = health.iter().any(|report| report.health && ip_of(&report.endpoint) == ip);
-        EtcdMember { id: listed.id, ip, votes: !listed.learner, healthy }
+        let report = status.iter().flatten().find(|report| ip_of(&report.endpoint) == ip);
+        let version = report.and_then(|report| version::parse(&report.status.version));
+        EtcdMember { id: listed.id, ip, votes: !listed.learner, healthy, version }
     };
     Ok(members.into_iter().map(member).collect())
 }
@@ -58,4 +78,15 @@ fn ip_of(url: &str) -> Option<IpAddr> {
 pub(crate) fn has_quorum(members: &[EtcdMember]) -> bool {
     let voters = || members.iter().filter(|member| member.votes);
     voters().filter(|member| member.healthy).count() * 2 > voters().count()
+}
+
+/// Whether stopping the member at `ip` would take a quorum that its return does not need to.
+/// One or two members have none to spare, and so always pause.
+pub(crate) fn is_needed_for_quorum(members: &[EtcdMember], ip: IpAddr) -> bool {
+    let stopped = members
+        .iter()
+        .map(|it| EtcdMember { healthy: it.healthy && it.ip != Some(ip), ..it.clone() });
+    members.iter().filter(|it| it.votes).count() > 2
+        && has_quorum(members)
+        && !has_quorum(&stopped.collect::<Vec<_>>())
 }

@@ -29,14 +29,7 @@ async fn look(api: &Api, objects: &[ObjectName], enough: Enough) -> Result<Healt
     if objects.is_empty() {
         return Ok(health);
     }
-    let get = api.kubectl(["get", "--ignore-not-found", "-f", "-"]).stdin(as_list(objects)?);
-    let found = match api.objects(get).await {
-        // Their definition is gone, and so are they.
-        Err(error) if error.output().is_some_and(|text| text.contains("no matches for kind")) => {
-            Vec::new()
-        }
-        found => found?,
-    };
+    let found = fetch(api, objects).await?;
     let found: Vec<(ObjectName, &Value)> =
         found.iter().filter_map(|object| Some((ObjectName::of(object)?, object))).collect();
     for name in objects {
@@ -55,6 +48,29 @@ async fn look(api: &Api, objects: &[ObjectName], enough: Enough) -> Result<Healt
         }
     }
     Ok(health)
+}
+
+async fn fetch(api: &Api, objects: &[ObjectName]) -> Result<Vec<Value>> {
+    let get = async |objects: &[ObjectName]| match api
+        .objects(api.kubectl(["get", "--ignore-not-found", "-f", "-"]).stdin(as_list(objects)?))
+        .await
+    {
+        Err(error) if error.output().is_some_and(|text| text.contains("no matches for kind")) => {
+            Ok(None)
+        }
+        found => found.map(Some),
+    };
+    if let Some(found) = get(objects).await? {
+        return Ok(found);
+    }
+    // Some definition is gone, and with it the objects of that kind alone.
+    let (mut objects, mut found) = (objects.to_vec(), Vec::new());
+    let kind = |object: &ObjectName| (object.api_version.clone(), object.kind.clone());
+    objects.sort_by_key(kind);
+    for of_one_kind in objects.chunk_by(|one, other| kind(one) == kind(other)) {
+        found.extend(get(of_one_kind).await?.unwrap_or_default());
+    }
+    Ok(found)
 }
 
 pub(crate) async fn await_ready(
@@ -79,16 +95,20 @@ pub(crate) async fn await_ready(
             Ok(Health { unready, .. }) if unready.is_empty() => return Ok(()),
             Ok(Health { unready, failed, .. }) if failed || late => {
                 let (first, why) = &unready[0];
-                let error = match failed {
-                    true => Error::failed(format!("{first} failed: {why}")),
-                    false => Error::failed(format!(
-                        "{first} is not ready after {} s: {why}",
-                        timeout.as_secs()
-                    ))
-                    .with_help("if it only needs longer, raise --timeout"),
-                };
                 let namespaces = unready.iter().filter_map(|(name, _)| name.namespace.as_deref());
-                return Err(error.with_output(troubles(api, namespaces.collect()).await));
+                let Troubles { crashes, warnings } = troubles(api, namespaces.collect()).await;
+                let late = Error::failed(format!(
+                    "{first} is not ready after {} s: {why}",
+                    timeout.as_secs()
+                ));
+                let error = match (failed, crashes.is_empty()) {
+                    (true, _) => Error::failed(format!("{first} failed: {why}")),
+                    (false, true) => late.with_help("if it only needs longer, raise --timeout"),
+                    (false, false) => {
+                        late.with_help("a container keeps exiting; its last lines should say why")
+                    }
+                };
+                return Err(error.with_output(crashes + &warnings));
             }
             Ok(Health { unready, .. }) => {
                 waiting_for(format_args!("{}: {}", unready[0].0, unready[0].1));
@@ -99,44 +119,57 @@ pub(crate) async fn await_ready(
     }
 }
 
-/// The warnings in these namespaces, and the last words of a container that keeps dying.
-async fn troubles(api: &Api, namespaces: BTreeSet<&str>) -> String {
-    let mut text = String::new();
+#[derive(Default)]
+struct Troubles {
+    /// The last lines of a container that keeps exiting.
+    crashes: String,
+    /// The newest warnings, less those about pods that have recovered or are gone.
+    warnings: String,
+}
+
+async fn troubles(api: &Api, namespaces: BTreeSet<&str>) -> Troubles {
+    let mut troubles = Troubles::default();
     for namespace in namespaces.into_iter().take(3) {
-        let columns =
-            "-o=custom-columns=OBJECT:.involvedObject.name,REASON:.reason,MESSAGE:.message";
-        let events = [
-            "get",
-            "events",
-            "-n",
-            namespace,
-            "--field-selector=type=Warning",
-            "--sort-by=.metadata.creationTimestamp",
-            "--no-headers",
-            columns,
-        ];
-        text += &(api.explain(events).await + "\n");
-        let pods =
-            api.objects(api.kubectl(["get", "pods", "-n", namespace])).await.unwrap_or_default();
-        let dying = pods.iter().find_map(|pod| {
-            let containers = ["initContainerStatuses", "containerStatuses"]
-                .map(|key| pod["status"][key].as_array());
-            let died = |c: &&Value| {
-                c["ready"] != true
-                    && ["state", "lastState"].iter().any(|at| {
-                        c[at]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
-                    })
-            };
-            Some((
-                pod["metadata"]["name"].as_str()?,
-                containers.into_iter().flatten().flatten().find(died)?["name"].as_str()?,
-            ))
-        });
-        if let Some((pod, container)) = dying {
+        let list = async |what: &[&str]| {
+            api.objects(api.kubectl(["get", "-n", namespace]).args(what)).await.unwrap_or_default()
+        };
+        let mut pods = list(&["pods"]).await;
+        pods.retain(|pod| readiness::of(pod, Enough::All) != Readiness::Ready);
+        if let Some((pod, container)) = pods.iter().find_map(crashed_container) {
             let log =
                 api.explain(["logs", "-n", namespace, pod, "-c", container, "--tail=10"]).await;
-            text += &format!("last lines of {pod}, container {container}:\n{log}\n");
+            troubles.crashes += &format!("last lines of {pod}, container {container}:\n{log}\n");
+        }
+        let mut events = list(&[
+            "events",
+            "--field-selector=type=Warning",
+            "--sort-by=.metadata.creationTimestamp",
+        ])
+        .await;
+        events.retain(|event| {
+            let about = &event["involvedObject"];
+            about["kind"] != "Pod" || pods.iter().any(|pod| pod["metadata"]["uid"] == about["uid"])
+        });
+        for event in &events[events.len().saturating_sub(6)..] {
+            let [object, reason, message] =
+                [&event["involvedObject"]["name"], &event["reason"], &event["message"]]
+                    .map(|it| it.as_str().unwrap_or(""));
+            troubles.warnings += &format!("{object}: {reason}: {message}\n");
         }
     }
-    text
+    troubles
+}
+
+/// The names of the pod and of the container.
+fn crashed_container(pod: &Value) -> Option<(&str, &str)> {
+    let containers =
+        ["initContainerStatuses", "containerStatuses"].map(|key| pod["status"][key].as_array());
+    let has_crashed = |container: &&Value| {
+        let failed = |at: &&str| {
+            container[at]["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
+        };
+        container["ready"] != true && ["state", "lastState"].iter().any(failed)
+    };
+    let container = containers.into_iter().flatten().flatten().find(has_crashed)?;
+    Some((pod["metadata"]["name"].as_str()?, container["name"].as_str()?))
 }

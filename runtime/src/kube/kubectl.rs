@@ -4,10 +4,13 @@
 use std::collections::BTreeMap;
 
 use sealift_image::{Error, Result, oci};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
+use semver::Version;
 use serde_json::Value;
 
 use super::node::{Node, NodeList};
+use super::version;
+use crate::shell::Host;
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -51,6 +54,16 @@ impl Api {
         let output = self.host.run(self.kubectl(["get", "--raw", "/api/v1/nodes"])).await?;
         let list: NodeList = oci::parse(&output.stdout, "the list of Nodes")?;
         Ok(list.by_name())
+    }
+
+    /// The version of the one API server at `url`.
+    pub(crate) async fn server_version(&self, url: &str) -> Result<Version> {
+        let get =
+            self.kubectl(["get", "--raw", "/version", "--server", url, "--request-timeout=5s"]);
+        let answer: Value =
+            oci::parse(&self.host.run(get).await?.stdout, "the API server's version")?;
+        let version = answer["gitVersion"].as_str().and_then(version::parse);
+        version.ok_or_else(|| Error::failed("the API server does not say its version"))
     }
 
     /// What a command prints, to explain a failure. If it fails too, that is what it shows.

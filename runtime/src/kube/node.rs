@@ -6,8 +6,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::Deserialize;
 
+use super::version;
 use crate::spec::names::CONTROL_PLANE;
 use crate::spec::taint::Taint;
+
+/// Marks a Node that sealift has cordoned, and so must uncordon.
+pub(crate) const CORDONED: &str = "sealift.io/cordoned";
 
 #[derive(Deserialize)]
 pub(crate) struct NodeList {
@@ -36,6 +40,7 @@ pub(crate) struct Metadata {
     pub(crate) uid: String,
     pub(crate) resource_version: String,
     pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -89,14 +94,19 @@ impl Node {
 
     /// Whether its kubelet is `version`, whoever built it.
     pub(crate) fn runs(&self, version: &semver::Version) -> bool {
-        let has = self
-            .status
-            .node_info
-            .kubelet_version
-            .trim_start_matches('v')
-            .parse::<semver::Version>();
-        has.is_ok_and(|has| {
-            (has.major, has.minor, has.patch) == (version.major, version.minor, version.patch)
+        version::parse(&self.status.node_info.kubelet_version)
+            .is_some_and(|has| version::is_same(&has, version))
+    }
+
+    pub(crate) fn is_cordoned_by_us(&self) -> bool {
+        self.metadata.annotations.contains_key(CORDONED)
+    }
+
+    /// The taints that keep pods away, less the one that mirrors a cordon.
+    pub(crate) fn repelling_taints(&self) -> impl Iterator<Item = &Taint> {
+        let taints = self.spec.taints.iter();
+        taints.filter(|it| {
+            it.effect != "PreferNoSchedule" && it.key != "node.kubernetes.io/unschedulable"
         })
     }
 

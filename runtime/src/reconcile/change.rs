@@ -24,7 +24,7 @@ pub enum Change {
     Upgrade(Box<Install>),
     /// Take over a cluster that kubeadm made, by one of its control-plane hosts.
     Adopt(Box<Install>),
-    /// Return to the images before their last change.
+    /// Return to the settings before an unfinished change of them, or else to the images before their last change.
     Rollback,
     /// Start the control plane anew from a snapshot, on these hosts or else the recorded ones.
     Restore(Snapshot, Vec<HostSpec>),
@@ -32,6 +32,8 @@ pub enum Change {
     Renew(Vec<String>),
     /// Remove applications, or application images, by name.
     Uninstall(Vec<String>),
+    /// Reconcile the cluster with this host's copy of the record, though that is outdated or forked.
+    UseRecordOf(HostAddress),
 }
 
 #[derive(Debug, Clone)]
@@ -62,6 +64,7 @@ impl Change {
                 install.cluster.hosts.clone()
             }
             Self::Rollback | Self::Renew(_) | Self::Uninstall(_) => Vec::new(),
+            Self::UseRecordOf(address) => vec![HostSpec::new(address.clone(), Role::Master)],
             Self::Join(hosts) | Self::Restore(_, hosts) => hosts.clone(),
             Self::Remove(addresses) | Self::Destroy(addresses) => {
                 addresses.iter().map(|address| HostSpec::new(address.clone(), Role::Node)).collect()

@@ -1,9 +1,12 @@
 //! One way through for `run`, `apply`, `join` and `delete`: observe, plan, apply.
 
+use std::sync::Arc;
+
 use sealift_image::{Error, Result};
-use sealift_transfer::Host;
+
 use tracing::Instrument;
 
+use super::apply::Failure;
 use super::change::{Change, Snapshot};
 use super::desired::DesiredState;
 use super::desired::adopt::Survey;
@@ -18,35 +21,38 @@ use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::{Finding, Severity};
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
+use crate::session::transport::{SshTransport, Transport};
+use crate::shell::Host;
 use crate::spec::host::{HostSpec, Role};
+use crate::spec::live_settings::LiveSettings;
 use crate::spec::options::Options;
 use crate::state::paths::{DEFAULT_DATA_ROOT, Paths};
 
 impl ClusterClient {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
     pub async fn prepare(&self, change: Change, options: Options) -> Result<PlannedChange> {
-        let depth = Depth {
-            verify: options.verify,
-            etcd: false,
-            certificates: matches!(change, Change::Renew(_)),
-        };
-        self.prepare_to(change, options, depth).await
+        let depth =
+            Depth { verify: options.verify, certificates: matches!(change, Change::Renew(_)) };
+        self.prepare_over(SshTransport::new(self), change, options, depth).await
     }
 
-    pub(crate) async fn prepare_to(
+    pub(crate) async fn prepare_over(
         &self,
+        transport: Arc<dyn Transport>,
         change: Change,
         options: Options,
         depth: Depth,
     ) -> Result<PlannedChange> {
         let task = self.reporter.task(&self.cluster, "look at the hosts");
-        let planned = self.look_and_plan(change, options, depth).instrument(task.span()).await?;
+        let planned =
+            self.look_and_plan(transport, change, options, depth).instrument(task.span()).await?;
         task.finish("");
         Ok(planned)
     }
 
     async fn look_and_plan(
         &self,
+        transport: Arc<dyn Transport>,
         mut change: Change,
         options: Options,
         depth: Depth,
@@ -59,9 +65,14 @@ impl ClusterClient {
         {
             install.cluster.hosts.push(self.this_machine().await?);
         }
-        let mut session = Session::open(self, &change.named(), !options.dry_run).await?;
-        // These two start from trouble, and do not go by what the record wants.
-        if !matches!(change, Change::Destroy(_) | Change::Restore(Snapshot::Here(_), _)) {
+        let mut session =
+            Session::open_over(transport, self, &change.named(), !options.dry_run).await?;
+        // These start from trouble, and do not go by what the newest record wants.
+        let trusts_record = !matches!(
+            change,
+            Change::Destroy(_) | Change::Restore(Snapshot::Here(_), _) | Change::UseRecordOf(_)
+        );
+        if trusts_record {
             session.check_lineage()?;
         }
         let survey = match &change {
@@ -82,13 +93,18 @@ impl ClusterClient {
         let mut planned =
             PlannedChange { session, desired, contents, options, observed, plan, findings };
         planned.look(depth).await?;
+        if let Some(seen) =
+            planned.observed.api().and_then(|api| api.revision.as_ref()).filter(|_| trusts_record)
+        {
+            planned.session.check_against(seen, "the cluster", "")?;
+        }
         Ok(planned)
     }
 
     async fn this_machine(&self) -> Result<HostSpec> {
         let mut spec =
             HostSpec { local: true, ..HostSpec::new("127.0.0.1".parse()?, Role::Master) };
-        let host = Host::local(spec.address.clone()).await?;
+        let host: Host = Arc::new(sealift_transfer::Host::local(spec.address.clone()).await?);
         let facts = Facts::gather(
             &host,
             &Paths::new(DEFAULT_DATA_ROOT, &self.cluster),
@@ -129,26 +145,68 @@ impl PlannedChange {
             self.check()?;
             return Err(Error::failed("a dry run's plan cannot be applied"));
         }
-        if !self.plan.provisional {
-            return apply::apply(&mut self).await;
+        match self.carry_out().await {
+            Err(failure) if failure.rejects_settings && self.can_revert() => {
+                Err(self.revert(failure).await)
+            }
+            outcome => Ok(outcome?),
         }
-        let revived = apply::apply(&mut self).await?;
+    }
+
+    async fn carry_out(&mut self) -> Result<Outcome, Failure> {
+        if !self.plan.provisional {
+            return apply::apply(self).await;
+        }
+        let revived = apply::apply(self).await?;
         if let Mode::Restore(_) = self.desired.mode {
             self.desired.mode = Mode::Restored;
         }
+        self.look_again().await?;
+        if let Some(Err(error)) = &self.observed.api {
+            return Err(error.clone().into());
+        }
+        let rest = apply::apply(self).await?;
+        let (sent_files, sent_bytes) =
+            (revived.sent_files + rest.sent_files, revived.sent_bytes + rest.sent_bytes);
+        Ok(Outcome { changed: true, sent_files, sent_bytes, ..rest })
+    }
+
+    async fn look_again(&mut self) -> Result<()> {
         self.desired.warnings.clear();
         let client = &self.session.client;
         let task = client.reporter.task(&client.cluster, "look at the hosts again");
         self.session.refresh().instrument(task.span()).await;
         self.look(Depth::default()).instrument(task.span()).await?;
         task.finish("");
-        if let Some(Err(error)) = &self.observed.api {
-            return Err(error.clone());
+        self.check_with("The rest was not done. Run the same command again to finish.")
+    }
+
+    /// Settings that came with new components go back with those, by `rollback`.
+    fn can_revert(&self) -> bool {
+        let record = &self.desired.record;
+        let is_new =
+            |previous: &LiveSettings| !previous.changes(&record.settings.live()).is_empty();
+        record.previous_settings.as_ref().is_some_and(is_new)
+            && !record.is_replacing_components()
+            && record.restoring.is_none()
+    }
+
+    /// Puts the previous settings back on every host, and says how things now stand.
+    async fn revert(&mut self, Failure { mut errors, .. }: Failure) -> Error {
+        let reverted = async {
+            self.contents = self.desired.revert(&self.session.client.store)?;
+            self.look_again().await?;
+            Ok::<_, Error>(self.carry_out().await?)
+        };
+        match reverted.await {
+            Ok(_) => Error::several("The cluster is back on its previous settings.", errors),
+            Err(error) => {
+                errors.push(error.context("cannot put the previous settings back"));
+                Error::several(
+                    "The change of settings stopped. `sealift rollback` returns to the previous ones.",
+                    errors,
+                )
+            }
         }
-        self.check()?;
-        let rest = apply::apply(&mut self).await?;
-        let (sent_files, sent_bytes) =
-            (revived.sent_files + rest.sent_files, revived.sent_bytes + rest.sent_bytes);
-        Ok(Outcome { changed: true, sent_files, sent_bytes, ..rest })
     }
 }

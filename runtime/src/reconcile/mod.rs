@@ -8,3 +8,4 @@ pub(crate) mod observe;
 pub(crate) mod plan;
 pub(crate) mod planned;
 mod preflight;
+mod upgrade_path;

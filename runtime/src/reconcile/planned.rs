@@ -86,6 +86,10 @@ impl PlannedChange {
 
     /// Reports the warnings, and fails with all the errors.
     pub fn check(&self) -> Result<()> {
+        self.check_with("Nothing was changed.")
+    }
+
+    pub(super) fn check_with(&self, summary: &str) -> Result<()> {
         let (record, reporter) = (&self.desired.record, &self.session.client.reporter);
         self.desired.warnings.iter().for_each(|warning| reporter.warn(warning));
         let mut errors = Vec::new();
@@ -106,7 +110,7 @@ impl PlannedChange {
             return Ok(());
         }
         errors.extend(self.plan.failures.clone());
-        Err(Error::several("Nothing was changed.", errors))
+        Err(Error::several(summary, errors))
     }
 
     /// Fails if members that the change is for do not answer, as applying it would in the end.

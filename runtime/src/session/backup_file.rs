@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sealift_image::{Context, Digest, Error, ErrorKind, Hasher, Result, Store, text};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
 use secrecy::SecretString;
 use tempfile::TempDir;
 
+use crate::shell::Host;
 use crate::spec::names::Name;
 use crate::state::clock::now;
 use crate::state::format;
@@ -61,8 +62,10 @@ impl Backup {
             } else {
                 unpack(file, folder.path())?;
             }
-            let record =
-                format::parse(&std::fs::read(folder.path().join(FILES[0]))?, "its record")?;
+            let record = Box::new(Record::parse(
+                &std::fs::read(folder.path().join(FILES[0]))?,
+                "its record",
+            )?);
             Ok::<_, Error>(Self { folder: Arc::new(folder), record })
         };
         open().with_context(|| format!("cannot read the backup {}", path.display()))

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use sealift_image::report::Reporter;
 use sealift_image::signature::PublicKey;
 use sealift_image::{Error, Result, Store, text};
-use sealift_transfer::{Agent, Connector, Host, HostAddress, HostKeys};
+use sealift_transfer::{Connector, Host, HostAddress, HostKeys};
 
 use crate::spec::cluster::Cluster;
 use crate::spec::host::{HostSpec, Ssh};
@@ -39,11 +38,6 @@ pub struct ClusterClient {
 impl ClusterClient {
     pub(crate) fn cache(&self) -> ClusterCache {
         ClusterCache::new(&self.home, &self.cluster)
-    }
-
-    /// `patience` is how long the agent may make no progress.
-    pub(crate) fn agent(&self, host: &Host, record: &Record, patience: Duration) -> Agent {
-        Agent::new(host.clone(), record.paths().root, &self.store, &self.reporter, patience)
     }
 
     pub(crate) fn unknown_cluster(&self) -> Error {

@@ -1,17 +1,20 @@
 //! Connections to a cluster's hosts, and the search for its record.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::future::join_all;
 use sealift_image::{Context, Error, ErrorKind, Result};
-use sealift_transfer::{Command, Host, HostAddress, HostLock};
+use sealift_transfer::{Command, HostAddress};
 
 use super::client::ClusterClient;
+use super::transport::{SshTransport, Transport};
+use crate::shell::Host;
 use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::state::format;
-use crate::state::paths::{LOCK, RECEIPT, RECORD};
+use crate::state::paths::{RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 use crate::state::record::Record;
 
@@ -23,7 +26,8 @@ pub(crate) struct Session {
     pub(crate) record: Option<Record>,
     /// This machine's copy, which may be stale.
     pub(crate) cached: Option<Record>,
-    locks: Option<BTreeMap<HostAddress, HostLock>>,
+    pub(crate) transport: Arc<dyn Transport>,
+    exclusive: bool,
     asked_a_master: bool,
 }
 
@@ -46,13 +50,23 @@ impl Session {
         named: &[HostSpec],
         exclusive: bool,
     ) -> Result<Self> {
+        Self::open_over(SshTransport::new(client), client, named, exclusive).await
+    }
+
+    pub(crate) async fn open_over(
+        transport: Arc<dyn Transport>,
+        client: &ClusterClient,
+        named: &[HostSpec],
+        exclusive: bool,
+    ) -> Result<Self> {
         let cached = client.cache().record()?;
         let mut session = Self {
             client: client.clone(),
             hosts: BTreeMap::new(),
             record: None,
             cached,
-            locks: exclusive.then(BTreeMap::new),
+            transport,
+            exclusive,
             asked_a_master: false,
         };
         let masters = named.iter().chain(&client.file.hosts).filter(|host| host.is_master());
@@ -190,29 +204,23 @@ impl Session {
         addresses.sort();
         addresses.dedup();
         addresses.retain(|address| !self.hosts.contains_key(address));
-        let connector = self.client.connector(self.known());
-        let one = async |address: &HostAddress| {
-            let recorded = self.known().and_then(|record| record.member(address)).map(|m| &m.spec);
-            let (host, ssh) = match self
-                .client
-                .connect(&connector, address, recorded, local == Some(address))
-                .await
-            {
+        let connected = self.transport.connect(&addresses, self.known(), local).await;
+        let one = async |(address, connected): (&HostAddress, Result<(Host, Ssh)>)| {
+            let (host, ssh) = match connected {
                 Ok(connected) => connected,
-                Err(error) => return Ok((Err(error), None)),
+                Err(error) => return Ok(Err(error)),
             };
-            let wants_lock = self.locks.as_ref().is_some_and(|locks| !locks.contains_key(address));
-            let lock = if wants_lock { Some(host.lock(LOCK).await) } else { None };
-            let lock = lock.transpose().with_context(|| format!("cannot change {address}"))?;
-            Ok::<_, Error>((identify(host, ssh).await, lock))
-        };
-        let results = join_all(addresses.iter().map(one)).await;
-        for (address, result) in addresses.into_iter().zip(results) {
-            let (reached, lock) = result?;
-            if let (Some(locks), Some(lock)) = (&mut self.locks, lock) {
-                locks.insert(address.clone(), lock);
+            if self.exclusive {
+                self.transport
+                    .lock(address)
+                    .await
+                    .with_context(|| format!("cannot change {address}"))?;
             }
-            self.hosts.insert(address, reached);
+            Ok::<_, Error>(identify(host, ssh).await)
+        };
+        let results = join_all(addresses.iter().zip(connected).map(one)).await;
+        for (address, reached) in addresses.into_iter().zip(results) {
+            self.hosts.insert(address, reached?);
         }
         Ok(())
     }
@@ -273,18 +281,19 @@ async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
         let encoded = output.lines().find_map(|line| line.strip_prefix(name))?;
         Some(STANDARD.decode(encoded.trim()).context("the host's answer is garbled"))
     };
-    let (receipt, damaged_receipt) = parse_state(file("receipt"), RECEIPT)?;
-    let (record, damaged_record) = parse_state::<Record>(file("record"), RECORD)?;
+    let (receipt, damaged_receipt) =
+        parse_state(file("receipt"), |json| format::parse(json, RECEIPT))?;
+    let (record, damaged_record) = parse_state(file("record"), |json| Record::parse(json, RECORD))?;
     record.iter().for_each(Record::conceal_secrets);
     Ok(Reached { host, ssh, receipt, record, damaged_receipt, damaged_record })
 }
 
 /// Damage is told apart, as it must not keep a host from being repaired or wiped.
-fn parse_state<T: serde::de::DeserializeOwned>(
+fn parse_state<T>(
     json: Option<Result<Vec<u8>>>,
-    path: &str,
+    parse: impl FnOnce(&[u8]) -> Result<T>,
 ) -> Result<(Option<T>, Option<Error>)> {
-    match json.transpose()?.map(|json| format::parse(&json, path)).transpose() {
+    match json.transpose()?.map(|json| parse(&json)).transpose() {
         Err(error) if error.kind() == ErrorKind::Damaged => Ok((None, Some(error))),
         parsed => Ok((parsed?, None)),
     }

@@ -6,3 +6,4 @@ pub(crate) mod connections;
 pub(crate) mod kubeconfig;
 
 mod lineage;
+pub(crate) mod transport;

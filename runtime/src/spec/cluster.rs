@@ -39,6 +39,7 @@ pub struct Settings {
     /// Where hosts get container images, if not from the control-plane hosts.
     pub registry: Option<SiteRegistry>,
     /// kubeadm's documents by kind, in the shape of v1beta4, without `apiVersion` and `kind`.
+    /// `ControlPlaneFiles` is sealift's own: a map of paths on the hosts to their content.
     pub kubeadm: BTreeMap<String, serde_json::Value>,
     pub rke2: Option<Rke2Settings>,
     pub edits: Vec<FileEdit>,

@@ -5,6 +5,7 @@ pub(crate) mod env;
 pub(crate) mod hook;
 pub(crate) mod host;
 pub(crate) mod kubeadm;
+pub(crate) mod live_settings;
 pub(crate) mod names;
 pub(crate) mod options;
 pub(crate) mod patch;

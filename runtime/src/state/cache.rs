@@ -41,7 +41,7 @@ impl ClusterCache {
         let name = path.display().to_string();
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            json => format::parse(&json.with_context(|| format!("cannot read {name}"))?, &name)
+            json => Record::parse(&json.with_context(|| format!("cannot read {name}"))?, &name)
                 .map(Some)
                 .map_err(|e| e.with_help("remove it, and name a control-plane host with --via")),
         }

@@ -4,18 +4,25 @@ use sealift_image::{Context, Error, Result, oci};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+/// Of a receipt, and of a record that needs nothing newer.
 pub(super) const VERSION: u32 = 1;
+/// Of a record with keys that sealift 0.1.0 would drop, and must not.
+pub(super) const RECORD_VERSION: u32 = 2;
 
-/// Reads a record or a receipt; `what` names it in errors.
+/// Reads a receipt, or the services' settings; `what` names it in errors.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], what: &str) -> Result<T> {
+    parse_up_to(VERSION, json, what)
+}
+
+pub(super) fn parse_up_to<T: DeserializeOwned>(newest: u32, json: &[u8], what: &str) -> Result<T> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
     let Versioned { version } = oci::parse(json, what)?;
-    if version > VERSION {
+    if version > newest {
         return Err(Error::failed(format!(
-            "{what} has format version {version}, and this sealift reads up to {VERSION}"
+            "{what} has format version {version}, and this sealift reads up to {newest}"
         ))
         .with_help("use a newer sealift"));
     }

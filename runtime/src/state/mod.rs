@@ -11,4 +11,5 @@ pub(crate) mod paths;
 pub(crate) mod pki;
 pub(crate) mod receipt;
 pub(crate) mod record;
+pub(crate) mod revision;
 pub(crate) mod upgrade;

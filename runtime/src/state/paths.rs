@@ -10,7 +10,7 @@ pub(crate) const DEFAULT_DATA_ROOT: &str = "/var/lib/sealift";
 /// The slot of the image that a cluster is made from. Application images have one each.
 pub(crate) const BASE_SLOT: &str = "base";
 
-/// The snapshot that an upgrade takes.
+/// Starts the name of the snapshot that an upgrade takes.
 pub(crate) const BEFORE_UPGRADE: &str = "before-upgrade";
 
 /// What a host knows of its cluster. The place is fixed, so that it can be found by

@@ -8,20 +8,22 @@ use sealift_image::{Digest, Error, Reference, Result};
 use sealift_transfer::HostAddress;
 use serde::{Deserialize, Serialize};
 
-use super::components::ComponentDigests;
-use super::format::VERSION;
+use super::components::{ComponentDigests, SettingsDigests};
+use super::format::{self, RECORD_VERSION, VERSION};
 use super::inventory::{InstalledApplication, Launched};
 use super::legacy::LegacyBase;
 use super::paths::Paths;
 use super::pki::MirrorKeys;
 use super::receipt::Receipt;
-use super::upgrade::UpgradePhase;
+use super::upgrade::{RestorePhase, UpgradePhase, UpgradeSnapshot, WayBack};
 use crate::kube::object::ObjectName;
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
 use crate::spec::hook::{Hook, Occasion};
 use crate::spec::host::{HostSpec, Role};
+use crate::spec::live_settings::LiveSettings;
 use crate::spec::names::{HostPath, Name};
+use crate::spec::taint::Taint;
 
 /// The wanted cluster, and what was settled about it along the way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,9 @@ pub(crate) struct Record {
     pub(crate) id: String,
     /// Rises with each change; the highest copy is the record.
     pub(crate) generation: u64,
+    /// The digests of its last generations, this one's last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) history: Vec<String>,
     pub(crate) name: Name,
     pub(crate) data_root: HostPath,
     /// The base first.
@@ -57,6 +62,12 @@ pub(crate) struct Record {
     #[serde(default)]
     pub(crate) dropped: Vec<ObjectName>,
     pub(crate) previous: Option<Box<UpgradeState>>,
+    /// Set while hosts take other settings: the last that all of them ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) previous_settings: Option<LiveSettings>,
+    /// Set while the cluster starts anew from a snapshot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) restoring: Option<RestorePhase>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +92,8 @@ pub(crate) struct Kubernetes {
     pub(crate) bundled: BTreeMap<Reference, Digest>,
     #[serde(rename = "parts")]
     pub(crate) components: ComponentDigests,
-    /// The digest of the add-ons and configuration that the cluster has been given.
+    /// The digest of the add-ons and configuration that the cluster has been given. Empty
+    /// while they are being changed.
     pub(crate) published: String,
     /// The host that the cluster was started on.
     pub(crate) founder: Option<HostAddress>,
@@ -102,6 +114,12 @@ pub(crate) struct Kubernetes {
     pub(crate) legacy_base: Option<LegacyBase>,
     /// Set where sealift did not make the cluster.
     pub(crate) adoption: Option<Adoption>,
+    /// kubeadm's documents as `adopt` found them, once a Clusterfile's have been laid over them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) adopted_documents: Option<BTreeMap<String, serde_json::Value>>,
+    /// Of the settings that it was installed with, once they have changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_settings: Option<SettingsDigests>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +151,8 @@ impl Kubernetes {
             mirror_keys,
             legacy_base: None,
             adoption: None,
+            adopted_documents: None,
+            first_settings: None,
         }
     }
 
@@ -154,6 +174,11 @@ pub(crate) struct Member {
     #[serde(rename = "arrival")]
     pub(crate) pending_hooks: Option<PendingHooks>,
     pub(crate) adopted: Option<Adopted>,
+    /// What it no longer asks for, until that has been taken off its Node.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) dropped_labels: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) dropped_taints: Vec<Taint>,
 }
 
 /// What a host that was a Node before sealift came keeps of its own.
@@ -167,7 +192,18 @@ pub(crate) struct Adopted {
 
 impl Member {
     pub(crate) fn new(spec: HostSpec) -> Self {
-        Self { spec, host_key: None, node: None, pending_hooks: None, adopted: None }
+        let (host_key, node, pending_hooks, adopted, dropped_labels, dropped_taints) =
+            Default::default();
+        Self { spec, host_key, node, pending_hooks, adopted, dropped_labels, dropped_taints }
+    }
+
+    /// Those that it asks for, its roles among them.
+    pub(crate) fn node_labels(&self) -> BTreeMap<String, String> {
+        let roles = self
+            .extra_roles
+            .iter()
+            .map(|role| (format!("node-role.kubernetes.io/{role}"), String::new()));
+        self.labels.clone().into_iter().chain(roles).collect()
     }
 }
 
@@ -194,6 +230,7 @@ impl Record {
             version: VERSION,
             id: hex::encode(id),
             generation: 0,
+            history: Vec::new(),
             name,
             data_root,
             images: Vec::new(),
@@ -207,7 +244,65 @@ impl Record {
             uninstalled: BTreeSet::new(),
             dropped: Vec::new(),
             previous: None,
+            previous_settings: None,
+            restoring: None,
         })
+    }
+
+    /// `what` names it in errors.
+    pub(crate) fn parse(json: &[u8], what: &str) -> Result<Self> {
+        format::parse_up_to(RECORD_VERSION, json, what)
+    }
+
+    /// The lowest version whose readers keep all of it that matters.
+    pub(super) fn needed_version(&self) -> u32 {
+        let needs_snapshot =
+            |it: &UpgradeState| it.snapshot.is_some() && it.phase.way_back() == WayBack::Snapshot;
+        let has_files = |it: &Self| it.settings.control_plane_files().next().is_some();
+        let is_new = self.previous_settings.is_some()
+            || self.restoring.is_some()
+            || has_files(self)
+            || self.kubernetes.as_ref().is_some_and(|it| it.components.has_changed_settings())
+            || self
+                .previous
+                .as_deref()
+                .is_some_and(|it| needs_snapshot(it) || has_files(&it.record));
+        if is_new { RECORD_VERSION } else { VERSION }
+    }
+
+    /// sealift 0.1.0 has no such phase, but its record shows a rollback that has yet to restore.
+    pub(crate) fn restore_phase(&self) -> Option<RestorePhase> {
+        let owes_restore = |it: &UpgradeState| {
+            it.phase.way_back() == WayBack::Snapshot && it.record.same_images(self)
+        };
+        self.restoring.or(self
+            .previous
+            .as_deref()
+            .is_some_and(owes_restore)
+            .then_some(RestorePhase::Data))
+    }
+
+    /// The change of images that has begun and not ended, unless it is being undone.
+    pub(crate) fn unfinished_upgrade(&self) -> Option<&UpgradeState> {
+        self.previous
+            .as_deref()
+            .filter(|it| !it.phase.is_finished() && !it.record.same_images(self))
+    }
+
+    /// Whether some host may yet have to take the Kubernetes components of a new image.
+    pub(crate) fn is_replacing_components(&self) -> bool {
+        self.unfinished_upgrade()
+            .is_some_and(|it| !it.hosts_done && !it.record.same_components(self))
+    }
+
+    /// Whether hosts run the same binaries and images under both, whatever their settings.
+    pub(crate) fn same_components(&self, other: &Self) -> bool {
+        match (&self.kubernetes, &other.kubernetes) {
+            (Some(one), Some(other)) => {
+                one.version == other.version && one.components.same_release(&other.components)
+            }
+            _ => true,
+        }
     }
 
     pub(crate) fn paths(&self) -> Paths {
@@ -341,8 +436,35 @@ pub(crate) struct UpgradeState {
     pub(crate) record: Record,
     #[serde(flatten)]
     pub(crate) phase: UpgradePhase,
-    /// Seconds since 1970.
+    /// When sealift 0.1.0 took the snapshot `before-upgrade`, in seconds since 1970.
     pub(crate) snapshot_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<UpgradeSnapshot>,
+    /// Set once every host has the new components, though applications may be yet to follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) hosts_done: bool,
+}
+
+impl UpgradeState {
+    pub(crate) fn starting_from(record: &Record) -> Self {
+        let mut record =
+            Record { previous: None, restoring: None, history: Vec::new(), ..record.clone() };
+        if let Some(proven) = record.previous_settings.take() {
+            record.settings.set_live(proven);
+        }
+        Self {
+            record,
+            phase: UpgradePhase::Started,
+            snapshot_at: None,
+            snapshot: None,
+            hosts_done: false,
+        }
+    }
+
+    /// The one from before the upgrade.
+    pub(crate) fn snapshot(&self) -> Option<UpgradeSnapshot> {
+        self.snapshot.clone().or(self.snapshot_at.map(UpgradeSnapshot::unnamed))
+    }
 }
 
 /// The hooks that a new host has yet to run are those that are not `done`.
@@ -392,7 +514,7 @@ mod tests {
 
     #[test]
     fn a_later_version_is_refused_before_it_is_read() {
-        let error = parse::<Record>(br#"{"version": 2}"#, "the record").unwrap_err();
+        let error = Record::parse(br#"{"version": 3}"#, "the record").unwrap_err();
         assert_eq!(error.help(), Some("use a newer sealift"));
     }
 }

@@ -1,6 +1,11 @@
-//! How far a change of images has come.
+//! How far an upgrade or a restore has come. Each phase is saved before the step that it allows.
 
+use std::collections::BTreeSet;
+
+use sealift_transfer::HostAddress;
 use serde::{Deserialize, Serialize};
+
+use super::paths::BEFORE_UPGRADE;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -17,7 +22,7 @@ pub(crate) enum UpgradePhase {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WayBack {
     InPlace,
-    /// A control plane has run a new minor version, whose data the old one cannot read.
+    /// A control plane may have run a new minor version, whose data the old one cannot read.
     Snapshot,
 }
 
@@ -67,4 +72,33 @@ impl From<UpgradePhase> for Stored {
             finished: phase.is_finished(),
         }
     }
+}
+
+/// The snapshot of etcd that an upgrade takes first.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct UpgradeSnapshot {
+    pub(crate) name: String,
+    /// Seconds since 1970.
+    pub(crate) taken_at: u64,
+    /// Empty if they are not known.
+    pub(crate) holders: BTreeSet<HostAddress>,
+    /// The version that etcd reported.
+    pub(crate) etcd: Option<semver::Version>,
+}
+
+impl UpgradeSnapshot {
+    /// As sealift 0.1.0 took it, under the one name that it used for all upgrades.
+    pub(super) fn unnamed(taken_at: u64) -> Self {
+        Self { name: BEFORE_UPGRADE.into(), taken_at, holders: BTreeSet::new(), etcd: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum RestorePhase {
+    /// The cluster's data may be gone, and only a restore can go on.
+    Data,
+    /// One control plane runs on the snapshot's data, and the other hosts are yet to follow.
+    Hosts,
 }

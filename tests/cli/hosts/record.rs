@@ -31,11 +31,14 @@ fn a_control_plane_host_that_missed_an_upgrade_does_not_undo_it() {
     let mut forked: serde_json::Value = fleet.on(2, &format!("cat {RECORD}")).parse().unwrap();
     forked["settings"]["env"]["SITE"] = "other".into();
     fleet.on(2, &format!("cat >{RECORD} <<'END'\n{forked}\nEND"));
-    fleet.sealift("apply").fails(1, &["forked", "10.77.0.11", "10.77.0.12", RECORD]);
-    fleet.on(2, &format!("rm {RECORD}"));
+    fleet.sealift("apply").fails(1, &["forked", "10.77.0.11", "10.77.0.12", "--use-record-of"]);
+    fleet.sealift("apply --use-record-of 10.77.0.13 --yes").fails(2, &["holds no record"]);
+    fleet.sealift("apply --use-record-of 10.77.0.12").fails(2, &["replaces every copy", "--yes"]);
+    fleet.sealift("apply --use-record-of 10.77.0.12 --yes").succeeds();
     fleet.sealift("apply").succeeds();
     let record = |host| fleet.on(host, &format!("cat {RECORD}"));
     assert_eq!(record(1), record(2));
+    assert!(record(1).contains("SITE"));
 }
 
 #[test]

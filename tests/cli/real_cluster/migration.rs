@@ -179,6 +179,10 @@ fn slow_a_cluster_made_by_hand_is_adopted_joined_and_upgraded() {
         site.kubectl("get nodes --no-headers | awk '{ print $2, $5 }'"),
         "Ready v1.34.3\n".repeat(3)
     );
+    site.user
+        .write("flag", "kind: ClusterConfiguration\napiServer: {extraArgs: {event-ttl: 7h}}\n");
+    site.sealift("apply -f flag").succeeds();
+    site.lab.on(1, "pgrep -ax kube-apiserver | grep -e --event-ttl=7h").succeeds();
     site.sealift("run shop:v1 --apps shop").succeeds();
     (1..=3).for_each(|host| site.shop_answers_a_pod_on(host));
     site.sealift("delete --nodes 10.77.0.12 --yes").succeeds();
@@ -260,6 +264,9 @@ fn slow_a_base_of_sealers_runs_by_its_scripts_and_can_be_built_on() {
     site.lab.on(1, "test -e /root/launched; ! systemctl cat sealift-mirror").succeeds();
     let hub = "curl -fsS -u 'hub:p w' --cacert /etc/containerd/certs.d/sea.hub:5000/sea.hub.crt https://sea.hub:5000/v2/_catalog";
     site.lab.on(2, &format!("{hub} | grep kube-proxy; cd /var/lib/sealer/data/my-cluster/rootfs; test ! -e registry/docker/registry/v2")).succeeds();
+    user.write("flag", "kind: ClusterConfiguration\napiServer: {extraArgs: {event-ttl: 7h}}\n");
+    site.sealift("apply -f flag").succeeds();
+    site.lab.on(1, "pgrep -ax kube-apiserver | grep -e --event-ttl=7h").succeeds();
     site.sealift("status").succeeds();
 
     let payload = shop::payload("1.34.3");

@@ -6,6 +6,7 @@ mod drift;
 mod high_availability;
 mod install;
 mod interruptions;
+mod live_changes;
 mod manual;
 mod migration;
 mod options;

@@ -49,18 +49,29 @@ impl Site {
             "run old.tar -f Clusterfile --masters 10.77.0.11 --nodes 10.77.0.12,10.77.0.13",
         )
         .succeeds();
-        let client = "curl -s --rate 10/s -m 2 -w '%{stderr}%{http_code}\\n' 'http://10.96.0.80/hostname?[1-99999]'";
-        site.lab.eventually(1, "curl -fsm 2 http://10.96.0.80/hostname");
-        site.lab.on(1, &format!("systemd-run -u client -p StandardOutput=null -p StandardError=file:/var/tmp/answers {client}")).succeeds();
+        site.start_client(1);
         (site, maker)
+    }
+
+    /// Has `host` ask the application `web` for a page, ten times a second.
+    pub(super) fn start_client(&self, host: u8) {
+        let client = "curl -s --rate 10/s -m 5 -w '%{stderr}%{http_code}\\n' 'http://10.96.0.80/hostname?[1-99999]'";
+        self.lab.eventually(host, "curl -fsm 2 http://10.96.0.80/hostname");
+        self.lab.on(host, &format!("systemd-run -u client -p StandardOutput=null -p StandardError=file:/var/tmp/answers {client}")).succeeds();
+    }
+
+    /// Gives the numbers of the requests that failed, and the count of all.
+    pub(super) fn stop_client(&self, host: u8) -> (Vec<usize>, usize) {
+        let answers =
+            self.lab.on(host, "systemctl stop client; cat /var/tmp/answers").succeeds().stdout;
+        let failed = answers.lines().enumerate().filter(|(_, code)| *code != "200");
+        (failed.map(|(number, _)| number).collect(), answers.lines().count())
     }
 
     /// Stops the client, and prints how many requests failed. Under load that is not always none.
     fn count_answers(&self, upgrade: &str) {
-        let answers =
-            self.lab.on(1, "systemctl stop client; cat /var/tmp/answers").succeeds().stdout;
-        let (all, failed) =
-            (answers.lines().count(), answers.lines().filter(|code| *code != "200").count());
+        let (failed, all) = self.stop_client(1);
+        let failed = failed.len();
         #[allow(clippy::print_stderr, reason = "a figure for whoever runs the test")]
         {
             eprintln!("{upgrade}: {failed} of {all} requests failed");

@@ -27,8 +27,7 @@ pub(crate) fn issue_kubeconfig(profile: &Profile, node: &str) -> Command {
 
 /// On a control-plane host. Restarts what holds them.
 pub(super) fn renew(node: &LocalNode) -> Result<()> {
-    let (reissued, removed) = (reissue_api_server(node), node.disk.remove(WORK));
-    reissued.and(removed)?;
+    reissue(node, "apiserver")?;
     node.run("kubeadm", &["certs", "renew", "all", "--config", RENEW_CONFIG])?;
     node.disk.sync_all("/etc/kubernetes")?;
 
@@ -48,24 +47,35 @@ pub(super) fn renew(node: &LocalNode) -> Result<()> {
     Ok(())
 }
 
-/// Renewal keeps a certificate's names, so the API server's is made anew, with today's.
-fn reissue_api_server(node: &LocalNode) -> Result<()> {
+/// Renewal keeps a certificate's names, so this makes it anew, with today's. `name` is its path
+/// below `pki`, without the extension. The servers read it again by themselves.
+pub(super) fn reissue(node: &LocalNode, name: &str) -> Result<()> {
     let (disk, pki, config) = (node.disk, node.profile.pki(), format!("{WORK}/config"));
-    disk.remove(WORK)?;
-    disk.create_directories(WORK, 0o700)?;
-    for name in ["ca.crt", "ca.key"] {
-        disk.copy(disk.resolve(format!("{pki}/{name}"))?, format!("{WORK}/{name}"))?;
-    }
-    disk.write(
-        &config,
-        with_certificates_in(WORK, &disk.read_text(RENEW_CONFIG)?)?.as_bytes(),
-        0o600,
-    )?;
-    node.run("kubeadm", &["init", "phase", "certs", "apiserver", "--config", &config])?;
-    for name in ["apiserver.key", "apiserver.crt"] {
-        disk.copy(format!("{WORK}/{name}"), format!("{pki}/{name}"))?;
-    }
-    Ok(())
+    let issue = || {
+        let authority = if name.starts_with("etcd/") { "etcd/ca" } else { "ca" };
+        disk.remove(WORK)?;
+        disk.create_directories(format!("{WORK}/etcd"), 0o700)?;
+        for end in ["crt", "key"] {
+            disk.copy(
+                disk.resolve(format!("{pki}/{authority}.{end}"))?,
+                format!("{WORK}/{authority}.{end}"),
+            )?;
+        }
+        disk.write(
+            &config,
+            with_certificates_in(WORK, &disk.read_text(RENEW_CONFIG)?)?.as_bytes(),
+            0o600,
+        )?;
+        node.run(
+            "kubeadm",
+            &["init", "phase", "certs", &name.replace('/', "-"), "--config", &config],
+        )?;
+        ["key", "crt"].iter().try_for_each(|end| {
+            disk.copy(format!("{WORK}/{name}.{end}"), format!("{pki}/{name}.{end}")).map(drop)
+        })
+    };
+    let (issued, removed) = (issue(), disk.remove(WORK));
+    issued.and(removed).map(drop)
 }
 
 pub(super) fn rekey_kubelet(node: &LocalNode, kubeconfig: &str) -> Result<()> {

@@ -6,7 +6,7 @@ mod command;
 mod preload;
 pub(super) mod reset;
 mod restore;
-mod upgrade;
+pub(crate) mod upgrade;
 
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use self::bootstrap::Bootstrap;
 use self::command::{CONFIG, PULL_TIMEOUT, run_phases};
+use self::upgrade::Replacement;
+use super::flag_files;
 use super::node::{LocalNode, with_secret_file};
 use crate::host::profile::LONG_STEP;
 use crate::spec::host::Role;
@@ -36,20 +38,16 @@ pub(crate) enum KubeadmAction {
         config: String,
     },
     RestartRuntime,
-    ReplaceControlPlane {
-        config: String,
-        images: Vec<(String, Digest)>,
-    },
+    ReplaceControlPlane(Replacement),
     ReplaceKubelet {
         config: String,
     },
-    ReplaceEtcd {
-        config: String,
-        images: Vec<(String, Digest)>,
-    },
+    ReplaceEtcd(Replacement),
     RollBack,
     UpgradeAddons {
         config: String,
+        addon: Option<String>,
+        restarts_proxy: bool,
     },
     RenewCertificates,
     /// Lets a kubelet whose certificate has expired start over from `kubeconfig`.
@@ -60,10 +58,18 @@ pub(crate) enum KubeadmAction {
     VerifySnapshot {
         snapshot: String,
         peer: String,
+        /// The user's files that the control plane cannot start without.
+        files: Vec<String>,
     },
     InstallSnapshot {
         snapshot: String,
         etcd: String,
+    },
+    /// Gives the user's files that the control plane's flags name, as lines for `RestoreFiles`.
+    ReadFiles,
+    /// Writes those that the host lacks.
+    RestoreFiles {
+        lines: String,
     },
     /// Into a containerd whose configuration is the user's. `digest` is noted afterwards.
     PullImages {
@@ -85,10 +91,11 @@ impl KubeadmAction {
             Self::CreateJoinToken { .. } => "creating a join token",
             Self::Adopt { .. } => "uploading the configuration",
             Self::RestartRuntime => "restarting the container runtime",
-            Self::ReplaceControlPlane { .. } => "replacing the control plane",
+            Self::ReplaceControlPlane(_) => "replacing the control plane",
             Self::ReplaceKubelet { .. } => "replacing the kubelet",
-            Self::ReplaceEtcd { .. } => "replacing etcd",
+            Self::ReplaceEtcd(_) => "replacing etcd",
             Self::RollBack => "rolling back",
+            Self::ReadFiles | Self::RestoreFiles { .. } => "copying the files that flags name",
             Self::UpgradeAddons { .. } => "upgrading the add-ons",
             Self::RenewCertificates => "renewing the certificates",
             Self::RekeyKubelet { .. } => "replacing the kubelet's certificate",
@@ -120,16 +127,20 @@ impl KubeadmAction {
                 node.grant_access()
             }
             Self::RestartRuntime => upgrade::restart_runtime(node),
-            Self::ReplaceControlPlane { config, images } => {
-                upgrade::replace_control_plane(node, config, images)
-            }
+            Self::ReplaceControlPlane(new) => upgrade::replace_control_plane(node, new),
             Self::ReplaceKubelet { config } => upgrade::replace_kubelet(node, config),
-            Self::ReplaceEtcd { config, images } => upgrade::replace_etcd(node, config, images),
+            Self::ReplaceEtcd(new) => upgrade::replace_etcd(node, new),
+            Self::ReadFiles => return flag_files::read(node.disk),
+            Self::RestoreFiles { lines } => flag_files::restore(node.disk, lines),
             Self::RollBack => upgrade::roll_back(node),
-            Self::UpgradeAddons { config } => upgrade::upgrade_addons(node, config),
+            Self::UpgradeAddons { config, addon, restarts_proxy } => {
+                upgrade::upgrade_addons(node, config, addon.as_deref(), *restarts_proxy)
+            }
             Self::RenewCertificates => certificates::renew(node),
             Self::RekeyKubelet { kubeconfig } => certificates::rekey_kubelet(node, kubeconfig),
-            Self::VerifySnapshot { snapshot, peer } => restore::verify(node, snapshot, peer),
+            Self::VerifySnapshot { snapshot, peer, files } => {
+                restore::verify(node, snapshot, peer, files)
+            }
             Self::InstallSnapshot { snapshot, etcd } => restore::install(node, snapshot, etcd),
             Self::PullImages { images, digest } => preload::pull_images(node, images, *digest),
             Self::FillRegistry { images, digest } => preload::fill_registry(node, images, *digest),

@@ -8,6 +8,7 @@ use sealift_image::Result;
 use super::bootstrap::note_prepared;
 use crate::agent::cleanup::{Cleanup, Reset};
 use crate::agent::containers::Containers;
+use crate::agent::flag_files;
 use crate::agent::node::{LocalNode, POD_LOGS};
 use crate::agent::path_list::{HOOKED, PREPARED};
 use crate::agent::services::NODE_UNIT;
@@ -44,6 +45,10 @@ pub(crate) fn reset_kubeadm(node: &LocalNode, folders: &Folders, depth: Reset) -
 
     if depth == Reset::Node {
         note_prepared(node.disk)?;
+        // Noted, as a second try would find no manifest to name them.
+        let mut prepared = BTreeSet::from_iter(PREPARED.read(node.disk)?);
+        prepared.extend(flag_files::paths(node.disk)?.into_iter().map(Into::into));
+        PREPARED.write(node.disk, &Vec::from_iter(prepared))?;
         cleanup.spare([PREPARED.read(node.disk)?, HOOKED.read(node.disk)?].concat())?;
     }
     if depth != Reset::Pods {

@@ -5,13 +5,24 @@ use base64::engine::general_purpose::STANDARD;
 use sealift_disk::Disk;
 use sealift_image::{Context, Error, Result};
 
+use crate::agent::flag_files;
 use crate::agent::node::LocalNode;
 use crate::state::clock::now;
 
 /// kubeadm issues the other certificates anew, for this host's name and address.
 const AUTHORITIES: [&str; 4] = ["ca", "sa", "front-proxy-ca", "etcd/ca"];
 
-pub(super) fn verify(node: &LocalNode, snapshot: &str, peer: &str) -> Result<()> {
+pub(super) fn verify(node: &LocalNode, snapshot: &str, peer: &str, files: &[String]) -> Result<()> {
+    let saved = node.disk.read_text(format!("{snapshot}/certificates"))?;
+    for path in files {
+        if !node.disk.exists(path)? && flag_files::in_lines(&saved).all(|(_, saved)| saved != path)
+        {
+            return Err(Error::failed(format!(
+                "the control plane needs {path}, which is neither on the host nor in the snapshot"
+            ))
+            .with_help("put it on every control-plane host, and run the same command again"));
+        }
+    }
     if !authorities(node.disk, snapshot)?.iter().any(|(name, _)| name == "ca.key") {
         return Err(Error::damaged("the snapshot has no certificate authority"));
     }
@@ -55,7 +66,7 @@ pub(super) fn install(node: &LocalNode, snapshot: &str, etcd: &str) -> Result<()
     for (name, content) in authorities(disk, snapshot)? {
         disk.write(format!("{}/{name}", node.profile.pki()), &content, 0o600)?;
     }
-    Ok(())
+    flag_files::restore(disk, &disk.read_text(format!("{snapshot}/certificates"))?)
 }
 
 /// The snapshot's files of the certificate authorities, by their names in `pki`.

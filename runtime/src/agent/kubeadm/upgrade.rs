@@ -4,11 +4,28 @@
 use std::path::PathBuf;
 
 use sealift_image::{Digest, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use super::certificates::reissue;
 use super::command::{CONFIG, CONTROL_PLANE_PODS, PULL_TIMEOUT, run_phases, with_certificates_in};
 use crate::agent::containers::{ContainerName, Containers};
 use crate::agent::node::{LocalNode, with_secret_file};
 use crate::agent::undo;
+use crate::state::clock::now;
+use crate::state::components::Cause;
+
+/// New manifests for static pods.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Replacement {
+    pub(crate) config: String,
+    /// Each a name with a tag, and its digest.
+    pub(crate) images: Vec<(String, Digest)>,
+    /// For new settings alone, a pod whose manifest stays the same keeps running.
+    pub(crate) cause: Cause,
+    /// Whether the names in the serving certificates may have changed.
+    pub(crate) reissues: bool,
+}
 
 /// A runtime that is not sealift's stays as it is.
 pub(super) fn restart_runtime(node: &LocalNode) -> Result<()> {
@@ -18,17 +35,18 @@ pub(super) fn restart_runtime(node: &LocalNode) -> Result<()> {
     }
 }
 
-pub(super) fn replace_control_plane(
-    node: &LocalNode,
-    config: &str,
-    images: &[(String, Digest)],
-) -> Result<()> {
-    pull(node, images)?;
-    with_secret_file(node.disk, CONFIG, config, || {
-        node.run("kubeadm", &["certs", "renew", "all", "--config", CONFIG])
-    })?;
+pub(super) fn replace_control_plane(node: &LocalNode, new: &Replacement) -> Result<()> {
+    pull(node, &new.images)?;
+    if new.cause == Cause::Release {
+        with_secret_file(node.disk, CONFIG, &new.config, || {
+            node.run("kubeadm", &["certs", "renew", "all", "--config", CONFIG])
+        })?;
+    }
+    if new.reissues {
+        reissue(node, "apiserver")?;
+    }
     CONTROL_PLANE_PODS.into_iter().try_for_each(|pod| {
-        replace_pod(node, config, pod, &["control-plane", pod.trim_start_matches("kube-")])
+        replace_pod(node, new, pod, &["control-plane", pod.trim_start_matches("kube-")])
     })
 }
 
@@ -38,21 +56,38 @@ pub(super) fn replace_kubelet(node: &LocalNode, config: &str) -> Result<()> {
     node.systemd.await_steady("kubelet")
 }
 
-pub(super) fn replace_etcd(
-    node: &LocalNode,
-    config: &str,
-    images: &[(String, Digest)],
-) -> Result<()> {
-    pull(node, images)?;
-    replace_pod(node, config, "etcd", &["etcd", "local"])
+pub(super) fn replace_etcd(node: &LocalNode, new: &Replacement) -> Result<()> {
+    pull(node, &new.images)?;
+    if new.reissues {
+        ["etcd/server", "etcd/peer"].iter().try_for_each(|name| reissue(node, name))?;
+    }
+    replace_pod(node, new, "etcd", &["etcd", "local"])
 }
 
-pub(super) fn upgrade_addons(node: &LocalNode, config: &str) -> Result<()> {
+/// `addon` is one of kubeadm's, or `all`. kube-proxy reads its settings only when it starts.
+pub(super) fn upgrade_addons(
+    node: &LocalNode,
+    config: &str,
+    addon: Option<&str>,
+    restarts_proxy: bool,
+) -> Result<()> {
+    const RESTARTED: &str = "sealift.io/restarted-at";
+    let kubectl = |args: &[&str]| {
+        node.machine.run(node.profile.command("kubectl").args(["-n", "kube-system"]).args(args))
+    };
     run_phases(
         node,
         config,
-        &[&["upload-config", "all"], &["bootstrap-token", "--skip-token-print"], &["addon", "all"]],
+        &[&["upload-config", "all"], &["bootstrap-token", "--skip-token-print"]],
     )?;
+    addon.map(|addon| run_phases(node, config, &[&["addon", addon]])).transpose()?;
+    if restarts_proxy
+        && !kubectl(&["get", "daemonset", "kube-proxy", "--ignore-not-found"])?.stdout.is_empty()
+    {
+        // It has no readiness probe, so a pod that exits at once would count as ready without the wait.
+        let patch = json!({"spec": {"minReadySeconds": 5, "template": {"metadata": {"annotations": {RESTARTED: now().to_string()}}}}});
+        kubectl(&["patch", "daemonset", "kube-proxy", "-p", &patch.to_string()])?;
+    }
     node.grant_access()
 }
 
@@ -106,15 +141,17 @@ fn pull(node: &LocalNode, images: &[(String, Digest)]) -> Result<()> {
     Ok(())
 }
 
-/// Has `phase` write its manifest again, and waits for the new container.
-fn replace_pod(node: &LocalNode, config: &str, pod: &str, phase: &[&str]) -> Result<()> {
+/// Has `phase` write its manifest again, and waits for the container that runs it.
+fn replace_pod(node: &LocalNode, new: &Replacement, pod: &str, phase: &[&str]) -> Result<()> {
     let (containers, name) = (Containers::of(node)?, ContainerName::of_control_plane(pod));
     let (old, had) =
         (containers.list(std::slice::from_ref(&name))?, node.disk.read(manifest(node, pod))?);
-    run_phases(node, config, &[phase])?;
+    run_phases(node, &new.config, &[phase])?;
     node.disk.sync(manifest(node, pod))?;
-    if node.disk.read(manifest(node, pod))? == had {
-        containers.stop(&old)?;
+    match (node.disk.read(manifest(node, pod))? == had, new.cause) {
+        (true, Cause::Settings) => return Ok(()),
+        (true, Cause::Release) => containers.stop(&old)?,
+        (false, _) => {}
     }
     containers.await_new(&name, &old)
 }

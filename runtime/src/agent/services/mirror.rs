@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Path as UrlPath, Query, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use rustls::pki_types::pem::PemObject;
@@ -25,6 +25,7 @@ use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
+use super::peers::Peers;
 use super::{KEYS, MIRROR_PORT, ServiceConfig, notify_ready, proxy};
 use crate::state::legacy::LEGACY_REGISTRIES;
 
@@ -49,10 +50,11 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
             });
         }
     });
+    let peers = Peers::new(config).context("cannot load the mirror's certificates")?;
     notify_ready()?;
     let mirror = Mirror { root: config.root.clone().into(), reporter: reporter.clone() };
     let routes = axum::Router::new().route("/v2/", get("{}")).route("/v2/{*path}", get(answer));
-    axum::serve(Clients { accepted, address }, routes.with_state(Arc::new(mirror)))
+    axum::serve(Clients { accepted, address }, routes.with_state(Arc::new((mirror, peers))))
         .await
         .context("the mirror stopped")
 }
@@ -108,12 +110,19 @@ struct Origin {
 }
 
 async fn answer(
-    State(mirror): State<Arc<Mirror>>,
+    State(state): State<Arc<(Mirror, Peers)>>,
+    method: Method,
+    uri: Uri,
     UrlPath(path): UrlPath<String>,
     Query(Origin { ns }): Query<Origin>,
     headers: HeaderMap,
 ) -> Response {
-    match mirror.find(&path, ns.as_deref(), &headers).await {
+    let (mirror, peers) = &*state;
+    let found = match mirror.find(&path, ns.as_deref(), &headers).await {
+        Ok(None) => peers.ask(&method, &uri, &headers).await,
+        found => found,
+    };
+    match found {
         Ok(Some(response)) => response,
         Ok(None) => {
             let body = r#"{"errors":[{"code":"NAME_UNKNOWN","message":"not bundled"}]}"#;

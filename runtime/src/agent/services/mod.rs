@@ -7,6 +7,7 @@
 mod mirror;
 pub(super) mod network;
 mod node;
+mod peers;
 mod proxy;
 pub(crate) mod renewal;
 pub(super) mod routes;

@@ -18,11 +18,14 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::network::{Network, service_disk};
+use super::proxy::Ranking;
 use super::{API_PROXY_PORT, MIRROR_PORT, MIRROR_PROXY_PORT, ServiceConfig, notify_ready, proxy};
 use crate::kube::node::{Node, NodeList};
 
 /// How long one watch lasts. After each, the routes and rules are checked again.
 const WATCH_SECONDS: u64 = 60;
+/// How many probes in a row must fail before a server loses its connections. A busy one misses some.
+const PATIENCE: u32 = 4;
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result<()> {
@@ -33,14 +36,14 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
         let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
         sockets.push((socket.with_context(|| format!("cannot listen on port {port}"))?, target));
     }
-    let (order, ordered) = watch::channel(Vec::new());
+    let (order, ordered) = watch::channel(Ranking::default());
     let masters =
         Masters { file: Path::new(&config.root).join("state/masters"), ranked: ordered.clone() };
-    order.send_replace(masters.read()?);
+    order.send_replace(Ranking { hosts: masters.read()?, given_up: Vec::new() });
     notify_ready()?;
-    let proxies = sockets
-        .into_iter()
-        .map(|(socket, port)| proxy::serve(socket, port, ordered.clone(), reporter));
+    let proxies = sockets.into_iter().map(|(socket, port)| {
+        proxy::serve(socket, port, port == config.api_port, ordered.clone(), reporter)
+    });
     tokio::select! {
         _ = join_all(proxies) => Ok(()),
         () = follow_nodes(config, &masters, reporter) => Ok(()),
@@ -52,8 +55,7 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
 struct Masters {
     /// `apply` seeds it; this service keeps it.
     file: PathBuf,
-    /// The best first.
-    ranked: watch::Receiver<Vec<IpAddr>>,
+    ranked: watch::Receiver<Ranking>,
 }
 
 impl Masters {
@@ -67,7 +69,7 @@ impl Masters {
         let masters = nodes.values().filter(|node| node.is_control_plane());
         let mut masters: Vec<IpAddr> = masters.filter_map(|node| node.ips().next()).collect();
         // The one in use stays. After a restore on a new host, the Nodes name only lost ones.
-        let in_use = self.ranked.borrow().first().copied();
+        let in_use = self.ranked.borrow().hosts.first().copied();
         masters.extend(in_use.filter(|ip| !masters.is_empty() && !masters.contains(ip)));
         if masters.is_empty() || masters == self.read()? {
             return Ok(());
@@ -82,14 +84,15 @@ impl Masters {
 async fn rank_masters(
     config: &ServiceConfig,
     masters: &Masters,
-    order: watch::Sender<Vec<IpAddr>>,
+    order: watch::Sender<Ranking>,
 ) -> Result<()> {
     super::cryptography().install_default().ok();
     // Nothing is sent or trusted here; the proxy's clients check the server themselves.
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
     let client = client.timeout(PROBE_EVERY).build().context("cannot make an HTTP client")?;
+    let mut failures = BTreeMap::<IpAddr, u32>::new();
     loop {
-        let mut hosts = masters.read()?;
+        let (mut hosts, mut given_up) = (masters.read()?, Vec::new());
         if hosts.len() > 1 {
             let probes = hosts.iter().map(|ip| {
                 client
@@ -102,19 +105,29 @@ async fn rank_masters(
                 .into_iter()
                 .map(|answer| !answer.is_ok_and(|a| !a.status().is_server_error()));
             let mut ranked: Vec<(bool, IpAddr)> = ill.zip(hosts).collect();
+            failures = ranked
+                .iter()
+                .filter(|(ill, _)| *ill)
+                .map(|(_, ip)| (*ip, failures.get(ip).map_or(1, |count| count.saturating_add(1))))
+                .collect();
+            if failures.len() < ranked.len() {
+                given_up.extend(
+                    failures.iter().filter(|(_, count)| **count >= PATIENCE).map(|(ip, _)| *ip),
+                );
+            }
             // Its own first; beyond that each host has its own liking, which spreads the load.
             let rendezvous_hash = |ip: &IpAddr| {
                 sealift_image::Digest::of(format!("{ip} {}", config.node.ip).as_bytes())
             };
             // While all are ill, the one that was in use stays so.
-            let in_use = order.borrow().first().copied();
+            let in_use = order.borrow().hosts.first().copied();
             let is_new = |ill: bool, ip: &IpAddr| ill && Some(*ip) != in_use;
             ranked.sort_by_key(|(ill, ip)| {
                 (*ill, *ip != config.node.ip, is_new(*ill, ip), rendezvous_hash(ip))
             });
             hosts = ranked.into_iter().map(|(_, ip)| ip).collect();
         }
-        order.send_replace(hosts);
+        order.send_replace(Ranking { hosts, given_up });
         sleep(PROBE_EVERY).await;
     }
 }
@@ -206,7 +219,7 @@ mod tests {
     fn the_control_plane_in_use_is_kept_though_no_node_names_it() {
         let folder = tempfile::tempdir().unwrap();
         let [lost, new] = [1, 3].map(|last| IpAddr::from([10, 0, 0, last]));
-        let (order, ranked) = watch::channel(vec![new]);
+        let (order, ranked) = watch::channel(Ranking { hosts: vec![new], ..Ranking::default() });
         let masters = Masters { file: folder.path().join("masters"), ranked };
         std::fs::write(&masters.file, "10.0.0.3\n").unwrap();
         let node = serde_json::json!({
@@ -217,7 +230,7 @@ mod tests {
         masters.learn(&nodes).unwrap();
         assert_eq!(masters.read().unwrap(), [lost, new]);
 
-        order.send_replace(vec![lost, new]);
+        order.send_modify(|it| it.hosts = vec![lost, new]);
         masters.learn(&nodes).unwrap();
         assert_eq!(masters.read().unwrap(), [lost]);
     }

@@ -12,33 +12,48 @@ use tokio::sync::watch;
 /// How long one host has to answer before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(300);
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-/// A host that lost power closes nothing; its idle connections end after about this long.
+/// A host that lost power closes nothing; its connections end after about this long.
 const DEAD_AFTER: Duration = Duration::from_secs(15);
 
-/// `hosts` are in the order to try them.
+/// The control-plane hosts, as the last probes found them.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Ranking {
+    /// In the order to try them.
+    pub(super) hosts: Vec<IpAddr>,
+    /// Those whose API server has been unready for a while, if another's is ready.
+    pub(super) given_up: Vec<IpAddr>,
+}
+
+/// With `follows_readiness`, connections to a host that is given up are closed, so that their
+/// clients connect anew and reach another.
 pub(super) async fn serve(
     socket: TcpListener,
     port: u16,
-    hosts: watch::Receiver<Vec<IpAddr>>,
+    follows_readiness: bool,
+    ranking: watch::Receiver<Ranking>,
     reporter: &Reporter,
 ) {
     loop {
         let (mut client, _) = accept(&socket, reporter).await;
-        let (hosts, reporter) = (hosts.borrow().clone(), reporter.clone());
+        let (hosts, mut ranking, reporter) =
+            (ranking.borrow().hosts.clone(), ranking.clone(), reporter.clone());
         tokio::spawn(async move {
-            match connect(&hosts, port).await {
-                // Either side hanging up is how these connections end.
-                Ok(mut server) => {
-                    tokio::io::copy_bidirectional_with_sizes(
-                        &mut client,
-                        &mut server,
-                        1 << 16,
-                        1 << 16,
-                    )
+            let mut server = match connect(&hosts, port).await {
+                Ok(server) => server,
+                Err(error) => return reporter.warn(error.to_string()),
+            };
+            let ip =
+                server.peer_addr().ok().map(|address| address.ip()).filter(|_| follows_readiness);
+            let given_up = async {
+                ranking
+                    .wait_for(|it| ip.is_some_and(|ip| it.given_up.contains(&ip)))
                     .await
-                    .ok();
-                }
-                Err(error) => reporter.warn(error.to_string()),
+                    .map(drop)
+            };
+            // Either side hanging up is how these connections end.
+            tokio::select! {
+                _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 1 << 16, 1 << 16) => {}
+                _ = given_up => {}
             }
         });
     }
@@ -63,6 +78,10 @@ async fn connect(hosts: &[IpAddr], port: u16) -> Result<TcpStream> {
         stream
             .unwrap_or_else(|late| Err(late.into()))
             .and_then(tuned)
+            // Keepalive does not run while data is unacknowledged.
+            .and_then(|it| {
+                socket2::SockRef::from(&it).set_tcp_user_timeout(Some(DEAD_AFTER)).map(|()| it)
+            })
             .map_err(|e| format!("{address}: {e}"))
     };
     let (mut waiting, mut tries, mut failures) =
@@ -97,12 +116,33 @@ mod tests {
     use super::*;
 
     #[tokio::test]
+    async fn a_connection_ends_when_its_server_is_given_up() {
+        use tokio::io::AsyncReadExt;
+        let (server, socket) = (
+            TcpListener::bind("127.0.0.2:0").await.unwrap(),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
+        let (target, own) = (server.local_addr().unwrap(), socket.local_addr().unwrap());
+        let (ranking, ranked) =
+            watch::channel(Ranking { hosts: vec![target.ip()], given_up: Vec::new() });
+        tokio::spawn(async move {
+            serve(socket, target.port(), true, ranked, &Reporter::default()).await
+        });
+        let mut client = TcpStream::connect(own).await.unwrap();
+        let _silent = server.accept().await.unwrap();
+        ranking.send_modify(|ranking| ranking.given_up.push(target.ip()));
+        let read = tokio::time::timeout(Duration::from_secs(60), client.read(&mut [0])).await;
+        assert_eq!(read.unwrap().unwrap(), 0);
+    }
+
+    #[tokio::test]
     async fn a_host_that_refuses_is_passed_over() {
         let live = TcpListener::bind("127.0.0.2:0").await.unwrap();
         let address = live.local_addr().unwrap();
         let dead: IpAddr = "127.0.0.3".parse().unwrap();
         let stream = connect(&[dead, address.ip()], address.port()).await.unwrap();
         assert_eq!(stream.peer_addr().unwrap(), address);
+        assert_eq!(socket2::SockRef::from(&stream).tcp_user_timeout().unwrap(), Some(DEAD_AFTER));
         let error = connect(&[dead], address.port()).await.unwrap_err();
         assert!(error.message().contains("127.0.0.3"), "{error}");
     }

@@ -159,7 +159,14 @@ pub(super) fn wipe() -> Event {
 }
 
 pub(super) fn begin_upgrade() -> Event {
-    ask(Request::BeginUpgrade { node: node(), start: "start".into() })
+    ask(Request::BeginUpgrade(
+        node(),
+        crate::agent::undo::BeginUpgrade {
+            start: "start".into(),
+            target: "a b c d".into(),
+            obsolete_flags: Vec::new(),
+        },
+    ))
 }
 
 pub(super) fn install() -> Vec<Event> {

@@ -20,20 +20,6 @@ use crate::yaml::merge;
 
 const TOKEN_LIFE: &str = "30m0s";
 
-/// As `merge`; but an argument of `under` stays unless `over` has one of its name.
-pub(super) fn lay_over(under: &mut Value, over: &Value) {
-    let arguments =
-        |document: &Value| ARGUMENT_LISTS.map(|at| document.pointer(at)?.as_array().cloned());
-    let earlier = arguments(under);
-    merge(under, over);
-    for (at, earlier) in ARGUMENT_LISTS.iter().zip(earlier) {
-        if let (Some(Value::Array(now)), Some(mut earlier)) = (under.pointer_mut(at), earlier) {
-            earlier.retain(|old| now.iter().all(|new| new["name"] != old["name"]));
-            now.splice(..0, earlier);
-        }
-    }
-}
-
 /// What lets one more host in. It is made for each command, and never kept.
 pub(super) struct JoinToken {
     token: String,
@@ -354,7 +340,9 @@ impl Kubeadm {
         } else {
             own["etcd"] = json!({"local": null});
         }
-        Ok(self.document("ClusterConfiguration", defaults, own))
+        let mut document = self.document("ClusterConfiguration", defaults, own);
+        self.mount_files(&mut document);
+        Ok(document)
     }
 
     fn document(&self, kind: &str, mut document: Value, own: Value) -> Value {

@@ -4,19 +4,26 @@ use std::net::SocketAddr;
 
 use sealift_image::{Digest, Reference, Result, Tree, oci};
 use sealift_transfer::Command;
+use semver::Version;
 
 use super::Kubeadm;
 use crate::agent::kubeadm::KubeadmAction;
 use crate::agent::kubeadm::certificates::issue_kubeconfig;
+use crate::agent::kubeadm::upgrade::Replacement;
 use crate::agent::request::Request;
 use crate::distribution::NodeHost;
-use crate::distribution::maintenance::{Maintenance, Restore};
+use crate::distribution::maintenance::{Maintenance, Mismatch, Proxy, Restore};
 use crate::host::facts::Facts;
-use crate::state::components::{Component, ComponentDigests};
+use crate::host::finding::Finding;
+use crate::kube::version;
+use crate::state::components::{Cause, Component, ComponentDigests, SettingsDigests};
 
 impl Kubeadm {
     /// The images that a component runs, each with its digest.
     fn images_of(&self, component: Component) -> Result<Vec<(Reference, Digest)>> {
+        if self.kubernetes.legacy_base.is_some() {
+            return Ok(Vec::new());
+        }
         let images = self.images()?;
         let names = match component {
             Component::ControlPlane => images.control_plane,
@@ -66,26 +73,49 @@ impl Maintenance for Kubeadm {
         })
     }
 
-    fn etcd_minor(&self) -> Option<(u64, u64)> {
-        let etcd = self.images().ok()?.etcd?;
-        let mut numbers =
-            etcd.tag()?.trim_start_matches('v').split('.').map_while(|number| number.parse().ok());
-        numbers.next().zip(numbers.next())
+    fn settings_digests(&self) -> Result<Option<SettingsDigests>> {
+        self.digest_settings().map(Some)
     }
 
-    fn replace(&self, host: NodeHost, component: Component) -> Result<Request> {
+    fn etcd_version(&self) -> Option<Version> {
+        version::parse(self.images().ok()?.etcd?.tag()?)
+    }
+
+    fn manifest_mismatches(&self, host: NodeHost) -> Vec<Mismatch> {
+        self.compare_manifests(host)
+    }
+
+    fn check_running_host(&self, host: NodeHost) -> Vec<Finding> {
+        self.check_cgroups(host).into_iter().chain(self.check_flag_files(host)).collect()
+    }
+
+    fn obsolete_kubelet_flags(&self) -> Vec<String> {
+        Vec::from_iter(
+            (self.kubernetes.version.minor >= 35).then(|| "pod-infra-container-image".into()),
+        )
+    }
+
+    fn replace(&self, host: NodeHost, component: Component, cause: Cause) -> Result<Request> {
         let images = self.images_of(component)?.into_iter();
         let images =
             images.filter(|(name, _)| self.ctr_can_pull(host.spec) && name.digest().is_none());
         let images = images.map(|(name, digest)| (name.qualified(), digest)).collect();
-        let config = self.current_config(host, &[])?;
+        let (config, reissues) =
+            (self.current_config(host, &[])?, self.may_change_names(component));
         Ok(self.request(
             host,
             match component {
                 Component::Runtime => KubeadmAction::RestartRuntime,
                 Component::Kubelet => KubeadmAction::ReplaceKubelet { config },
-                Component::ControlPlane => KubeadmAction::ReplaceControlPlane { config, images },
-                Component::Etcd => KubeadmAction::ReplaceEtcd { config, images },
+                Component::ControlPlane => KubeadmAction::ReplaceControlPlane(Replacement {
+                    config,
+                    images,
+                    cause,
+                    reissues,
+                }),
+                Component::Etcd => {
+                    KubeadmAction::ReplaceEtcd(Replacement { config, images, cause, reissues })
+                }
             },
         ))
     }
@@ -94,9 +124,14 @@ impl Maintenance for Kubeadm {
         self.request(host, KubeadmAction::RollBack)
     }
 
-    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts]) -> Result<Request> {
-        Ok(self
-            .request(via, KubeadmAction::UpgradeAddons { config: self.current_config(via, all)? }))
+    fn upgrade_addons(&self, via: NodeHost, all: &[&Facts], proxy: Proxy) -> Result<Request> {
+        let has_dns = self.given("ClusterConfiguration", "/dns/disabled") != true;
+        let addon = if proxy == Proxy::Keep { has_dns.then_some("coredns") } else { Some("all") };
+        let (config, addon) = (self.current_config(via, all)?, addon.map(Into::into));
+        Ok(self.request(
+            via,
+            KubeadmAction::UpgradeAddons { config, addon, restarts_proxy: proxy == Proxy::Restart },
+        ))
     }
 
     fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request {
@@ -104,12 +139,18 @@ impl Maintenance for Kubeadm {
         self.request(
             host,
             match step {
-                Restore::Verify => KubeadmAction::VerifySnapshot { snapshot, peer },
+                Restore::Verify => {
+                    KubeadmAction::VerifySnapshot { snapshot, peer, files: self.users_files() }
+                }
                 Restore::Install => {
                     KubeadmAction::InstallSnapshot { snapshot, etcd: self.folders()[2].into() }
                 }
             },
         )
+    }
+
+    fn has_users_encryption_key(&self) -> bool {
+        self.flags("apiServer").any(|(name, _)| name == "encryption-provider-config")
     }
 
     fn issue_kubelet_key(&self, node: &str) -> Option<Command> {

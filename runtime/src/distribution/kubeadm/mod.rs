@@ -1,9 +1,11 @@
 //! Kubernetes by kubeadm, on containerd.
 
 mod config;
+mod files;
 mod images;
 mod maintenance;
 mod runtime;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -13,6 +15,7 @@ use sealift_transfer::Command;
 
 use self::runtime::Runtime;
 use super::common::{self, MODULES, NETWORK_PLUGINS};
+use super::maintenance::Maintenance;
 use super::{Distribution, Networks, NodeHost, Workloads};
 use crate::agent::configure::NodeConfig;
 use crate::agent::kubeadm::KubeadmAction;
@@ -25,7 +28,7 @@ use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
 use crate::host::profile::{Installer, Profile};
 use crate::spec::host::Role;
-use crate::spec::kubeadm::API_NAME;
+use crate::spec::kubeadm::{API_NAME, lay_over};
 use crate::state::hooks;
 use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
 use crate::template::fill::fill;
@@ -47,7 +50,7 @@ impl Kubeadm {
         let mut documents =
             kubernetes.legacy_base.as_ref().map(|it| it.kubeadm.clone()).unwrap_or_default();
         for (kind, document) in &record.settings.kubeadm {
-            config::lay_over(documents.entry(kind.clone()).or_default(), document);
+            lay_over(documents.entry(kind.clone()).or_default(), document);
         }
         Self {
             record: record.clone(),
@@ -75,6 +78,18 @@ impl Kubeadm {
 
     fn has_etcdctl(&self) -> bool {
         self.kubernetes.legacy_base.as_ref().is_none_or(|legacy_base| legacy_base.has_etcdctl)
+    }
+
+    fn check_cgroups(&self, host: NodeHost) -> Option<Finding> {
+        let version = &self.kubernetes.version;
+        (version.minor >= 35 && !host.facts.cgroup_v2 && !self.allows_cgroup_v1()).then(|| {
+            Finding::error(
+                "cgroups",
+                format!("it has cgroup v1, which Kubernetes {version} refuses"),
+                "boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false \
+                 in a KubeletConfiguration",
+            )
+        })
     }
 
     fn request(&self, host: NodeHost, action: KubeadmAction) -> Request {
@@ -183,6 +198,7 @@ impl Distribution for Kubeadm {
         if master {
             requirements.ports.extend([self.api_port(), 10257, 10259, services::MIRROR_PORT]);
             requirements.open_ports.extend([self.api_port(), services::MIRROR_PORT, 2379, 2380]);
+            requirements.files = self.users_files();
             requirements.cpus = if self.ignores("NumCPU") { 0 } else { 2 };
             requirements.memory = if self.ignores("Mem") { 0 } else { 1700 << 20 };
         }
@@ -235,16 +251,7 @@ impl Distribution for Kubeadm {
     }
 
     fn check_host(&self, host: NodeHost) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let version = &self.kubernetes.version;
-        if version.minor >= 35 && !host.facts.cgroup_v2 && !self.allows_cgroup_v1() {
-            findings.push(Finding::error(
-                "cgroups",
-                format!("it has cgroup v1, which Kubernetes {version} refuses"),
-                "boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false \
-                 in a KubeletConfiguration",
-            ));
-        }
+        let mut findings = self.check_running_host(host);
         if let Runtime::Hosts(socket) = self.runtime(host.spec)
             && !host.facts.sockets.iter().any(|found| {
                 found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/")
@@ -273,6 +280,10 @@ impl Distribution for Kubeadm {
             pods: self.subnets("podSubnet", ["10.244.0.0/16", "fd00:10:244::/56"])?,
             services: self.subnets("serviceSubnet", ["10.96.0.0/16", "fd00:10:96::/112"])?,
         })
+    }
+
+    fn fixed(&self) -> Vec<(&'static str, Vec<String>)> {
+        self.fixed_settings()
     }
 
     fn set_up(&self, host: NodeHost, setup: &mut HostConfig) -> Result<()> {
@@ -325,6 +336,14 @@ impl Distribution for Kubeadm {
             setup,
         )?;
         if host.spec.is_master() {
+            for (path, content) in self.record.settings.control_plane_files() {
+                if setup.files.iter().any(|file| file.path == path) {
+                    return Err(Error::input(format!(
+                        "ControlPlaneFiles has {path}, which sealift writes itself"
+                    )));
+                }
+                setup.secret(path, content.into(), None);
+            }
             setup.secret(RENEW_CONFIG, self.token_config(host)?, None);
             common::set_up_timers(
                 &self.profile,

@@ -2,14 +2,16 @@
 
 use sealift_image::{Digest, Result, Tree, oci};
 use sealift_transfer::Command;
+use semver::Version;
 
 use super::Rke2;
 use crate::agent::request::Request;
 use crate::agent::rke2::Rke2Action;
 use crate::distribution::NodeHost;
-use crate::distribution::maintenance::{Maintenance, Restore};
+use crate::distribution::maintenance::{Maintenance, Mismatch, Proxy, Restore};
 use crate::host::facts::Facts;
-use crate::state::components::{Component, ComponentDigests};
+use crate::host::finding::Finding;
+use crate::state::components::{Cause, Component, ComponentDigests, SettingsDigests};
 
 impl Maintenance for Rke2 {
     /// All is one component. The settings count too, as RKE2 reads them only when it starts.
@@ -24,11 +26,28 @@ impl Maintenance for Rke2 {
         Ok(ComponentDigests { runtime, kubelet: all, control_plane, etcd, shared })
     }
 
-    fn etcd_minor(&self) -> Option<(u64, u64)> {
+    fn settings_digests(&self) -> Result<Option<SettingsDigests>> {
+        Ok(None)
+    }
+
+    fn etcd_version(&self) -> Option<Version> {
         None
     }
 
-    fn replace(&self, host: NodeHost, _: Component) -> Result<Request> {
+    /// RKE2 writes its manifests anew each time that it starts.
+    fn manifest_mismatches(&self, _: NodeHost) -> Vec<Mismatch> {
+        Vec::new()
+    }
+
+    fn check_running_host(&self, _: NodeHost) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    fn obsolete_kubelet_flags(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn replace(&self, host: NodeHost, _: Component, _: Cause) -> Result<Request> {
         Ok(self.request(host, Rke2Action::Restart))
     }
 
@@ -36,7 +55,7 @@ impl Maintenance for Rke2 {
         self.request(host, Rke2Action::RollBack)
     }
 
-    fn upgrade_addons(&self, via: NodeHost, _: &[&Facts]) -> Result<Request> {
+    fn upgrade_addons(&self, via: NodeHost, _: &[&Facts], _: Proxy) -> Result<Request> {
         Ok(self.request(via, Rke2Action::UpgradeAddons))
     }
 
@@ -50,6 +69,10 @@ impl Maintenance for Rke2 {
                 }
             },
         )
+    }
+
+    fn has_users_encryption_key(&self) -> bool {
+        false
     }
 
     /// An agent gets new certificates by its token, each time that it starts.

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use sealift_image::description::{PackageFormat, PackageSet};
 use sealift_image::{Digest, Error, Hasher, Result, oci};
-use sealift_transfer::{Command, Host};
+use sealift_transfer::Command;
 
 use super::user_script::sync_disks;
 use crate::release::image::ClusterImage;
+use crate::shell::Host;
 use crate::state::paths::Paths;
 
 /// Names what was last installed in full, so that newer packages of the same names are noticed.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sealift_image::report::waiting_for;
 use sealift_image::{Context, Error, Result};
 use sealift_transfer::HostAddress;
 
@@ -11,7 +10,7 @@ use super::waiting::retry;
 use crate::host::facts::Facts;
 use crate::spec::host::Role;
 use crate::state::record::Adoption;
-use crate::state::upgrade::WayBack;
+use crate::state::upgrade::{RestorePhase, WayBack};
 
 /// How long etcd and the API may refuse after a member has come or gone.
 const SETTLING: Duration = Duration::from_secs(60);
@@ -21,15 +20,17 @@ impl Run<'_> {
         let all: Vec<&Facts> =
             self.planned.observed.hosts.values().flatten().map(|host| &host.facts).collect();
         self.ask(address, self.distribution()?.init(self.node_host(address)?, &all)?).await?;
+        self.progress().new_etcd.insert(address.clone());
         self.update(|record| {
             if let Some(kubernetes) = &mut record.kubernetes {
                 (kubernetes.established, kubernetes.founder) = (true, Some(address.clone()));
                 kubernetes.published.clone_from(&kubernetes.components.shared);
             }
+            record.restoring = record.restoring.map(|_| RestorePhase::Hosts);
             // If this was a rollback, its data is back, and must not be lost a second time.
-            if let Some(previous) = &mut record.previous
-                && previous.phase.way_back() == WayBack::Snapshot
-            {
+            let is_rollback =
+                record.previous.as_ref().is_some_and(|it| it.record.same_images(record));
+            if let Some(previous) = record.previous.as_mut().filter(|_| is_rollback) {
                 previous.phase = previous.phase.with_way_back(WayBack::InPlace);
             }
         })
@@ -62,6 +63,7 @@ impl Run<'_> {
             Role::Master => join_token().await?,
             Role::Node => self.worker_token.get_or_try_init(join_token).await?.clone(),
         };
+        self.progress().new_etcd.insert(address.clone());
         match self.ask(address, distribution.join(host, &token)?).await {
             Err(error)
                 if error.output().is_some_and(|text| {
@@ -89,27 +91,6 @@ impl Run<'_> {
             }
         }
         Ok(())
-    }
-
-    pub(super) async fn drain(&self, node: &str) -> Result<()> {
-        let (api, timeout) = (self.api()?, self.planned.options.timeout);
-        let drain = api.command("kubectl").args([
-            "drain",
-            node,
-            "--ignore-daemonsets",
-            "--delete-emptydir-data",
-            "--force",
-        ]);
-        let drain = drain
-            .arg(format!("--timeout={}s", timeout.as_secs()))
-            .timeout(timeout + Duration::from_secs(30));
-        waiting_for(format_args!("the pods of {node} to be evicted"));
-        let Err(error) = api.host.run(drain).await else { return Ok(()) };
-        let state =
-            if api.run(["uncordon", node]).await.is_ok() { "in service" } else { "cordoned" };
-        Err(error.with_help(format!(
-            "the host stays, {state}; make room for its pods, or pass --no-drain"
-        )))
     }
 
     pub(super) async fn leave_etcd(&self, member: u64) -> Result<()> {

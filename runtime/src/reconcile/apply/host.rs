@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use sealift_image::{Error, Result};
-use sealift_transfer::{Command, DeliveryOptions, HostAddress, Target};
+use sealift_transfer::{Command, HostAddress};
 use tracing::Instrument;
 
 use super::Run;
@@ -23,7 +23,8 @@ use crate::reconcile::observe::state::Damage;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 use crate::release::image::{ClusterImage, Release};
-use crate::state::paths::{JOINED, RECEIPT, RECORD};
+use crate::session::transport::Delivery;
+use crate::state::paths::{BASE_SLOT, JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 
 impl Run<'_> {
@@ -50,6 +51,8 @@ impl Run<'_> {
         {
             let request = match damage {
                 Damage::Receipt => Request::save(RECEIPT, self.receipt(address)?)?,
+                // A restore saves it later, and must not do so before it has checked the snapshot.
+                Damage::Record if self.planned.desired.mode.snapshot().is_some() => continue,
                 Damage::Record => Request::save(RECORD, &*record)?,
                 Damage::JoinedMarker => {
                     let content =
@@ -62,12 +65,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Makes durable what kubeadm, containerd and others wrote, before success is reported.
+    /// Makes durable what kubeadm, containerd and others wrote, before success is reported. A host
+    /// with nothing to do may have been changed by a command that was killed before this.
     pub(super) async fn sync_hosts(&self) {
         let PlannedChange { plan, session, desired, .. } = self.planned;
         let jobs = plan.stages.iter().flatten();
         let mut hosts: BTreeSet<_> =
             jobs.filter_map(|job| job.host.as_ref().or(plan.via.as_ref())).collect();
+        hosts.extend(&desired.scope);
         hosts.retain(|address| {
             session.reached(address).is_some() && !self.progress().failed.contains(address)
         });
@@ -106,25 +111,19 @@ impl Run<'_> {
 
     pub(super) async fn deliver(&self, slot: &str, addresses: impl Iterator<Item = &HostAddress>) {
         let step = Step::Deliver { slot: slot.into() };
-        let target = |address: &HostAddress| {
-            let host = self.host(address)?.clone();
-            let tree = self.release(address, slot)?.tree;
-            Ok(Target {
-                host,
-                root: self.planned.desired.record.paths().root,
-                slot: slot.into(),
-                tree,
-            })
+        let delivery = |address: &HostAddress| {
+            let (root, tree) =
+                (self.planned.desired.record.paths().root, self.release(address, slot)?.tree);
+            Ok(Delivery { host: address.clone(), root, slot: slot.into(), tree })
         };
-        let targets = addresses
-            .map(|address| target(address).map_err(|error| self.fail(Some(address), &step, error)));
-        let targets: Vec<Target> = targets.flatten().collect();
-        let addresses: Vec<HostAddress> =
-            targets.iter().map(|target| target.host.address().clone()).collect();
-        let client = &self.planned.session.client;
-        let options = DeliveryOptions { verify: self.planned.options.verify };
+        let deliveries = addresses.map(|address| {
+            delivery(address).map_err(|error| self.fail(Some(address), &step, error))
+        });
+        let deliveries: Vec<Delivery> = deliveries.flatten().collect();
+        let addresses: Vec<HostAddress> = deliveries.iter().map(|it| it.host.clone()).collect();
         let results =
-            sealift_transfer::deliver(&client.store, targets, &options, &client.reporter).await;
+            self.planned.session.transport.deliver(deliveries, self.planned.options.verify);
+        let results = results.await.unwrap_or_else(|error| vec![Err(error); addresses.len()]);
         for (address, result) in addresses.into_iter().zip(results) {
             match result {
                 Ok(delivered) => {
@@ -136,8 +135,11 @@ impl Run<'_> {
     }
 
     pub(super) async fn activate(&self, address: &HostAddress, slot: &str) -> Result<()> {
-        let record = &self.planned.desired.record;
-        self.agent(address)?.activate(slot, self.release(address, slot)?.digest).await?;
+        let (record, release) = (&self.planned.desired.record, self.release(address, slot)?.digest);
+        if slot == BASE_SLOT {
+            self.keep_way_back(address, release).await?;
+        }
+        self.agent(address)?.activate(slot, release).await?;
         self.progress().switched.push((address.clone(), slot.into()));
         let aliases = Vec::from_iter(record.other_roots());
         if slot == MATERIALS_SLOT || (aliases.is_empty() && self.facts(address)?.has_rootfs) {

@@ -3,11 +3,14 @@
 mod applications;
 mod certificates;
 mod cluster;
+mod cordon;
+mod failure;
 mod health;
 mod hooks;
 mod host;
 mod restore;
 mod saving;
+mod undo;
 mod upgrade;
 mod waiting;
 mod workloads;
@@ -17,28 +20,34 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use futures::future::join_all;
 use sealift_image::{Error, Result, Tree};
-use sealift_transfer::{Agent, Delivered, Host, HostAddress};
+use sealift_transfer::{Delivered, HostAddress};
 use tracing::Instrument;
 
+pub(super) use self::failure::Failure;
 use super::desired::DesiredState;
-use super::desired::mode::Mode;
+
+use self::health::Versions;
 use super::plan::Job;
 use super::plan::step::Step;
 use super::planned::{Outcome, PlannedChange};
 use crate::agent::cleanup::Reset;
+use crate::agent::client::Agent;
 use crate::agent::node::NodeSettings;
 use crate::agent::request::Request;
 use crate::distribution::maintenance::Restore;
 use crate::distribution::{self, Distribution, NodeHost};
 use crate::kube::kubectl::Api;
 use crate::kube::readiness::Enough;
+use crate::shell::Host;
 use crate::state::record::{Member, Record};
+use crate::state::revision::Revision;
+use crate::state::upgrade::UpgradePhase;
 
 /// One go through a plan.
 struct Run<'a> {
     planned: &'a PlannedChange,
     distribution: Option<Box<dyn Distribution>>,
-    agents: BTreeMap<HostAddress, Agent>,
+    agents: BTreeMap<HostAddress, Box<dyn Agent>>,
     /// The record as it stands. Whoever holds it may save it.
     record: tokio::sync::Mutex<Record>,
     progress: Mutex<Progress>,
@@ -67,9 +76,17 @@ struct Progress {
     switched: Vec<(HostAddress, String)>,
     /// Failures met while recovering from another, which are shown after it.
     later: Vec<Error>,
+    /// Set by a failure that new settings may have caused.
+    rejects_settings: bool,
+    /// The upgrade's phase before the host that is rolling committed it to the new version.
+    uncommitted: Option<UpgradePhase>,
+    /// Hosts whose etcd was started from the image.
+    new_etcd: BTreeSet<HostAddress>,
+    /// What the cluster was last told of the record.
+    published: Option<Revision>,
 }
 
-pub(crate) async fn apply(planned: &mut PlannedChange) -> Result<Outcome> {
+pub(crate) async fn apply(planned: &mut PlannedChange) -> Result<Outcome, Failure> {
     let record = &planned.desired.record;
     let hosts = planned
         .observed
@@ -77,18 +94,20 @@ pub(crate) async fn apply(planned: &mut PlannedChange) -> Result<Outcome> {
         .keys()
         .filter(|a| planned.observed.host(a).is_some_and(|h| h.belongs_to(record)));
     let (session, patience) = (&planned.session, planned.options.timeout);
-    let reached =
-        session.hosts.iter().filter_map(|(address, it)| Some((address, &it.as_ref().ok()?.host)));
-    let agents = reached.map(|(address, host)| {
-        host.set_patience(patience);
-        (address.clone(), session.client.agent(host, record, patience))
+    let reached = session.hosts.keys().filter(|address| session.reached(address).is_some());
+    let agents = reached.map(|address| {
+        Ok((address.clone(), session.transport.agent(address, record.paths().root, patience)?))
     });
     let run = Run {
         planned,
-        agents: agents.collect(),
+        agents: agents.collect::<Result<_>>()?,
         distribution: distribution::of(record)?,
         record: record.clone().into(),
-        progress: Mutex::new(Progress { claimed: hosts.cloned().collect(), ..Progress::default() }),
+        progress: Mutex::new(Progress {
+            claimed: hosts.cloned().collect(),
+            published: planned.observed.api().and_then(|api| api.revision.clone()),
+            ..Progress::default()
+        }),
         worker_token: tokio::sync::OnceCell::new(),
         nodes: waiting::NodeWatch::default(),
         materials: OnceLock::new(),
@@ -101,14 +120,14 @@ pub(crate) async fn apply(planned: &mut PlannedChange) -> Result<Outcome> {
 }
 
 impl Run<'_> {
-    async fn all(&self) -> Result<Outcome> {
+    async fn all(&self) -> Result<Outcome, Failure> {
         let PlannedChange { plan, desired, session, .. } = self.planned;
         let home = session.client.cache();
         let mut stages = &plan.stages[..];
         let mut changed = !plan.is_empty();
         if !desired.mode.is_destroy() {
             // The ID is kept here before any host gets it, and on the hosts before anything else.
-            home.save_record(&desired.record)?;
+            home.save_record(desired.before.as_ref().unwrap_or(&desired.record))?;
             if let Some(claims) = stages.first().filter(|stage| stage[0].steps == [Step::Claim]) {
                 self.stage(claims).await;
                 stages = &stages[1..];
@@ -132,7 +151,7 @@ impl Run<'_> {
         } else {
             self.stages(removals).await;
         }
-        self.sync_hosts().await;
+
         let abandoned = self.progress().rolled_back
             && self.abandon_upgrade().await.unwrap_or_else(|error| {
                 self.progress()
@@ -143,6 +162,10 @@ impl Run<'_> {
         if self.progress().errors.is_empty() && plan.failures.is_empty() && !plan.provisional {
             self.finish().await?;
         }
+        if let Err(error) = self.publish_last_revision().await {
+            self.progress().later.push(error);
+        }
+        self.sync_hosts().await;
         let kubeconfig = if desired.mode.is_destroy() || plan.provisional || self.progress().stopped
         {
             None
@@ -154,24 +177,15 @@ impl Run<'_> {
         };
 
         let record = self.record.lock().await;
+        let summary = self.summary(abandoned, holds_back);
         let mut progress = self.progress();
         let later = std::mem::take(&mut progress.later);
         progress.errors.extend(later);
         progress.errors.extend(plan.failures.iter().filter(|_| !plan.provisional).cloned());
         if !progress.errors.is_empty() {
-            let total = desired.scope.union(&desired.leaving).count();
-            let done = total.saturating_sub(progress.failed.len() + plan.failures.len());
-            let count = if progress.stopped || holds_back || total < 2 {
-                String::new()
-            } else {
-                format!("{done} of {total} hosts are done. ")
-            };
-            let summary = match (abandoned, desired.mode.is_upgrade()) {
-                (true, _) => "The cluster stays on its previous release.".into(),
-                (false, true) => "The upgrade stopped. Run the same command again to go on, or `sealift rollback`.".into(),
-                (false, false) => format!("{count}Run the same command again to finish."),
-            };
-            return Err(Error::several(summary, std::mem::take(&mut progress.errors)));
+            let (errors, rejects_settings) =
+                (std::mem::take(&mut progress.errors), progress.rejects_settings && !abandoned);
+            return Err(Failure { summary, errors, rejects_settings });
         }
         if desired.mode.is_destroy() {
             home.forget()?;
@@ -186,7 +200,7 @@ impl Run<'_> {
                 .delivered
                 .values()
                 .map(|delivered| delivered.sent_bytes)
-                .chain(self.agents.values().map(Agent::sent_bytes))
+                .chain(self.agents.values().map(|agent| agent.sent_bytes()))
                 .sum(),
             not_wiped: plan.not_wiped.clone(),
             kubeconfig,
@@ -238,8 +252,9 @@ impl Run<'_> {
                 Ok(()) => task.finish(""),
                 Err(mut error) => {
                     drop(task);
+                    // A host that has passed as healthy stays on what it runs.
                     if let (Some(address), Step::BeginRoll, false) =
-                        (host, &steps[0], *step == Step::BeginRoll)
+                        (host, &steps[0], matches!(step, Step::BeginRoll | Step::EndRoll))
                     {
                         error =
                             self.recover(address, error, !matches!(step, Step::Drain { .. })).await;
@@ -283,16 +298,16 @@ impl Run<'_> {
             Step::Uninstall { slot, name } => self.uninstall(slot, name).await,
             Step::Prune => self.prune().await,
             Step::Workload { name, .. } => self.place_workload(address, name).await,
-            Step::Snapshot => self.snapshot(address).await,
+            Step::Snapshot { name } => self.snapshot(address, name).await,
             Step::BeginRoll => self.begin_roll(address).await,
-            Step::Replace(component) => self.replace(address, *component).await,
-            Step::WaitHealthy => {
-                self.wait_healthy(
-                    address,
-                    self.planned.desired.record.kubernetes.as_ref().map(|k| &k.version),
-                )
-                .await
-            }
+            Step::Replace(component, cause) => self.replace(address, *component, *cause).await,
+            Step::CommitVersion => self.commit_version().await,
+            Step::Settle => self.settle().await,
+            Step::BeginRestore => self.update(|_| {}).await,
+            Step::CopyFlagFiles => self.copy_flag_files(address).await,
+            Step::ReadSecrets => self.read_secrets().await,
+            Step::Uncordon => self.uncordon(&self.node_host(address)?.node.name).await,
+            Step::WaitHealthy => self.wait_healthy(address, Versions::Desired).await,
             Step::EndRoll => self.end_roll(address).await,
             Step::RollBackHost => self.roll_back_host(address).await,
             Step::UpgradeAddons => self.upgrade_addons(address).await,
@@ -307,46 +322,6 @@ impl Run<'_> {
             Step::DeleteNode { node } => self.delete_node(node).await,
             Step::Forget => self.forget(address).await,
         }
-    }
-
-    fn fail(&self, host: Option<&HostAddress>, step: &Step, error: Error) {
-        let PlannedChange { desired, plan, .. } = self.planned;
-        let record = &desired.record;
-        let output = record.redact(error.output().unwrap_or(""));
-        let place =
-            host.or(plan.via.as_ref()).map(|host| record.describe(host)).unwrap_or_default();
-        let message = match host {
-            None => format!("cannot {step} on {place}"),
-            Some(host) if desired.leaving.contains(host) => format!("cannot remove {place}"),
-            Some(_) if record.is_being_adopted() => format!("cannot adopt {place}"),
-            Some(_) if desired.mode.is_upgrade() => format!("cannot upgrade {place}"),
-            Some(_) if desired.mode.goes_back() || matches!(desired.mode, Mode::Renew) => {
-                format!("cannot change {place}")
-            }
-            Some(_) if desired.mode.launches() => format!("cannot install {place}"),
-            Some(_) => format!("cannot join {place}"),
-        };
-        let error = error.with_output(output).context(message);
-        let mut progress = self.progress();
-        progress.errors.push(if host.is_some() {
-            error.with_step(step.to_string())
-        } else {
-            error
-        });
-        progress.failed.extend(host.cloned());
-        // After a control plane has failed to come or go, etcd is in no state for the next.
-        let is_master =
-            host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
-        let unsettles = is_master && matches!(step, Step::Join | Step::LeaveEtcd { .. });
-        let is_first = host == plan.via.as_ref() && !record.is_running();
-        // What replaces something that runs is not tried on a second host.
-        let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
-        let replaces = rolls
-            || desired.mode.snapshot().is_some()
-            || record.is_being_adopted()
-            || matches!(step, Step::Workload { .. } | Step::Renew);
-        progress.stopped |=
-            replaces || host.is_none() || unsettles || is_first || desired.mode.is_destroy();
     }
 
     /// With every worker failed, applications would only wait for their deadline.
@@ -368,9 +343,12 @@ impl Run<'_> {
         self.planned.session.host(address)
     }
 
-    fn agent(&self, address: &HostAddress) -> Result<&Agent> {
+    fn agent(&self, address: &HostAddress) -> Result<&dyn Agent> {
         self.host(address)?;
-        self.agents.get(address).ok_or_else(|| Error::failed(format!("{address} has no agent")))
+        self.agents
+            .get(address)
+            .map(AsRef::as_ref)
+            .ok_or_else(|| Error::failed(format!("{address} has no agent")))
     }
 
     async fn ask(&self, address: &HostAddress, request: Request) -> Result<()> {
@@ -408,8 +386,12 @@ impl Run<'_> {
     }
 
     fn api(&self) -> Result<Api> {
+        self.api_on(self.via()?)
+    }
+
+    fn api_on(&self, master: &HostAddress) -> Result<Api> {
         Ok(Api {
-            host: self.host(self.via()?)?.clone(),
+            host: self.host(master)?.clone(),
             env: self.distribution()?.profile().admin_env(),
         })
     }

@@ -1,17 +1,21 @@
 //! Keeping the record, and the operator's kubeconfig, current.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use futures::future::join_all;
-use sealift_image::{Error, Result};
+use sealift_image::{Context, Error, Result};
 use tracing::Instrument;
 
 use super::Run;
+use super::waiting::retry;
 use crate::agent::request::Request;
+use crate::reconcile::desired::mode::Mode;
 use crate::session::kubeconfig::{KUBECONFIG, kubeconfig};
 use crate::spec::host::Ssh;
 use crate::state::paths::RECORD;
-use crate::state::record::Record;
+use crate::state::record::{Member, Record};
+use crate::state::revision::Revision;
 use crate::state::upgrade::UpgradePhase;
 
 impl Run<'_> {
@@ -28,11 +32,15 @@ impl Run<'_> {
             desired.scope.contains(&m.address)
                 && observed.host(&m.address).is_some_and(|h| h.generation.is_none())
         });
-        if (changed || behind || claims_a_master) && !self.progress().stopped {
+        // A restore leaves the record as it is, and so the way on open, until it has checked its snapshot.
+        let waits = desired.mode.snapshot().is_some() && desired.before.is_some();
+        if (changed || behind || claims_a_master) && !waits && !self.progress().stopped {
             let client = &self.planned.session.client;
             let task = client.reporter.task(&client.cluster, "save the record");
             self.update(|_| {}).instrument(task.span()).await?;
             task.finish("");
+        } else if desired.record.masters().any(|master| observed.host(&master.address).is_none()) {
+            self.publish(desired.record.revision()).await?;
         }
         // Another operator's key file is no change to the cluster.
         let without_logins = |mut record: Record| {
@@ -48,6 +56,20 @@ impl Run<'_> {
         let (desired, record) = (&self.planned.desired, self.record.lock().await.clone());
         let whole = desired.mode.launches()
             && record.members.iter().all(|member| desired.scope.contains(&member.address));
+        let has_dropped = |it: &Member| {
+            desired.scope.contains(&it.address)
+                && (!it.dropped_labels.is_empty() || !it.dropped_taints.is_empty())
+        };
+        if matches!(desired.mode, Mode::Revert | Mode::Renew) {
+            return Ok(());
+        } else if record.members.iter().any(has_dropped) {
+            self.update(|record| {
+                for member in record.members.iter_mut().filter(|it| has_dropped(it)) {
+                    (member.dropped_labels, member.dropped_taints) = Default::default();
+                }
+            })
+            .await?;
+        }
         match &record.previous {
             Some(previous) if whole && previous.record.same_images(&record) => {
                 self.update(|record| record.previous = None).await
@@ -68,7 +90,7 @@ impl Run<'_> {
     pub(super) async fn update(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let mut record = self.record.lock().await;
         change(&mut record);
-        record.generation += 1;
+        record.advance()?;
         let save = Request::save(RECORD, &*record)?;
         let holders: Vec<_> = record
             .masters()
@@ -91,7 +113,44 @@ impl Run<'_> {
                 .unwrap_or_else(|| Error::failed("no control-plane host can keep the record")));
         }
         failures.iter().for_each(|failure| client.reporter.warn(failure.to_string()));
-        client.cache().save_record(&record)
+        client.cache().save_record(&record)?;
+        let is_absent = |it: &Member| self.planned.observed.host(&it.address).is_none();
+        // Before anything is done that a host with an outdated copy could undo.
+        if !failures.is_empty() || record.masters().any(is_absent) {
+            self.publish(record.revision()).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the cluster which revision of the record is the last, if its API was found up. It can
+    /// then refuse an outdated copy; but anyone may edit it, so it steers nothing.
+    async fn publish(&self, revision: Revision) -> Result<()> {
+        let has_api = self.planned.observed.api().is_some() || !self.progress().new_etcd.is_empty();
+        if !has_api || self.progress().published.as_ref() == Some(&revision) {
+            return Ok(());
+        }
+        let (api, note) = (self.api()?, format!("{}={revision}", Revision::ANNOTATION));
+        let annotate =
+            async || api.run(["annotate", "--overwrite", "namespace", "kube-system", &note]).await;
+        let patience = self.planned.options.timeout.min(Duration::from_secs(60));
+        retry(patience, annotate)
+            .await
+            .context("cannot note the record's generation in the cluster")?;
+        self.progress().published = Some(revision);
+        Ok(())
+    }
+
+    /// A cluster that was never told of one, as sealift 0.1.0 leaves it, is told with its next change.
+    pub(super) async fn publish_last_revision(&self) -> Result<()> {
+        let record = self.record.lock().await;
+        if !record.history.is_empty()
+            && record.is_running()
+            && !self.planned.desired.mode.is_destroy()
+            && self.progress().later.is_empty()
+        {
+            self.publish(record.revision()).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn save_kubeconfig(&self) -> Result<Option<PathBuf>> {

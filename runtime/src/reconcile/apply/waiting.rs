@@ -99,7 +99,13 @@ impl Run<'_> {
                 Ok(node) if self.was_replaced(address, node).await => {
                     return Err(self.deleted(name).await);
                 }
-                Ok(Some(node)) if !ready || node.is_ready() => return Ok(()),
+                Ok(Some(_)) if !ready => return Ok(()),
+                Ok(Some(node)) if node.is_ready() => match self.check_versions(address, node).await
+                {
+                    Ok(()) => return Ok(()),
+                    Err(error) if start.elapsed() > REGISTERING => return Err(error),
+                    Err(error) => error,
+                },
                 Ok(Some(node)) => {
                     let message = node.readiness().map_or("", |condition| &condition.message);
                     Error::failed(format!(

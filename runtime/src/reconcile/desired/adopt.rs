@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sealift_image::{Context, Error, Result, Store, oci};
-use sealift_transfer::{Command, Host, HostAddress};
+use sealift_transfer::{Command, HostAddress};
 use serde_json::{Value, json};
 
 use super::DesiredState;
@@ -16,6 +16,7 @@ use crate::kube::node::Node;
 use crate::reconcile::change::Install;
 use crate::release::image::ClusterImage;
 use crate::session::connections::{Session, unreachable};
+use crate::shell::Host;
 use crate::spec::cluster::HostAlias;
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::HostPath;

@@ -8,12 +8,12 @@ use super::DesiredState;
 use crate::distribution;
 use crate::release::image::ClusterImage;
 use crate::release::render;
-use crate::spec::host::Role;
+
+use super::skew::check_skew;
 use crate::state::legacy::LegacyBase;
 use crate::state::paths::BASE_SLOT;
 use crate::state::pki::MirrorKeys;
 use crate::state::record::{Kubernetes, Record, UpgradeState};
-use crate::state::upgrade::UpgradePhase;
 
 impl DesiredState {
     pub(super) fn take_images(
@@ -146,19 +146,11 @@ impl DesiredState {
         self.take_legacy_base(base)?;
 
         let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
-        let running = self.before.as_ref().filter(|before| before.is_running());
-        if let Some(had) = running.map(distribution::of).transpose()?.flatten().map(|it| it.fixed())
-            && let Some((name, _)) = distribution.fixed().into_iter().find(|it| !had.contains(it))
-        {
-            return Err(Error::input(format!("an installed cluster cannot change its {name}"))
-                .with_help(
-                    "put the old value back, or run `sealift delete --all` and install again",
-                ));
-        }
         let trees = base.trees()?;
         trees.iter().try_for_each(|tree| distribution.check(tree))?;
-        let components =
+        let mut components =
             distribution.components(&trees.iter().map(AsRef::as_ref).collect::<Vec<&Tree>>())?;
+        self.compare_settings(&*distribution, &mut components)?;
         self.record
             .kubernetes
             .iter_mut()
@@ -204,18 +196,33 @@ impl DesiredState {
         else {
             return Ok(());
         };
-        // Hosts may still be where an unfinished upgrade found them.
-        let unfinished = before.previous.clone().filter(|previous| {
-            !previous.phase.is_finished() && !previous.record.same_images(before)
-        });
-        let record = Record { previous: None, ..before.clone() };
-        let previous = unfinished.unwrap_or_else(|| {
-            Box::new(UpgradeState { record, phase: UpgradePhase::Started, snapshot_at: None })
-        });
+        // Hosts may still be where an unfinished upgrade found them. If they have all moved and
+        // only its applications have not, new components make a new upgrade, with its own snapshot.
+        let unfinished = before
+            .unfinished_upgrade()
+            .filter(|it| !it.hosts_done || before.same_components(&self.record));
+        let previous =
+            Box::new(unfinished.cloned().unwrap_or_else(|| UpgradeState::starting_from(before)));
         if let (Some(had), Some(wanted)) = (&before.kubernetes, &self.record.kubernetes) {
             let image = &self.record.images[0].name;
-            let restarts = !had.components.differing(&wanted.components, Role::Master).is_empty()
-                || had.components.shared != wanted.components.shared;
+            let restarts = !before.same_components(&self.record)
+                || (had.components.shared != wanted.components.shared
+                    && before.settings.kubeadm == self.record.settings.kubeadm);
+            let older = (wanted.version < had.version).then(|| {
+                format!(
+                    "Kubernetes {}, which is older than the cluster's {}",
+                    wanted.version, had.version
+                )
+            });
+            if let Some(older) = &older
+                && !self.mode.is_upgrade()
+            {
+                return Err(Error::input(format!("{image} has {older}")).with_help(format!(
+                    "if the Clusterfile is out of date, set its image to {}; `sealift rollback` undoes the last upgrade", before.images[0].name
+                )));
+            }
+            self.cautions
+                .extend(older.map(|older| format!("This is a downgrade: {image} has {older}.")));
             if restarts && had.legacy_base.is_some() {
                 return Err(Error::input(format!("{image} has other Kubernetes components than cluster {} runs, and its own scripts installed those", before.name))
                     .with_help("install a new cluster from it; only a base of sealift's is upgraded in place"));
@@ -235,24 +242,6 @@ impl DesiredState {
         self.record.previous = Some(previous);
         Ok(())
     }
-}
-
-/// Kubernetes and etcd each move up by at most one minor version, and never down.
-fn check_skew(from: &Record, to: &Record) -> Result<()> {
-    let versions =
-        distribution::data_version(from)?.into_iter().zip(distribution::data_version(to)?);
-    for (name, versions) in ["Kubernetes", "etcd"].into_iter().zip(versions) {
-        let (Some(had @ (major, minor)), Some(wanted)) = versions else { continue };
-        let step = format!("{name} cannot go from {major}.{minor} to {}.{}", wanted.0, wanted.1);
-        if wanted < had {
-            return Err(Error::input(step).with_help("`sealift rollback` undoes the last upgrade"));
-        }
-        if wanted > (major, minor + 1) {
-            return Err(Error::input(format!("{step} in one step"))
-                .with_help(format!("upgrade to {major}.{} first", minor + 1)));
-        }
-    }
-    Ok(())
 }
 
 /// A site may get one image from several registries, and a mirror may put it below a prefix.

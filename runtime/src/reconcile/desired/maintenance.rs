@@ -1,29 +1,41 @@
 //! The desired state for `rollback`, `restore`, `cert` and `uninstall`.
 
 use sealift_image::{Error, Result, text};
+use sealift_transfer::HostAddress;
 
 use super::DesiredState;
 use super::mode::Mode;
+use crate::distribution;
+use crate::kube::version::minor;
 use crate::reconcile::change::Snapshot;
 use crate::release::image::ClusterImage;
-use crate::session::connections::Session;
+use crate::session::connections::{Session, unreachable};
 use crate::spec::host::HostSpec;
 use crate::spec::names::Name;
 use crate::state::clock::now;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
 use crate::state::record::Record;
-use crate::state::upgrade::WayBack;
+use crate::state::upgrade::{RestorePhase, WayBack};
 
 impl DesiredState {
     pub(super) fn roll_back(&mut self) -> Result<()> {
+        self.mode = Mode::Rollback;
+        let is_settled = self
+            .record
+            .previous
+            .as_ref()
+            .is_none_or(|it| it.phase.is_finished() && !it.record.same_images(&self.record));
+        if is_settled && self.record.previous_settings.is_some() {
+            self.return_to_previous_settings();
+            return Ok(());
+        }
         let record = &mut self.record;
         let previous = record.previous.clone().ok_or_else(|| {
             Error::input(format!("cluster {} has no previous release", record.name))
         })?;
-        self.mode = Mode::Rollback;
         record.images.clone_from(&previous.record.images);
-        record.settings.kubeadm.clone_from(&previous.record.settings.kubeadm);
-        record.settings.rke2.clone_from(&previous.record.settings.rke2);
+        record.settings.set_live(previous.record.settings.live());
+        record.previous_settings = None;
         if let (Some(kubernetes), Some(earlier)) =
             (&mut record.kubernetes, &previous.record.kubernetes)
         {
@@ -32,17 +44,26 @@ impl DesiredState {
         if previous.phase.way_back() == WayBack::InPlace {
             return Ok(());
         }
-        let taken = previous.snapshot_at.ok_or_else(|| {
+        let snapshot = previous.snapshot().ok_or_else(|| {
             Error::failed("the control plane runs a new minor version, and there is no snapshot from before it")
                 .with_help("restore the outside etcd from a backup of your own, and install the old image on it")
         })?;
         let earlier = previous.record;
+        if let (Some(taken_on), [_, Some(wanted)]) =
+            (&snapshot.etcd, distribution::data_version(&earlier)?)
+            && minor(taken_on) > wanted
+        {
+            return Err(Error::failed(format!(
+                "the cluster ran etcd {taken_on} before the upgrade, and the previous image has an older one, which cannot read its data"
+            )));
+        }
         (record.launched, record.applications, record.dropped) =
             (earlier.launched, earlier.applications, earlier.dropped);
-        self.mode = Mode::Restore(Snapshot::OnHost(BEFORE_UPGRADE.into()));
+        record.restoring = Some(RestorePhase::Data);
+        self.mode = Mode::Restore(Snapshot::OnHost(snapshot.name));
         self.loss = Some(format!(
             "The control plane runs a new minor version, so going back takes the snapshot from before the upgrade, {} ago. {LOSS}",
-            age(now() - taken.cast_signed())
+            age(now() - snapshot.taken_at.cast_signed())
         ));
         Ok(())
     }
@@ -70,7 +91,24 @@ impl DesiredState {
             return Err(Error::input("a cluster needs a control-plane host")
                 .with_help("name one with --masters"));
         }
-        self.mode = Mode::Restore(snapshot.clone());
+        let record = &mut self.record;
+        record.restoring = Some(RestorePhase::Data);
+        // This starts the new version on the data, as an upgrade's first host would.
+        if let Some(upgrade) = record.unfinished_upgrade()
+            && distribution::data_version(&upgrade.record)? != distribution::data_version(record)?
+        {
+            record
+                .previous
+                .iter_mut()
+                .for_each(|it| it.phase = it.phase.with_way_back(WayBack::Snapshot));
+        }
+        let last = record.previous.as_ref().and_then(|previous| previous.snapshot());
+        self.mode = Mode::Restore(match (snapshot, last) {
+            (Snapshot::OnHost(name), Some(last)) if name == BEFORE_UPGRADE => {
+                Snapshot::OnHost(last.name)
+            }
+            _ => snapshot.clone(),
+        });
         self.loss = self.before.is_some().then(|| {
             format!(
                 "This replaces the data of cluster {} with the snapshot's. {LOSS}",
@@ -190,8 +228,19 @@ pub(super) fn record_to_restore(snapshot: &Snapshot, session: &Session) -> Resul
     if let Some(live) = session.known().filter(|live| live.id == record.id) {
         // Hosts have come and gone since, whatever the data says.
         (record.members, record.former) = (live.members.clone(), live.former.clone());
-        record.generation = record.generation.max(live.generation);
+        record.supersede(session.highest_generation(live));
         record.signing_key = live.signing_key.clone().or(record.signing_key);
     }
     Ok(record)
+}
+
+/// The copy that `address` holds, for a user who has chosen it.
+pub(super) fn record_of(address: &HostAddress, session: &Session) -> Result<Record> {
+    session.host(address).map_err(|error| unreachable(address, &error))?;
+    let copy = session.reached(address).and_then(|reached| reached.record.as_ref());
+    let is_ours = |copy: &&Record| session.record.as_ref().is_some_and(|it| it.id == copy.id);
+    copy.filter(is_ours).cloned().ok_or_else(|| {
+        Error::input(format!("{address} holds no record of cluster {}", session.client.cluster))
+            .with_help("name one of its control-plane hosts")
+    })
 }

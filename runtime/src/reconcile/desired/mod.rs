@@ -4,6 +4,8 @@ pub(super) mod adopt;
 mod images;
 mod maintenance;
 pub(super) mod mode;
+mod settings;
+pub(super) mod skew;
 
 use std::collections::BTreeSet;
 
@@ -16,11 +18,11 @@ use super::change::{Change, Install};
 use crate::release::image::ClusterImage;
 use crate::release::render;
 use crate::session::connections::Session;
-use crate::spec::cluster::Settings;
+
 use crate::spec::host::HostSpec;
 use crate::state::paths::DEFAULT_DATA_ROOT;
 use crate::state::record::{Member, Record};
-use crate::yaml::merge;
+use crate::state::upgrade::RestorePhase;
 
 #[derive(Debug, Clone)]
 pub(crate) struct DesiredState {
@@ -36,6 +38,8 @@ pub(crate) struct DesiredState {
     pub(crate) retired: Vec<(String, String)>,
     /// What the user must agree to lose.
     pub(crate) loss: Option<String>,
+    /// What a user on a terminal is asked about, and a script is warned of.
+    pub(crate) cautions: Vec<String>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -55,6 +59,7 @@ impl DesiredState {
         let addresses = || named.iter().map(|spec| spec.address.clone());
         let record = match (change, &session.record) {
             (Change::Restore(snapshot, _), _) => maintenance::record_to_restore(snapshot, session)?,
+            (Change::UseRecordOf(_), _) => maintenance::record_of(&named[0].address, session)?,
             (_, Some(record)) => record.clone(),
             (Change::Install(install) | Change::Adopt(install), None) => {
                 first_record(install, session)?
@@ -93,6 +98,15 @@ impl DesiredState {
                 desired.renew(names).and_then(|()| desired.whole_cluster(store))?
             }
             Change::Uninstall(_) => desired.whole_cluster(store)?,
+            Change::UseRecordOf(address) => {
+                // What the other copies say is of no account from here on.
+                desired.before = Some(desired.record.clone());
+                desired.record.supersede(session.highest_generation(&desired.record));
+                desired.loss = Some(format!(
+                    "This replaces every copy of the record with that of {address}, and undoes the changes that it lacks."
+                ));
+                desired.whole_cluster(store)?
+            }
             Change::Install(install) => desired.install(install, &named, store)?,
             Change::Join(_) => {
                 desired.add_hosts(&named, false)?;
@@ -119,14 +133,38 @@ impl DesiredState {
         }
         if desired.mode.launches() {
             desired.note_retired(&contents);
+            if !matches!(change, Change::Uninstall(_)) && !desired.retired.is_empty() {
+                let names: Vec<&str> =
+                    desired.retired.iter().map(|(_, name)| name.as_str()).collect();
+                desired.cautions.push(format!(
+                    "This uninstalls {}, which no image has any more.",
+                    names.join(", ")
+                ));
+            }
+        }
+        desired.note_dropped_labels();
+        if desired.record.restoring == Some(RestorePhase::Hosts)
+            && matches!(desired.mode, Mode::Apply | Mode::Rollback)
+        {
+            desired.mode = Mode::Restored;
         }
         Ok((desired, contents))
     }
 
     /// With no host in its scope.
     pub(crate) fn of(record: Record, before: Option<Record>) -> Self {
-        let (scope, leaving, warnings, retired, loss) = Default::default();
-        Self { record, before, scope, leaving, mode: Mode::Apply, retired, loss, warnings }
+        let (scope, leaving, warnings, cautions, retired, loss) = Default::default();
+        Self {
+            record,
+            before,
+            scope,
+            leaving,
+            mode: Mode::Apply,
+            retired,
+            loss,
+            cautions,
+            warnings,
+        }
     }
 
     /// Asks for every host and application as the record has them.
@@ -181,18 +219,9 @@ impl DesiredState {
         }
 
         self.take_settings(install)?;
-        // The version that a file once asked for does not hold back an upgrade that has no file.
-        if !install.cluster.settings.kubeadm.contains_key("ClusterConfiguration") {
-            let document = self
-                .record
-                .settings
-                .kubeadm
-                .get_mut("ClusterConfiguration")
-                .filter(|_| self.mode.is_upgrade());
-            document.and_then(|it| it.as_object_mut()?.remove("kubernetesVersion"));
-        }
         let contents = self.take_images(&install.images, store)?;
         self.note_move()?;
+        self.note_new_settings();
         for name in self.record.settings.configs.keys() {
             let mut lacks = contents.iter().map(|content| content.application(name).err());
             if let Some(Some(error)) = lacks.next().filter(|_| lacks.all(|lack| lack.is_some())) {
@@ -229,62 +258,26 @@ impl DesiredState {
         Ok(())
     }
 
-    fn take_settings(&mut self, install: &Install) -> Result<()> {
-        let (asked, record) = (&install.cluster.settings, &mut self.record);
-        let had = record.settings.clone();
-        if install.complete {
-            record.settings = asked.clone();
-        } else {
-            record.settings.add(asked);
-            // Asking for an application by name brings it back.
-            for (slot, _) in record.uninstalled.extract_if(.., |(_, name)| {
-                asked.applications.iter().flatten().any(|wanted| wanted == name)
-            }) {
-                record.launched.remove(&slot);
-            }
-        }
-        let established = record.is_running();
-        if record.kubernetes.as_ref().is_some_and(|kubernetes| kubernetes.adoption.is_some()) {
-            // What was found on the cluster stands, though a file does not repeat it.
-            let found = Settings {
-                folders: had.folders.clone(),
-                applications: had.applications.clone(),
-                host_aliases: had.host_aliases.clone(),
-                ..Default::default()
-            };
-            let asked = std::mem::replace(&mut record.settings, found);
-            record.settings.add(&asked);
-        }
-        if established && record.settings.rke2.is_none() {
-            record.settings.rke2.clone_from(&had.rke2);
-        }
-        if established && record.settings.kubeadm.is_empty() {
-            record.settings.kubeadm.clone_from(&had.kubeadm);
-        }
-        // The documents for one host only shape those that join later. An upgrade has its own checks.
-        let shared = |settings: &Settings| {
-            ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"].map(|kind| {
-                let mut document = settings.kubeadm.get(kind).cloned().unwrap_or_default();
-                merge(&mut document, &serde_json::json!({"kubernetesVersion": null}));
-                document
-            })
+    /// Keeps what a host no longer asks for in the record, so that no kill loses its removal.
+    fn note_dropped_labels(&mut self) {
+        let Some(before) = self.before.as_ref().filter(|before| before.is_running()) else {
+            return;
         };
-        let fixed =
-            if install.cluster.data_root.as_ref().is_some_and(|root| *root != record.data_root) {
-                format!("dataRoot, which is {}", record.data_root)
-            } else if self.before.is_some() && record.settings.folders != had.folders {
-                "folders".into()
-            } else if established && record.settings.runtime != had.runtime {
-                "container runtime".into()
-            } else if established && record.settings.api_name != had.api_name {
-                "apiName".into()
-            } else if established && shared(&record.settings) != shared(&had) {
-                "kubeadm documents".into()
-            } else {
-                return Ok(());
-            };
-        Err(Error::input(format!("an installed cluster cannot change its {fixed}"))
-            .with_help("put the old values back, or run `sealift delete --all` and install again"))
+        for member in &mut self.record.members {
+            let Some(earlier) = before.member(&member.address) else { continue };
+            let labels = member.node_labels();
+            member.dropped_labels.extend(earlier.node_labels().into_keys());
+            member.dropped_labels.retain(|key| !labels.contains_key(key));
+            let Member { spec, dropped_taints, .. } = member;
+            let added: Vec<_> = earlier
+                .taints
+                .iter()
+                .filter(|it| !it.absent && !dropped_taints.contains(it))
+                .cloned()
+                .collect();
+            dropped_taints.extend(added);
+            dropped_taints.retain(|old| !spec.taints.iter().any(|taint| taint.covers(old)));
+        }
     }
 }
 

@@ -15,6 +15,8 @@ pub(crate) enum Mode {
     Upgrade,
     /// Return to the previous images, in place.
     Rollback,
+    /// Put the previous settings back on the hosts, after one has failed with the new ones.
+    Revert,
     /// Start the control plane anew from a snapshot.
     Restore(Snapshot),
     /// The second half of a restore, which brings the other hosts along.
@@ -31,7 +33,7 @@ impl Mode {
 
     /// A rollback or a restore starts from trouble, and so does not ask for health.
     pub(crate) fn goes_back(&self) -> bool {
-        matches!(self, Self::Rollback | Self::Restore(_) | Self::Restored)
+        matches!(self, Self::Rollback | Self::Revert | Self::Restore(_) | Self::Restored)
     }
 
     /// The snapshot that the control plane is yet to be started from.

@@ -48,7 +48,7 @@ pub(super) fn guess_components(desired: &DesiredState, host: &mut ObservedHost) 
         .record
         .kubernetes
         .as_ref()
-        .filter(|_| host.facts.joined && host.facts.running.is_none())
+        .filter(|_| host.facts.joined && host.facts.marked.is_none())
     else {
         return;
     };
@@ -57,9 +57,9 @@ pub(super) fn guess_components(desired: &DesiredState, host: &mut ObservedHost) 
         && !host.stale_slots.contains_key(BASE_SLOT)
         && had.is_some_and(|had| had.components == wanted.components);
     if is_settled || wanted.legacy_base.is_some() {
-        host.facts.running = Some(wanted.components.clone());
+        host.facts.marked = Some(wanted.components.clone());
         host.damage.push(Damage::JoinedMarker);
     } else {
-        host.facts.running = Some(ComponentDigests::unknown());
+        host.facts.marked = Some(ComponentDigests::unknown());
     }
 }

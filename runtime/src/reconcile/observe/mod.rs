@@ -1,16 +1,18 @@
 //! Looking at the hosts and the API. Nothing here changes either.
 
+mod cluster;
 mod damage;
 pub(super) mod identity;
 pub(crate) mod state;
 
 use futures::future::join_all;
 use sealift_image::description::Launch;
-use sealift_image::{Error, ErrorKind, Result};
-use sealift_transfer::{HostAddress, Target};
+use sealift_image::{Context, Error, ErrorKind, Result};
+use sealift_transfer::HostAddress;
 
+use self::cluster::{ask_api, mismatches};
 use self::damage::{guess_components, note_damage};
-use self::state::{ObservedApi, ObservedHost, ObservedLaunch, ObservedState};
+use self::state::{ObservedHost, ObservedLaunch, ObservedState};
 use super::desired::DesiredState;
 use crate::apps::host_workloads;
 use crate::distribution::{self, Distribution, NodeHost};
@@ -18,13 +20,15 @@ use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
 use crate::host::{certificates, packages};
-use crate::kube::etcd;
 use crate::kube::health::{Health, health};
 use crate::kube::kubectl::Api;
+use crate::kube::pod;
 use crate::release::image::ClusterImage;
 use crate::release::render::RenderedFiles;
 use crate::session::connections::Session;
+use crate::session::transport::Delivery;
 use crate::spec::host::{HostSpec, Role};
+use crate::state::components::disturbs_pods;
 use crate::state::record::{Member, Record};
 
 /// How hard to look.
@@ -32,7 +36,7 @@ use crate::state::record::{Member, Record};
 pub(crate) struct Depth {
     /// Hash every file again.
     pub(crate) verify: bool,
-    pub(crate) etcd: bool,
+
     pub(crate) certificates: bool,
 }
 
@@ -62,9 +66,7 @@ pub(crate) async fn observe(
     });
     let cluster = async {
         let api = match distribution.filter(|_| any_joined && desired.mode.snapshot().is_none()) {
-            Some(distribution) => {
-                Some(ask_api(session, desired, &observed, distribution, depth).await)
-            }
+            Some(distribution) => Some(ask_api(session, desired, &observed, distribution).await),
             None => None,
         };
         let answering = api.as_ref().and_then(|api| api.as_ref().ok()).map(|(api, _)| api);
@@ -73,7 +75,7 @@ pub(crate) async fn observe(
         } else {
             Ok(Vec::new())
         };
-        (api.map(|api| api.map(|(_, observed)| observed)), launches)
+        (api, launches)
     };
     let (compared, (api, launches)) = tokio::join!(join_all(compared), cluster);
     for (address, host) in compared {
@@ -89,7 +91,23 @@ pub(crate) async fn observe(
             Err(error) => observed.findings.push(Finding::from_error("image", &error).on(&address)),
         }
     }
-    (observed.api, observed.launches) = (api, launches?);
+    let asked = api.as_ref().and_then(|api| api.as_ref().ok()).map(|(api, _)| api.clone());
+    (observed.api, observed.launches) = (api.map(|api| api.map(|(_, seen)| seen)), launches?);
+    let (record, mut may_drain) = (&desired.record, !desired.leaving.is_empty());
+    for member in record.members.iter().filter(|it| desired.scope.contains(&it.address)) {
+        let Some(distribution) = distribution.filter(|_| observed.joined(record, &member.address))
+        else {
+            continue;
+        };
+        let found = mismatches(record, &observed, member, distribution);
+        if let Some(Ok(host)) = observed.hosts.get_mut(&member.address) {
+            host.mismatches = found;
+            may_drain |= disturbs_pods(&host.outdated(record, member.role));
+        }
+    }
+    if let (Some(api), Some(Ok(seen)), true) = (asked, &mut observed.api, may_drain) {
+        seen.pods = pod::evictable(&api).await.context("cannot list the pods")?;
+    }
     Ok(observed)
 }
 
@@ -166,13 +184,13 @@ async fn compare(
         if content.scripts_of.is_some() {
             continue;
         }
-        let target = Target {
-            host: host.clone(),
+        let delivery = Delivery {
+            host: member.address.clone(),
             root: record.paths().root,
             slot: slot.clone(),
             tree: release.tree,
         };
-        let changed = sealift_transfer::changed_files(&target, depth.verify).await?;
+        let changed = session.transport.changed_files(delivery, depth.verify).await?;
         observed.changed_files.extend((!changed.is_empty()).then(|| (slot.clone(), changed)));
     }
     let preload_images = distribution.and_then(|distribution| distribution.preload_images(member));
@@ -201,69 +219,6 @@ async fn compare(
         observed.differences = setup.differences(&observed.facts);
     }
     Ok(())
-}
-
-/// Asks the control-plane hosts in turn, those that stay before those that leave.
-async fn ask_api(
-    session: &Session,
-    desired: &DesiredState,
-    observed: &ObservedState,
-    distribution: &dyn Distribution,
-    depth: Depth,
-) -> Result<(Api, ObservedApi)> {
-    let record = &desired.record;
-    let moves = |master: &Member| {
-        let rolls = observed.host(&master.address).zip(record.kubernetes.as_ref()).is_some_and(
-            |(host, kubernetes)| {
-                host.facts.running.as_ref().map_or(host.facts.joined, |has| {
-                    !kubernetes.components.differing(has, master.role).is_empty()
-                })
-            },
-        );
-        let comes =
-            desired.scope.contains(&master.address) && !observed.joined(record, &master.address);
-        rolls || comes || desired.leaving.contains(&master.address)
-    };
-    let needs_etcd = depth.etcd || record.masters().any(moves);
-    let mut masters: Vec<&Member> =
-        record.masters().filter(|m| observed.joined(record, &m.address)).collect();
-    masters.sort_by_key(|master| {
-        (
-            desired.leaving.contains(&master.address),
-            !observed.host(&master.address).is_some_and(|h| h.facts.runs_kubelet()),
-        )
-    });
-    let mut failure = None;
-    for master in masters {
-        let api = Api {
-            host: session.host(&master.address)?.clone(),
-            env: distribution.profile().admin_env(),
-        };
-        let members = async |wanted: bool| match distribution.etcdctl().filter(|_| wanted) {
-            Some(etcdctl) => etcd::members(&api.host, &etcdctl).await.map(Some),
-            None => Ok(None),
-        };
-        let ask = async {
-            let (nodes, etcd) = tokio::try_join!(api.nodes(), members(needs_etcd))?;
-            let mut names = record
-                .masters()
-                .filter(|it| desired.scope.contains(&it.address))
-                .flat_map(|it| &it.node);
-            let lacks_node = etcd.is_none() && names.any(|node| !nodes.contains_key(&*node.name));
-            Ok::<_, Error>((nodes, members(lacks_node).await?.or(etcd)))
-        };
-        match ask.await {
-            Ok((nodes, etcd)) => {
-                return Ok((api, ObservedApi { via: master.address.clone(), nodes, etcd }));
-            }
-            Err(error) => {
-                failure = failure.or(Some(
-                    error.context(format!("the API does not answer on {}", master.address)),
-                ))
-            }
-        }
-    }
-    Err(failure.unwrap_or_else(|| Error::failed("no control-plane host is running")))
 }
 
 async fn look_at_launches(

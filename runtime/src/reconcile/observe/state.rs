@@ -5,20 +5,27 @@ use std::collections::BTreeMap;
 use sealift_image::description::Launch;
 use sealift_image::{Result, TreePath};
 use sealift_transfer::HostAddress;
+use semver::Version;
 use tracing::debug;
 
 use crate::apps::host_workloads::HostWorkload;
+use crate::distribution::maintenance::Mismatch;
 use crate::host::certificates::Certificate;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
 use crate::host::packages::Packages;
+use crate::host::profile::Installer;
 use crate::kube::etcd::EtcdMember;
 use crate::kube::health::Health;
 use crate::kube::node::Node;
+use crate::kube::pod::Pod;
 use crate::release::render::RenderedFiles;
+use crate::spec::host::Role;
+use crate::state::components::{Cause, Component, ComponentDigests};
 use crate::state::paths::{JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 use crate::state::record::{Member, Record};
+use crate::state::revision::Revision;
 
 /// All that the planner knows.
 #[derive(Debug, Clone, Default)]
@@ -54,6 +61,8 @@ pub(crate) struct ObservedHost {
     /// How its files and services differ from the wanted set-up.
     pub(crate) differences: Vec<String>,
     pub(crate) packages: Packages,
+    /// How its running components differ from the desired ones.
+    pub(crate) mismatches: Vec<Mismatch>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,8 +87,14 @@ pub(crate) struct ObservedApi {
     /// The control-plane host that answered.
     pub(crate) via: HostAddress,
     pub(crate) nodes: BTreeMap<String, Node>,
-    /// Looked at only where a control-plane host comes or goes, or for `status`.
+    /// `None` if it is outside the cluster, or if only workers come or go.
     pub(crate) etcd: Option<Vec<EtcdMember>>,
+    /// The version of each control-plane host's own API server, of those in the scope.
+    pub(crate) servers: BTreeMap<HostAddress, Result<Version>>,
+    /// The last revision of the record that the cluster was told of.
+    pub(crate) revision: Option<Revision>,
+    /// Looked at only if some host may be drained.
+    pub(crate) pods: Vec<Pod>,
 }
 
 #[derive(Debug, Clone)]
@@ -103,19 +118,20 @@ impl ObservedState {
             match host {
                 Err(error) => debug!(host = %address, %error, "cannot observe"),
                 Ok(host) => debug!(
-                                    host = %address,
-                                    claimed = host.receipt.is_some(),
-                                    joined = host.facts.joined,
-                                    mid_upgrade = host.facts.mid_upgrade,
-                                    running = host.facts.running.as_ref().map(ToString::to_string),
-                                    stale_releases = ?host.stale_slots.keys(),
-                                    changed_files = host.changed_files.values().flatten().count(),
-                                    stale_rendered = ?host.rendered.keys(),
-                                    lacks_packages = host.lacks_packages(),
-                                    differences = ?host.differences,
-                damage = ?host.damage,
-                                    "observed"
-                                ),
+                    host = %address,
+                    claimed = host.receipt.is_some(),
+                    joined = host.facts.joined,
+                    mid_upgrade = host.facts.mid_upgrade,
+                    marked = host.facts.marked.as_ref().map(ToString::to_string),
+                    stale_releases = ?host.stale_slots.keys(),
+                    changed_files = host.changed_files.values().flatten().count(),
+                    stale_rendered = ?host.rendered.keys(),
+                    lacks_packages = host.lacks_packages(),
+                    differences = ?host.differences,
+                    damage = ?host.damage,
+                    mismatches = ?host.mismatches,
+                    "observed"
+                ),
             }
         }
         for (name, node) in self.api().into_iter().flat_map(|api| &api.nodes) {
@@ -136,6 +152,26 @@ impl ObservedState {
         self.api()?.nodes.get(&*member.node.as_ref()?.name)
     }
 
+    /// The etcd member of a control-plane host.
+    pub(crate) fn etcd(&self, member: &Member) -> Option<&EtcdMember> {
+        let ip = member.node.as_ref()?.ip;
+        self.api()?.etcd.as_ref()?.iter().find(|listed| listed.ip == Some(ip))
+    }
+
+    /// The newer of what a host's etcd reports and what its manifest would start.
+    pub(crate) fn etcd_version(&self, member: &Member) -> Option<Version> {
+        let reported = self.etcd(member).and_then(|it| it.version.clone());
+        reported.max(self.host(&member.address).and_then(|host| host.facts.version_of("etcd")))
+    }
+
+    /// The same for its API server.
+    pub(crate) fn api_version(&self, member: &Member) -> Option<Version> {
+        let reported = self.api().and_then(|api| api.servers.get(&member.address)?.clone().ok());
+        reported.max(
+            self.host(&member.address).and_then(|host| host.facts.version_of("kube-apiserver")),
+        )
+    }
+
     pub(crate) fn has_control_plane(&self, record: &Record) -> bool {
         record.masters().any(|master| self.joined(record, &master.address))
     }
@@ -147,6 +183,26 @@ impl ObservedState {
 }
 
 impl ObservedHost {
+    /// The components that it must restart to be as `record` wants. What runs decides. Its markers
+    /// add what no version shows: another build, other settings, and an interrupted attempt.
+    pub(crate) fn outdated(&self, record: &Record, role: Role) -> BTreeMap<Component, Cause> {
+        let Some(kubernetes) = &record.kubernetes else { return BTreeMap::new() };
+        let Facts { marked, targets, mid_upgrade, .. } = &self.facts;
+        let unknown = (*mid_upgrade && targets.is_empty()).then(ComponentDigests::unknown);
+        let hints = marked.iter().chain(targets).chain(&unknown);
+        let hinted = hints.flat_map(|has| kubernetes.components.differing(has, role));
+        let mut all: Vec<_> =
+            hinted.chain(self.mismatches.iter().map(|it| (it.component, it.cause))).collect();
+        // Only its own scripts can install a legacy base. RKE2 restarts as one.
+        all.retain(|(_, cause)| *cause == Cause::Settings || kubernetes.legacy_base.is_none());
+        if kubernetes.distribution.parse().ok() == Some(Installer::Rke2) {
+            all.iter_mut().for_each(|(component, _)| *component = Component::Kubelet);
+        }
+        // Of two causes, the greater stays.
+        all.sort();
+        all.into_iter().collect()
+    }
+
     pub(crate) fn lacks_packages(&self) -> bool {
         matches!(self.packages, Packages::Lacking(_))
     }

@@ -9,7 +9,9 @@ impl<'a> Planner<'a> {
     pub(super) fn renew(&mut self, hosts: &Hosts<'a>) {
         let joined = || hosts.iter().filter(|(_, host)| host.facts.joined);
         let masters: Vec<_> = joined().filter(|(member, _)| member.is_master()).copied().collect();
-        if masters.iter().any(|(member, host)| self.rolls(member, host)) {
+        if masters.iter().any(|(member, host)| self.rolls(member, host))
+            || self.desired.record.is_replacing_components()
+        {
             return self.findings.push(Finding::error(
                 "upgrade",
                 "an upgrade has not finished".into(),

@@ -5,7 +5,9 @@ use tracing::{debug, debug_span};
 use super::Planner;
 use super::applications::needs_launch;
 use super::step::Step;
+use crate::distribution;
 use crate::host::finding::Finding;
+use crate::kube::node::Node;
 use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::observe::state::{ObservedHost, ObservedLaunch};
 use crate::spec::hook::HookPhase;
@@ -14,12 +16,13 @@ use crate::state::record::Member;
 type Phase = for<'a> fn(&mut Planner<'a>, &mut Scope<'a>);
 
 /// In order. A phase adds stages for what is not yet as desired, and so most add none.
-const PHASES: [(&str, Phase); 16] = [
+const PHASES: [(&str, Phase); 17] = [
     ("prepare hosts", |p, s| s.touched = p.prepare(&s.all, s.first)),
     ("delete Nodes that only the snapshot knows", |p, _| p.delete_stale_nodes()),
     ("upgrade running hosts", |p, s| p.roll(&s.all)),
     ("start and join Nodes", |p, s| s.touched.extend(p.join(&s.in_place, s.first))),
     ("wait for Nodes and label them", |p, s| p.await_nodes(s)),
+    ("note that all hosts have the change", |p, _| p.settle()),
     ("start static pods and services", |p, s| p.place_workloads(&s.in_place, false)),
     ("run the joined hooks", |p, s| p.new_host_hooks(&s.all, HookPhase::Joined)),
     ("run the upgrade hooks", |p, s| p.upgrade_hooks(&s.all)),
@@ -31,6 +34,13 @@ const PHASES: [(&str, Phase); 16] = [
     ("start static pods and services that follow them", |p, s| p.place_workloads(&s.all, true)),
     ("remove what is no longer wanted", |p, _| p.clear_away()),
     ("run the launched hooks", |p, s| p.finish_hooks(&s.all)),
+];
+
+/// For putting the previous settings back.
+const REVERT_PHASES: [(&str, Phase); 3] = [
+    ("prepare hosts", |p, s| s.touched = p.prepare(&s.all, None)),
+    ("reconfigure running hosts", |p, s| p.roll(&s.all)),
+    ("note that all hosts have the change", |p, _| p.settle()),
 ];
 
 /// For an image with no Kubernetes.
@@ -78,6 +88,11 @@ impl<'a> Planner<'a> {
             _ if record.is_being_adopted() => self.adopt(&hosts),
             (Mode::Restore(snapshot), _) => self.restore(&hosts, snapshot),
             (Mode::Renew, _) if kubernetes.established => self.renew(&hosts),
+            (Mode::Revert, Some(Ok(api))) => {
+                self.plan.via = Some(api.via.clone());
+                hosts.retain(|(_, host)| host.facts.joined);
+                self.install(&REVERT_PHASES, hosts, None);
+            }
             (_, Some(Ok(api))) => {
                 self.plan.via = Some(api.via.clone());
                 self.install(&PHASES, hosts, None);
@@ -138,16 +153,43 @@ impl<'a> Planner<'a> {
     }
 
     fn await_nodes(&mut self, scope: &Scope) {
-        let job = |(member, _): &(&Member, &ObservedHost)| {
-            let wait = Step::AwaitNode { ready: scope.network.is_empty() };
-            let wait = scope.touched.contains(member).then_some(wait);
-            // After a restore, Ready is only what the snapshot remembers.
-            let healthy = self.desired.mode.is_restored().then_some(Step::WaitHealthy);
-            let steps = [wait, healthy, self.labels(member)];
-            (Some(member.address.clone()), steps.into_iter().flatten().collect())
+        let Self { desired, observed, .. } = *self;
+        let job = |(member, host): &(&Member, &ObservedHost)| {
+            let (mut steps, is_touched) = (Vec::new(), scope.touched.contains(member));
+            if !self.rolls(member, host) {
+                let server = observed.api().and_then(|api| api.servers.get(&member.address));
+                let is_ill = server.is_some_and(Result::is_err)
+                    || observed.etcd(member).is_some_and(|it| !it.healthy);
+                steps.extend(
+                    is_touched.then_some(Step::AwaitNode { ready: scope.network.is_empty() }),
+                );
+                // After a restore, Ready is only what the snapshot remembers.
+                steps.extend(match desired.mode.is_restored() {
+                    true => Some(Step::WaitHealthy),
+                    false => (is_ill && host.facts.joined).then_some(Step::AwaitControlPlane),
+                });
+                steps.extend(
+                    observed
+                        .node(member)
+                        .is_some_and(Node::is_cordoned_by_us)
+                        .then_some(Step::Uncordon),
+                );
+            }
+            steps.extend(self.labels(member));
+            (Some(member.address.clone()), steps)
         };
-        let jobs: Vec<_> = scope.in_place.iter().map(job).collect();
+        let jobs: Vec<_> = scope.all.iter().map(job).collect();
         self.plan.stage(jobs);
+        let has_key = || {
+            distribution::of(&desired.record)
+                .ok()
+                .flatten()
+                .is_some_and(|it| it.has_users_encryption_key())
+        };
+        self.plan.stage([(
+            None,
+            Vec::from_iter((desired.mode.is_restored() && has_key()).then_some(Step::ReadSecrets)),
+        )]);
     }
 
     fn await_network(&mut self, scope: &Scope) {

@@ -4,6 +4,7 @@ use super::applications::needs_launch;
 use super::step::Step;
 use super::{Hosts, Planner};
 use crate::host::finding::Finding;
+use crate::host::profile::Installer;
 use crate::kube::etcd::{EtcdMember, has_quorum};
 use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
@@ -38,7 +39,8 @@ impl<'a> Planner<'a> {
         is_first: bool,
         etcd: &mut Option<Vec<EtcdMember>>,
     ) -> Vec<Step> {
-        let (node, joined) = (self.observed.node(member), host.facts.joined);
+        let (node, joined) =
+            (self.observed.node(member), host.facts.joined && !self.has_left_etcd(member));
         let ip = member.node.as_ref().map(|node| node.ip);
         let is_in_etcd = etcd.as_ref().is_none_or(|all| all.iter().any(|listed| listed.ip == ip));
         match node {
@@ -85,8 +87,31 @@ impl<'a> Planner<'a> {
         names.dedup();
         names.retain(|name| self.observed.api().is_some_and(|api| api.nodes.contains_key(*name)));
         steps.extend(names.into_iter().map(|name| Step::DeleteNode { node: name.into() }));
+        steps.extend(
+            (member.is_master()
+                && self.desired.mode.is_restored()
+                && self
+                    .desired
+                    .record
+                    .kubernetes
+                    .as_ref()
+                    .is_some_and(|it| it.distribution.parse().ok() == Some(Installer::Kubeadm)))
+            .then_some(Step::CopyFlagFiles),
+        );
         steps.push(if is_first { Step::Init } else { Step::Join });
         steps
+    }
+
+    /// Whether a control-plane host has lost its etcd member, as to an interrupted `delete`. Where
+    /// some member is at an address that no host has, it may be this one's.
+    pub(super) fn has_left_etcd(&self, member: &Member) -> bool {
+        let Some(members) = self.observed.api().and_then(|api| api.etcd.as_ref()) else {
+            return false;
+        };
+        let is_known = |listed: &EtcdMember| {
+            self.desired.record.masters().any(|it| self.observed.etcd(it) == Some(listed))
+        };
+        member.is_master() && self.observed.etcd(member).is_none() && members.iter().all(is_known)
     }
 
     /// Whether an etcd member is that of a host which this plan installs again.

@@ -15,26 +15,18 @@ impl Planner<'_> {
         let blank = Node::default();
         let found = self.observed.node(member).filter(|_| joined);
         let node = found.unwrap_or(&blank);
-        let wanted = |member: &Member| {
-            let roles =
-                member.extra_roles.iter().map(|role| format!("node-role.kubernetes.io/{role}"));
-            let mut labels = member.labels.clone();
-            labels.extend(roles.map(|role| (role, String::new())));
-            // Its value is the distribution's.
-            let value = node.metadata.labels.get(CONTROL_PLANE).cloned().unwrap_or_default();
-            labels.extend((member.is_master() && joined).then(|| (CONTROL_PLANE.into(), value)));
-            labels
-        };
-        let (has, wants) = (&node.metadata.labels, wanted(member));
-        let earlier =
-            self.desired.before.as_ref().and_then(|before| before.member(&member.address));
+        let (has, mut wants) = (&node.metadata.labels, member.node_labels());
+        // Its value is the distribution's.
+        let value = has.get(CONTROL_PLANE).cloned().unwrap_or_default();
+        wants.extend((member.is_master() && joined).then(|| (CONTROL_PLANE.into(), value)));
         let set = wants
             .iter()
             .filter(|(key, value)| has.get(*key) != Some(value))
             .map(|(key, value)| format!("{key}={value}"));
-        let dropped = earlier.map(wanted).unwrap_or_default().into_keys();
-        let dropped = dropped
-            .filter(|key| has.contains_key(key) && !wants.contains_key(key))
+        let dropped = member
+            .dropped_labels
+            .iter()
+            .filter(|key| has.contains_key(*key) && !wants.contains_key(*key))
             .map(|key| format!("{key}-"));
         let labels: Vec<String> = set.chain(dropped).collect();
 
@@ -57,10 +49,7 @@ impl Planner<'_> {
                 true => has.iter().any(|has| taint.covers(has)),
                 false => !has.contains(taint),
             });
-            let dropped =
-                earlier.iter().flat_map(|earlier| &earlier.taints).filter(|old| has.contains(old));
-            let dropped =
-                dropped.filter(|old| !member.taints.iter().any(|taint| taint.covers(old)));
+            let dropped = member.dropped_taints.iter().filter(|old| has.contains(old));
             taints.extend(lacking.map(ToString::to_string));
             taints.extend(dropped.map(|old| Taint { absent: true, ..old.clone() }.to_string()));
         }

@@ -4,6 +4,8 @@
 mod adopt;
 mod applications;
 mod certificates;
+mod changes;
+mod drain;
 mod hooks;
 mod install;
 mod join;
@@ -15,6 +17,7 @@ pub(crate) mod step;
 #[cfg(test)]
 mod tests;
 mod upgrade;
+mod upgrade_checks;
 
 use std::fmt;
 
@@ -35,7 +38,13 @@ use crate::state::record::Member;
 /// Stages that run one after another. The jobs of a stage run side by side.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Plan {
+    /// How versions and settings change, a line for each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) changes: Vec<String>,
     pub(crate) stages: Vec<Vec<Job>>,
+    /// Costs that the user may not expect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cautions: Vec<String>,
     /// The control-plane host on which kubectl and the applications' commands run.
     #[serde(skip)]
     pub(crate) via: Option<HostAddress>,
@@ -64,6 +73,17 @@ pub(crate) struct Job {
 impl Plan {
     pub fn is_empty(&self) -> bool {
         self.stages.is_empty()
+    }
+
+    /// How versions and settings change, a line for each.
+    pub fn changes(&self) -> &[String] {
+        &self.changes
+    }
+
+    /// Costs that the user may not expect: a downgrade, applications that are uninstalled, and
+    /// pods that have no other Node to run on.
+    pub fn cautions(&self) -> &[String] {
+        &self.cautions
     }
 
     /// The hosts that it takes out of the cluster.
@@ -104,6 +124,7 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.changes.iter().try_for_each(|line| writeln!(f, "{line}"))?;
         for (number, stage) in (1..).zip(&self.stages) {
             for (at, Job { host, steps, .. }) in stage.iter().enumerate() {
                 let number = if at == 0 { format!("{number}.") } else { String::new() };
@@ -127,6 +148,8 @@ pub(crate) fn plan(
     observed.log();
     if desired.mode.is_destroy() {
         planner.destroy();
+    } else if let Some(finding) = restore::in_the_way(desired) {
+        planner.findings.push(finding);
     } else {
         planner.reachability();
         planner.reconcile();
@@ -146,6 +169,7 @@ pub(crate) fn plan(
         ));
     }
     planner.bring_materials();
+    planner.describe_changes();
     for Finding { host, severity, check, problem, .. } in &planner.findings {
         debug!(host = host.as_ref().map(ToString::to_string), ?severity, check, problem, "found");
     }

@@ -10,6 +10,7 @@ use crate::kube::etcd::has_quorum;
 use crate::spec::hook::HookPhase;
 use crate::spec::host::Role;
 use crate::state::record::Member;
+use crate::state::upgrade::WayBack;
 
 impl Planner<'_> {
     pub(super) fn remove(&mut self, drain: bool) {
@@ -43,20 +44,27 @@ impl Planner<'_> {
                 None => workers.push((Some(address.clone()), self.stray(address))),
             }
         }
+        let needed = record
+            .previous
+            .as_ref()
+            .filter(|it| it.phase.way_back() == WayBack::Snapshot)
+            .and_then(|it| it.snapshot.as_ref());
+        if let Some(snapshot) = needed
+            && snapshot
+                .holders
+                .iter()
+                .all(|it| desired.leaving.contains(it) || record.member(it).is_none())
+            && snapshot.holders.iter().any(|it| desired.leaving.contains(it))
+        {
+            let problem = "no other host holds the snapshot from before the last upgrade, so `sealift rollback` cannot undo that afterwards".into();
+            self.findings.push(Finding::warning("snapshot", problem, ""));
+        }
         self.cluster_removal_hooks(HookPhase::Leaving);
         self.plan.stage(workers);
 
         // Those that are down go first: that is the order which keeps quorum longest.
         let mut etcd = observed.api().and_then(|api| api.etcd.clone()).unwrap_or_default();
-        let listed = |master: &Member| {
-            let ip = master.node.as_ref().map(|node| node.ip);
-            observed
-                .api()?
-                .etcd
-                .as_ref()?
-                .iter()
-                .find(|listed| listed.ip.is_some() && listed.ip == ip)
-        };
+        let listed = |master: &Member| observed.etcd(master);
         masters.sort_by_key(|master| listed(master).is_some_and(|listed| listed.healthy));
         for master in masters {
             let id = listed(master).map(|listed| listed.id);
@@ -84,6 +92,7 @@ impl Planner<'_> {
         let answers =
             self.observed.host(&member.address).map_or(!is_off, |host| host.facts.runs_kubelet());
         let drains = drain && answers && node.is_some_and(|node| node.is_ready());
+        node.filter(|_| drains).into_iter().for_each(|node| self.note_stranded_pods(node));
         let mut steps = Vec::from_iter(name().filter(|_| drains).map(|node| Step::Drain { node }));
         steps.extend(self.removal_hooks(Some(member), HookPhase::Leaving));
         steps.extend(etcd.map(|member| Step::LeaveEtcd { member }));

@@ -6,8 +6,10 @@ use super::step::Step;
 use super::{Hosts, Planner};
 use crate::host::finding::Finding;
 use crate::reconcile::change::Snapshot;
+use crate::reconcile::desired::DesiredState;
 use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
+use crate::state::upgrade::RestorePhase;
 
 impl<'a> Planner<'a> {
     /// The API is down: mend the control-plane hosts, and look again.
@@ -33,7 +35,8 @@ impl<'a> Planner<'a> {
         }
         self.prepare(masters, None);
         let mend = |host: &ObservedHost| {
-            if host.facts.mid_upgrade { Step::RollBackHost } else { Step::RestartServices }
+            let can_return = host.facts.mid_upgrade && !host.facts.has_crossed_etcd();
+            if can_return { Step::RollBackHost } else { Step::RestartServices }
         };
         self.plan.stage(
             masters.iter().map(|(member, host)| (Some(member.address.clone()), vec![mend(host)])),
@@ -47,11 +50,17 @@ impl<'a> Planner<'a> {
     /// a second plan, as they would any running cluster.
     pub(super) fn restore(&mut self, hosts: &Hosts<'a>, snapshot: &Snapshot) {
         let masters: Vec<_> = hosts.iter().filter(|(member, _)| member.is_master()).collect();
-        let holds = |host: &ObservedHost| match snapshot {
-            Snapshot::OnHost(name) => host.facts.snapshots.contains(name),
+        let last =
+            self.desired.record.previous.as_ref().and_then(|previous| previous.snapshot.as_ref());
+        let holds = |member: &Member, host: &ObservedHost| match snapshot {
+            Snapshot::OnHost(name) => {
+                host.facts.snapshots.contains(name)
+                    && last
+                        .is_none_or(|it| it.name != *name || it.holders.contains(&member.address))
+            }
             Snapshot::Here(_) => true,
         };
-        let Some((first, _)) = masters.iter().find(|(_, host)| holds(host)) else {
+        let Some((first, _)) = masters.iter().find(|(member, host)| holds(member, host)) else {
             let found: Vec<&str> = masters
                 .iter()
                 .flat_map(|(_, host)| &host.facts.snapshots)
@@ -70,7 +79,7 @@ impl<'a> Planner<'a> {
         };
         let job = |member: &Member, steps| (Some(member.address.clone()), steps);
         self.prepare(hosts, None);
-        self.plan.stage([job(first, vec![Step::VerifySnapshot])]);
+        self.plan.stage([job(first, vec![Step::VerifySnapshot, Step::BeginRestore])]);
         let installed = masters.iter().filter(|(_, host)| host.belongs_to(&self.desired.record));
         self.plan.stage(installed.map(|(member, _)| job(member, vec![Step::ResetNode])));
         self.plan.stage([job(first, vec![Step::InstallSnapshot, Step::Init])]);
@@ -80,4 +89,19 @@ impl<'a> Planner<'a> {
         self.plan.via = Some(first.address.clone());
         self.plan.provisional = true;
     }
+}
+
+/// A restore that has begun must be finished before other changes.
+pub(super) fn in_the_way(desired: &DesiredState) -> Option<Finding> {
+    let before = desired.before.as_ref().filter(|_| desired.mode.snapshot().is_none())?;
+    let is_rollback = before.previous.as_ref().is_some_and(|it| it.record.same_images(before));
+    let remedy = match before.restore_phase()? {
+        RestorePhase::Data if is_rollback => {
+            "finish it with `sealift rollback`, or with `sealift restore`"
+        }
+        RestorePhase::Data => "run `sealift restore` again",
+        RestorePhase::Hosts if desired.mode.is_upgrade() => "finish it with `sealift apply`",
+        RestorePhase::Hosts => return None,
+    };
+    Some(Finding::error("restore", "a restore from a snapshot has not finished".into(), remedy))
 }

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 
 use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::reconcile::observe::state::ObservedHost;
-use crate::state::components::Component;
+use crate::state::components::{Cause, Component};
 use crate::state::hooks::BoundHook;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -72,16 +72,27 @@ pub(crate) enum Step {
         name: String,
         remove: bool,
     },
-    Snapshot,
+    Snapshot {
+        name: String,
+    },
     /// A job that starts so is undone if it fails.
     BeginRoll,
-    Replace(Component),
+    Replace(Component, Cause),
+    /// Note in the record that only the snapshot leads back from here.
+    CommitVersion,
     WaitHealthy,
     EndRoll,
     RollBackHost,
     UpgradeAddons,
+    /// Note in the record that every host has taken the change.
+    Settle,
     VerifySnapshot,
+    /// Note in the record that the data is about to be replaced.
+    BeginRestore,
     InstallSnapshot,
+    /// Give a control-plane host the user's files that flags name, from one that has them.
+    CopyFlagFiles,
+    ReadSecrets,
     Renew,
     AwaitControlPlane,
     /// Give a kubelet a new certificate.
@@ -89,6 +100,8 @@ pub(crate) enum Step {
     Drain {
         node: String,
     },
+    /// End a cordon that an interrupted command has left.
+    Uncordon,
     LeaveEtcd {
         member: u64,
     },
@@ -134,12 +147,18 @@ impl fmt::Display for Step {
             Self::Prune => f.write_str("remove what applications have dropped"),
             Self::Workload { name, remove: false } => write!(f, "start {name}"),
             Self::Workload { name, remove: true } => write!(f, "take away {name}"),
-            Self::Snapshot => f.write_str("take a snapshot of etcd"),
+            Self::Snapshot { .. } => f.write_str("take a snapshot of etcd"),
             Self::BeginRoll => f.write_str("save the way back"),
-            Self::Replace(Component::Runtime) => f.write_str("replace the container runtime"),
-            Self::Replace(Component::Kubelet) => f.write_str("replace the kubelet"),
-            Self::Replace(Component::ControlPlane) => f.write_str("replace the control plane"),
-            Self::Replace(Component::Etcd) => f.write_str("replace etcd"),
+            Self::Replace(component, cause) => {
+                let verb = if *cause == Cause::Release { "replace" } else { "reconfigure" };
+                write!(f, "{verb} {component}")
+            }
+            Self::CommitVersion => f.write_str("note that only the snapshot leads back"),
+            Self::Settle => f.write_str("note that all hosts have the change"),
+            Self::BeginRestore => f.write_str("note that the restore has begun"),
+            Self::CopyFlagFiles => f.write_str("copy the files that flags name"),
+            Self::ReadSecrets => f.write_str("check that the Secrets can be decrypted"),
+            Self::Uncordon => f.write_str("uncordon"),
             Self::WaitHealthy => f.write_str("wait until it is healthy"),
             Self::EndRoll => f.write_str("return to service"),
             Self::RollBackHost => f.write_str("go back to the previous release"),

@@ -69,6 +69,7 @@ fn etcd(machines: &[Machine]) -> Vec<EtcdMember> {
             ip: Some(ip(at)),
             votes: true,
             healthy: m.joined && !m.off,
+            version: None,
         })
         .collect()
 }
@@ -129,7 +130,14 @@ fn look(machines: &[Machine], record: &Record) -> ObservedState {
     }
     let via = machines.iter().position(|machine| machine.master && machine.joined && !machine.off);
     observed.api = via.map(|via| match has_quorum(&etcd(machines)) {
-        true => Ok(ObservedApi { via: address(via), nodes, etcd: Some(etcd(machines)) }),
+        true => Ok(ObservedApi {
+            via: address(via),
+            nodes,
+            etcd: Some(etcd(machines)),
+            servers: BTreeMap::new(),
+            revision: None,
+            pods: Vec::new(),
+        }),
         false => Err(Error::failed("no quorum")),
     });
     observed
@@ -309,7 +317,7 @@ fn the_plans_of_the_other_modes() {
         plan
     };
     let outdated = |host: &mut ObservedHost| {
-        host.facts.running = Some(ComponentDigests::unknown());
+        host.facts.marked = Some(ComponentDigests::unknown());
         host.stale_slots.insert("base".into(), 1);
     };
     let has_snapshot = |host: &mut ObservedHost| host.facts.snapshots.push("daily".into());

@@ -52,6 +52,16 @@ pub(crate) fn check(
                 distribution.filter(|_| !host.facts.joined && !record.is_being_adopted())
             {
                 found.extend(for_kubernetes(desired, observed, member, host, distribution)?);
+            } else if let Some((distribution, node)) = distribution.zip(member.node.as_ref())
+                && !record.is_being_adopted()
+                && !desired.mode.goes_back()
+                && !host.outdated(record, member.role).is_empty()
+            {
+                found.extend(distribution.check_running_host(NodeHost {
+                    spec: member,
+                    node,
+                    facts: &host.facts,
+                }));
             }
         }
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));

@@ -1,0 +1,102 @@
+//! What a failed step means for the rest of the plan, and what the user is told.
+
+use sealift_image::Error;
+use sealift_transfer::HostAddress;
+
+use super::Run;
+use crate::reconcile::desired::mode::Mode;
+use crate::reconcile::plan::step::Step;
+use crate::reconcile::planned::PlannedChange;
+
+/// A plan that was not carried out to its end.
+pub(crate) struct Failure {
+    pub(crate) summary: String,
+    pub(crate) errors: Vec<Error>,
+    pub(crate) rejects_settings: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { summary: String::new(), errors: vec![error], rejects_settings: false }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(Failure { summary, mut errors, .. }: Failure) -> Self {
+        if summary.is_empty() && errors.len() == 1 {
+            errors.remove(0)
+        } else {
+            Self::several(summary, errors)
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn fail(&self, host: Option<&HostAddress>, step: &Step, error: Error) {
+        let PlannedChange { desired, plan, .. } = self.planned;
+        let record = &desired.record;
+        let output = record.redact(error.output().unwrap_or(""));
+        let place =
+            host.or(plan.via.as_ref()).map(|host| record.describe(host)).unwrap_or_default();
+        let message = match host {
+            None => format!("cannot {step} on {place}"),
+            Some(host) if desired.leaving.contains(host) => format!("cannot remove {place}"),
+            Some(_) if record.is_being_adopted() => format!("cannot adopt {place}"),
+            Some(_) if desired.mode.is_upgrade() => format!("cannot upgrade {place}"),
+            Some(_)
+                if desired.mode.goes_back()
+                    || record.previous_settings.is_some()
+                    || matches!(desired.mode, Mode::Renew) =>
+            {
+                format!("cannot change {place}")
+            }
+            Some(_) if desired.mode.launches() => format!("cannot install {place}"),
+            Some(_) => format!("cannot join {place}"),
+        };
+        let error = error.with_output(output).context(message);
+        let mut progress = self.progress();
+        progress.errors.push(if host.is_some() {
+            error.with_step(step.to_string())
+        } else {
+            error
+        });
+        progress.failed.extend(host.cloned());
+        progress.rejects_settings |= matches!(
+            step,
+            Step::Validate | Step::Replace(..) | Step::WaitHealthy | Step::UpgradeAddons
+        );
+        // After a control plane has failed to come or go, etcd is in no state for the next.
+        let is_master =
+            host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
+        let unsettles = is_master && matches!(step, Step::Join | Step::LeaveEtcd { .. });
+        let is_first = host == plan.via.as_ref() && !record.is_running();
+        // What replaces something that runs is not tried on a second host.
+        let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
+        let replaces = rolls
+            || desired.mode.snapshot().is_some()
+            || record.is_being_adopted()
+            || matches!(
+                step,
+                Step::Workload { .. } | Step::Renew | Step::Validate | Step::Snapshot { .. }
+            );
+        progress.stopped |=
+            replaces || host.is_none() || unsettles || is_first || desired.mode.is_destroy();
+    }
+
+    /// `holds_back` says that hosts which were to leave have stayed.
+    pub(super) fn summary(&self, abandoned: bool, holds_back: bool) -> String {
+        let (PlannedChange { desired, plan, .. }, progress) = (self.planned, self.progress());
+        let total = desired.scope.union(&desired.leaving).count();
+        let done = total.saturating_sub(progress.failed.len() + plan.failures.len());
+        if abandoned {
+            "The cluster stays on its previous release.".into()
+        } else if desired.mode.is_upgrade() {
+            "The upgrade stopped. Run the same command again to go on, or `sealift rollback`."
+                .into()
+        } else if progress.stopped || holds_back || total < 2 {
+            "Run the same command again to finish.".into()
+        } else {
+            format!("{done} of {total} hosts are done. Run the same command again to finish.")
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The settings of Kubernetes itself, which a running cluster takes one host at a time.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::cluster::Settings;
+use super::kubeadm::FILES_KIND;
+use super::rke2::Rke2Settings;
+
+/// The other documents only shape hosts that join later.
+const SHARED_KINDS: [&str; 4] =
+    ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration", FILES_KIND];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct LiveSettings {
+    pub(crate) kubeadm: BTreeMap<String, Value>,
+    pub(crate) rke2: Option<Rke2Settings>,
+}
+
+impl Settings {
+    pub(crate) fn live(&self) -> LiveSettings {
+        LiveSettings { kubeadm: self.kubeadm.clone(), rke2: self.rke2.clone() }
+    }
+
+    pub(crate) fn set_live(&mut self, live: LiveSettings) {
+        (self.kubeadm, self.rke2) = (live.kubeadm, live.rke2);
+    }
+
+    /// Those for control-plane hosts, each a path and its content.
+    pub(crate) fn control_plane_files(&self) -> impl Iterator<Item = (&str, &str)> {
+        let files = self.kubeadm.get(FILES_KIND).and_then(Value::as_object).into_iter().flatten();
+        files.filter_map(|(path, content)| Some((path.as_str(), content.as_str()?)))
+    }
+}
+
+impl LiveSettings {
+    /// Takes out the Kubernetes version that a file once asked for, which is the image's to decide.
+    pub(crate) fn drop_version(&mut self) {
+        let document = self.kubeadm.get_mut("ClusterConfiguration").and_then(Value::as_object_mut);
+        document.map(|keys| keys.remove("kubernetesVersion"));
+    }
+
+    /// A line for each key that `new` sets otherwise for running hosts. The content of files and
+    /// the values of environment variables may be secrets, and are left out.
+    pub(crate) fn changes(&self, new: &Self) -> Vec<String> {
+        if self == new {
+            return Vec::new();
+        }
+        let (old, new) = (self.by_key(), new.by_key());
+        let mut keys: Vec<&String> = old.keys().chain(new.keys()).collect();
+        keys.sort();
+        keys.dedup();
+        let line = |key: &String| {
+            let is_secret = key.starts_with(FILES_KIND)
+                || ["extraEnvs", "secret", "password", "access-key"]
+                    .iter()
+                    .any(|it| key.contains(it));
+            Some(match (old.get(key), new.get(key)) {
+                (old, new) if old == new => return None,
+                (None, Some(_)) if is_secret => format!("+ {key}"),
+                (None, Some(new)) => format!("+ {key}: {new}"),
+                (Some(_), Some(_)) if is_secret => format!("~ {key}"),
+                (Some(old), Some(new)) => format!("~ {key}: {old} -> {new}"),
+                (_, None) => format!("- {key}"),
+            })
+        };
+        keys.into_iter().filter_map(line).collect()
+    }
+
+    fn by_key(&self) -> BTreeMap<String, Value> {
+        let mut keys = BTreeMap::new();
+        for kind in SHARED_KINDS {
+            flatten(format!("{kind} "), self.kubeadm.get(kind).unwrap_or(&Value::Null), &mut keys);
+        }
+        flatten("RKE2Configuration ".into(), &json!(self.rke2), &mut keys);
+        keys.remove("ClusterConfiguration kubernetesVersion");
+        keys
+    }
+}
+
+fn flatten(key: String, value: &Value, into: &mut BTreeMap<String, Value>) {
+    let below = |name: &str| format!("{key}{}{name}", if key.ends_with(' ') { "" } else { "." });
+    match value {
+        Value::Null => {}
+        Value::Object(entries) => {
+            entries.iter().for_each(|(name, it)| flatten(below(name), it, into))
+        }
+        Value::Array(items) if items.iter().all(|item| item["name"].is_string()) => {
+            for item in items {
+                let mut key = below(item["name"].as_str().unwrap_or_default());
+                // A flag may be repeated.
+                while into.contains_key(&key) {
+                    key.push('\'');
+                }
+                into.insert(key, item.get("value").unwrap_or(item).clone());
+            }
+        }
+        _ => drop(into.insert(key, value.clone())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_are_listed_by_key_and_show_no_file() {
+        let settings = |documents| {
+            serde_json::from_value::<LiveSettings>(json!({"kubeadm": documents})).unwrap()
+        };
+        let flags = |list| json!({"apiServer": {"extraArgs": list}});
+        let old = settings(json!({
+            "ClusterConfiguration": flags(json!([{"name": "event-ttl", "value": "1h"}, {"name": "v", "value": "2"}])),
+            "ControlPlaneFiles": {"/etc/key.yaml": "old key"},
+            "JoinConfiguration": {"skipPhases": ["preflight"]},
+        }));
+        let new = settings(json!({
+            "ClusterConfiguration": flags(json!([{"name": "event-ttl", "value": "7h"}])),
+            "KubeletConfiguration": {"maxPods": 50},
+            "ControlPlaneFiles": {"/etc/key.yaml": "new key"},
+        }));
+        let expected = [
+            r#"~ ClusterConfiguration apiServer.extraArgs.event-ttl: "1h" -> "7h""#,
+            "- ClusterConfiguration apiServer.extraArgs.v",
+            "~ ControlPlaneFiles /etc/key.yaml",
+            "+ KubeletConfiguration maxPods: 50",
+        ];
+        assert_eq!(old.changes(&new), expected);
+    }
+}
