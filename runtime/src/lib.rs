@@ -23,6 +23,7 @@
 //! | `session` | Connections, locks, and finding the record |
 //! | `reconcile` | Desired state, observe, preflight, plan, apply |
 //! | `commands` | `status`, `exec`, `stage`, `backup` and others that reconcile nothing |
+//! | `simulation` | Tests of all the above, against simulated hosts |
 
 mod agent;
 mod apps;
@@ -35,6 +36,8 @@ mod reconcile;
 mod release;
 mod session;
 mod shell;
+#[cfg(test)]
+mod simulation;
 mod spec;
 mod state;
 mod template;

@@ -139,3 +139,37 @@ fn a_record_that_a_worker_has_made_up_is_not_believed() {
     let kept = lab.on(1, "test ! -e /root/taken; cat /etc/sealift/record.json").json();
     assert_eq!(kept["settings"], real["settings"]);
 }
+
+#[test]
+#[ignore = "needs root, the lab and script"]
+fn an_application_that_would_go_is_asked_about_on_a_terminal_and_warned_of_in_a_script() {
+    let (lab, user) = (Lab::up(2), user_with("true", b""));
+    let build = |lines: &str| {
+        user.write("Kubefile", format!("FROM scratch\nCOPY data ./\n{lines}\n"));
+        user.sealift(&["build", "-t", "tool:v1", "."]).succeeds();
+    };
+    let (with_it, caution) = ("APP setup local://setup.sh\nLAUNCH setup", "This uninstalls setup");
+    let has_it = || lab.as_root(&user, &["status"]).succeeds().stdout.contains("setup");
+    let answer = |answer: &str| {
+        let run = lab.command_as_root(&user, &RUN);
+        let words = [run.get_program()].into_iter().chain(run.get_args());
+        let line: Vec<String> = words.map(|word| format!("'{}'", word.display())).collect();
+        user.write("answer", answer);
+        let mut script = user.program("timeout");
+        script.args(["120", "script", "-qec", &line.join(" "), "/dev/null"]);
+        let ran = Ran::of(script.stdin(std::fs::File::open(user.path("answer")).unwrap()));
+        assert!(ran.stdout.contains(caution) && ran.stdout.contains("Go on?"), "{ran:#?}");
+        ran.code
+    };
+    build(with_it);
+    lab.as_root(&user, &RUN).succeeds();
+    build("CMD true");
+    assert_eq!((answer("n\n"), has_it()), (Some(1), true));
+    assert_eq!((answer("y\n"), has_it()), (Some(0), false));
+
+    build(with_it);
+    lab.as_root(&user, &RUN).succeeds();
+    build("CMD true");
+    lab.as_root(&user, &RUN).fails(0, &[caution]);
+    assert!(!has_it());
+}

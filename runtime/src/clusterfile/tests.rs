@@ -327,6 +327,43 @@ fn a_converted_file_reads_back_the_same_and_fits_the_schema() {
     }
 }
 
+#[test]
+fn control_plane_files_read_back_the_same_and_bad_ones_are_refused() {
+    let with =
+        |files: &str| parse(&format!("{SEALER}\n---\nkind: ControlPlaneFiles\nfiles: {files}\n"));
+    let file =
+        with(r#"[{path: /etc/kubernetes/audit.yaml, content: "a: ${b}\n  {{c}}\n\n"}]"#).unwrap();
+    let settings = &file.cluster.settings;
+    assert_eq!(
+        Vec::from_iter(settings.control_plane_files()),
+        [("/etc/kubernetes/audit.yaml", "a: ${b}\n  {{c}}\n\n")]
+    );
+    let clean = file.to_yaml().unwrap();
+    assert_eq!(&parse(&clean).unwrap().cluster.settings, settings);
+    let schema: Value = serde_json::from_str(ClusterFile::SCHEMA).unwrap();
+    let documents = yaml_documents(&clean, "clean").unwrap();
+    let document = documents.iter().find(|it| it["kind"] == "ControlPlaneFiles").unwrap();
+    conforms(document, &schema["definitions"]["ControlPlaneFiles"], &schema);
+
+    let large = format!(
+        "[{{path: /etc/a, content: {0}}}, {{path: /etc/b, content: {0}}}]",
+        "x".repeat((1 << 20) + 1)
+    );
+    for (files, words) in [
+        ("[{path: /etc/a}]", "either source or content"),
+        ("[{path: /etc/a, source: a, content: b}]", "either source or content"),
+        ("[{path: /etc/a, content: a}, {path: /etc/a, content: b}]", "listed twice"),
+        ("[{path: audit.yaml, content: a}]", "cannot be the path"),
+        ("[{path: /etc/a/../sealift/record.json, content: a}]", "cannot be the path"),
+        ("[{path: /etc/kubernetes/pki/ca.key, content: a}]", "manages"),
+        ("[{path: /etc/kubernetes/manifests/a.yaml, content: a}]", "manages"),
+        (&large, "2 MiB"),
+    ] {
+        let error = with(files).err().unwrap().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
+
 proptest::proptest! {
     #![proptest_config(proptest::prelude::ProptestConfig {
         rng_seed: proptest::test_runner::RngSeed::Fixed(8),

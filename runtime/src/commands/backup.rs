@@ -1,6 +1,7 @@
 //! Taking a snapshot on a control-plane host, and saving it as a backup file.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use sealift_image::{Context, Error, Result};
 use tracing::Instrument;
@@ -10,14 +11,24 @@ use crate::distribution;
 use crate::session::backup_file::{self, FILES, Protection, download};
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
+use crate::session::transport::{SshTransport, Transport};
 use crate::spec::options::Options;
 use crate::state::upgrade::RestorePhase;
 
 impl ClusterClient {
     /// Takes a snapshot on the first control-plane host that can, and writes it to `out`.
     pub async fn backup(&self, out: impl Write, protection: Protection) -> Result<()> {
+        self.backup_over(SshTransport::new(self), out, protection).await
+    }
+
+    pub(crate) async fn backup_over(
+        &self,
+        transport: Arc<dyn Transport>,
+        out: impl Write,
+        protection: Protection,
+    ) -> Result<()> {
         let encryptor = backup_file::encryptor(protection)?;
-        let session = Session::open(self, &[], true).await?;
+        let session = Session::open_over(transport, self, &[], true).await?;
         session.check_lineage()?;
         let record = session.record.clone().ok_or_else(|| session.no_record())?;
         if record.restore_phase() == Some(RestorePhase::Data) {

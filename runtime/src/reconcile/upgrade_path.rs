@@ -64,6 +64,8 @@ impl ClusterClient {
                 .count()
                 .min(steps.len() - 1);
             let first = steps.iter().position(|(_, step)| is_current(step)).unwrap_or(passed);
+            // In a list that is out of order, that step says nothing of those before it.
+            let first = if steps.is_sorted_by_key(|(version, _)| version) { first } else { 0 };
             let steps: Vec<Install> = steps.drain(first..).map(|(_, step)| step).collect();
             for step in &steps {
                 let next = self.check_step(&session, step).await;

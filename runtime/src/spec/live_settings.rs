@@ -13,6 +13,18 @@ use super::rke2::Rke2Settings;
 const SHARED_KINDS: [&str; 4] =
     ["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration", FILES_KIND];
 
+/// Parts of the keys whose values are never shown.
+const SECRET_KEYS: [&str; 8] = [
+    "extraenvs",
+    "secret",
+    "password",
+    "access-key",
+    "session-token",
+    "registries.configs",
+    "datastore-endpoint",
+    "extra-env",
+];
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct LiveSettings {
@@ -55,9 +67,7 @@ impl LiveSettings {
         keys.dedup();
         let line = |key: &String| {
             let is_secret = key.starts_with(FILES_KIND)
-                || ["extraEnvs", "secret", "password", "access-key"]
-                    .iter()
-                    .any(|it| key.contains(it));
+                || SECRET_KEYS.iter().any(|it| key.to_lowercase().contains(it));
             Some(match (old.get(key), new.get(key)) {
                 (old, new) if old == new => return None,
                 (None, Some(_)) if is_secret => format!("+ {key}"),
@@ -129,5 +139,14 @@ mod tests {
             "+ KubeletConfiguration maxPods: 50",
         ];
         assert_eq!(old.changes(&new), expected);
+    }
+
+    #[test]
+    fn a_registrys_login_is_not_shown() {
+        let auth = json!({"auth": "c2VjcmV0", "identity_token": "t0ken"});
+        let new = json!({"rke2": {"registries": {"configs": {"example.com": {"auth": auth}}}}});
+        let changes = LiveSettings::default().changes(&serde_json::from_value(new).unwrap());
+        let key = "+ RKE2Configuration registries.configs.example.com.auth";
+        assert_eq!(changes, [format!("{key}.auth"), format!("{key}.identity_token")]);
     }
 }

@@ -211,3 +211,53 @@ fn slow_a_cluster_pulls_from_the_sites_registry_and_takes_only_signed_images() {
         .fails(1, &["shop:v1 is refused"]);
     site.sealift("run note:v1").succeeds();
 }
+
+const WIDGET: &str = "
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: widgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+---
+{apiVersion: example.com/v1, kind: Widget, metadata: {name: first}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: beside}}
+";
+const CRASHES: &str = "
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: crashes}
+spec:
+  selector: {matchLabels: {app: crashes}}
+  template:
+    metadata: {labels: {app: crashes}}
+    spec:
+      containers: [{name: main, image: 'docker.io/library/busybox:1.35.0', command: [sh, -c, 'echo no licence; exit 3']}]
+";
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn slow_a_deleted_definition_is_drift_and_a_pod_that_crashes_shows_why() {
+    let site = Site::up(1);
+    site.sealift("run shop:v1 --masters 10.77.0.11").succeeds();
+    let busybox = "IMAGE --from=oci:busybox:1 busybox:1.35.0";
+    site.user.write("widget.yaml", WIDGET).write("crashes.yaml", CRASHES);
+    site.build("widgets:v1", "APP widgets local://widget.yaml\nLAUNCH widgets");
+    site.sealift("run widgets:v1").succeeds();
+    site.kubectl("delete crd widgets.example.com");
+    site.lab.on(1, "rm -rf /root/.kube/cache").succeeds();
+    let status = site.sealift("status").fails(1, &[]).stdout;
+    assert!(status.contains("Widget default/first is missing"), "{status}");
+    assert!(!status.contains("beside"), "{status}");
+    site.sealift("apply").succeeds();
+    site.kubectl("get widget first");
+
+    site.build(
+        "crashes:v1",
+        &format!("{busybox}\nAPP crashes local://crashes.yaml\nLAUNCH crashes"),
+    );
+    site.sealift("run crashes:v1 --timeout 30s").fails(1, &["keeps exiting", "no licence"]);
+}

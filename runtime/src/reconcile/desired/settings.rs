@@ -107,6 +107,12 @@ impl DesiredState {
                 let now = wanted.settings_digests()?;
                 first = had.settings_digests()?.filter(|had| Some(had) != now.as_ref());
             }
+            if had.has_users_encryption_key()
+                && !wanted.has_users_encryption_key()
+                && !self.mode.goes_back()
+            {
+                self.cautions.push("This takes --encryption-provider-config away, so Secrets that it has encrypted cannot be read.".into());
+            }
         }
         if let Some(first) = &first {
             wanted.settings_digests()?.iter().for_each(|now| components.add_settings(first, now));

@@ -54,7 +54,10 @@ impl Planner<'_> {
                 }
                 _ => continue,
             };
-            let problem = format!("an upgrade starts from a healthy cluster, and {problem}");
+            let is_settings =
+                desired.record.previous_settings.is_some() && !desired.mode.is_upgrade();
+            let change = if is_settings { "a change of settings" } else { "an upgrade" };
+            let problem = format!("{change} starts from a healthy cluster, and {problem}");
             self.findings.push(Finding::error("health", problem, remedy).on(&member.address));
         }
     }

@@ -1,0 +1,95 @@
+//! The end of every history: with all hosts back, a user who does what the errors say must get
+//! a cluster that `apply` accepts and in which `status` finds no drift.
+
+use super::command::Command;
+use super::history::{Ending, History, text_of};
+use super::invariants::{etcd_of, members};
+use super::world::{HOSTS, host_in};
+
+const COMMANDS: usize = 10;
+
+impl History {
+    pub(super) async fn recover(&mut self) {
+        {
+            let mut state = self.network.state();
+            for host in 0..HOSTS {
+                state.world.hosts[host].is_cut_off = false;
+                state.world.power_on(host);
+            }
+            state.world.pass_a_minute();
+            state.note(|| "all hosts are back".into());
+        }
+        self.name_all_masters();
+        let (mut next, mut tried) = (Command::Apply, Vec::new());
+        for _ in 0..COMMANDS {
+            let ending = self.run(0, &next, &[]).await;
+            if self.violation.is_some() {
+                return;
+            }
+            self.network.state().world.pass_a_minute();
+            next = match (ending, &next) {
+                (Ending::Succeeded, Command::Status) => return self.count("ends healthy"),
+                (Ending::Succeeded, Command::DeleteAll) => return self.count("ends deleted"),
+                (Ending::Succeeded, Command::Apply) => Command::Status,
+                (Ending::Failed(_), Command::Status) => {
+                    return self.violation =
+                        Some("`status` finds drift right after `apply`".into());
+                }
+                (Ending::Failed(error), _) => {
+                    if self.network.state().world.hosts.iter().all(|it| it.receipt.is_none()) {
+                        return self.count("ends deleted");
+                    }
+                    let advice = self.advice(&text_of(&error));
+                    let fresh =
+                        advice.iter().min_by_key(|it| tried.iter().filter(|had| had == it).count());
+                    fresh.cloned().unwrap_or(Command::Apply)
+                }
+                _ => Command::Apply,
+            };
+            tried.push(next.clone());
+        }
+        self.violation = Some(format!(
+            "{COMMANDS} commands that follow the errors' advice do not mend the cluster"
+        ));
+    }
+
+    /// The commands that an error suggests, the mildest first.
+    fn advice(&self, text: &str) -> Vec<Command> {
+        let host_before = |words: &str| {
+            let (before, _) = text.split_once(words)?;
+            Some(host_in(&before[before.rfind("10.0.0.")?..][..9]))
+        };
+        let holder =
+            text.split_once("--use-record-of ").map(|(_, rest)| match rest.starts_with("HOST") {
+                true => host_before(" (generation").unwrap(),
+                false => host_in(&rest[..9]),
+            });
+        let is_lost = self.is_lost();
+        let says = |words: &str, command| text.contains(words).then_some(command);
+        let all = [
+            holder.map(Command::UseRecordOf),
+            host_before("it is half deleted").filter(|_| !is_lost).map(Command::Delete),
+            says("`sealift rollback`", Command::Rollback),
+            says("`sealift apply`", Command::Apply),
+            says("`sealift restore`", Command::RestoreSnapshot),
+            says("`sealift restore`", Command::RestoreFile).filter(|_| self.backup.is_some()),
+            is_lost.then_some(Command::DeleteAll),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// Whether the cluster's data is gone, by a lost disk or by the user's wish, or never was.
+    fn is_lost(&self) -> bool {
+        let hosts = self.cached(0).map_or_else(|| Vec::from_iter(0..HOSTS), |it| members(&it));
+        let state = self.network.state();
+        let is_kept = |etcd: &_| {
+            state
+                .world
+                .etcds
+                .iter()
+                .position(|it| std::ptr::eq(it, etcd))
+                .is_some_and(|at| state.world.has_enough_disks(at))
+        };
+        self.was_deleting || !etcd_of(&state.world, &hosts).is_some_and(is_kept)
+    }
+}
