@@ -163,6 +163,7 @@ fn an_application_that_would_go_is_asked_about_on_a_terminal_and_warned_of_in_a_
     };
     build(with_it);
     lab.as_root(&user, &RUN).succeeds();
+    user.sealift(&["tag", "tool:v1", "tool:old"]).succeeds();
     build("CMD true");
     assert_eq!((answer("n\n"), has_it()), (Some(1), true));
     assert_eq!((answer("y\n"), has_it()), (Some(0), false));

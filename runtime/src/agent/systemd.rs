@@ -139,7 +139,7 @@ impl Systemd<'_> {
 
 #[derive(PartialEq)]
 pub(super) struct UnitState {
-    active_state: String,
+    pub(super) active_state: String,
     invocation: String,
     pub(super) restarts: u32,
 }

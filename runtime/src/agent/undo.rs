@@ -14,7 +14,7 @@ use super::systemd::unit_of;
 use super::workload::{EARLIER, MARKERS, PlacedWorkload, path_in_marker};
 use crate::host::profile::Installer;
 use crate::state::components::ComponentDigests;
-use crate::state::paths::{RESTART, STATE, is_symlink_path};
+use crate::state::paths::{JOINED, RESTART, STATE, is_symlink_path};
 
 /// The files of kubeadm's that an upgrade may change. RKE2 writes its own anew when it starts.
 const KUBEADM_FILES: [&str; 7] = [
@@ -108,6 +108,16 @@ fn back_up(node: &LocalNode, BeginUpgrade { start, target, .. }: &BeginUpgrade) 
     disk.write(format!("{new}/start"), format!("{start}\n").as_bytes(), 0o600)?;
     disk.write(format!("{new}/targets"), format!("{target}\n").as_bytes(), 0o600)?;
     disk.rename(new, undo)
+}
+
+/// Whether the upgrade may have started another container runtime than the host had.
+pub(super) fn may_have_other_runtime(node: &LocalNode) -> Result<bool> {
+    let runtime = |line: &str| {
+        ComponentDigests::from_words(&Vec::from_iter(line.split_whitespace())).map(|it| it.runtime)
+    };
+    let had = runtime(&node.disk.read_text(JOINED)?);
+    let targets = node.disk.read_text(format!("{}/targets", node.paths.undo()))?;
+    Ok(had.is_none() || targets.is_empty() || targets.lines().any(|line| runtime(line) != had))
 }
 
 /// Gives the files that differed.

@@ -113,6 +113,7 @@ impl ClusterClient {
                 .filter_map(|api| api.as_ref().err())
                 .map(|e| Finding::from_error("api", e).problem),
         );
+        problems.extend(observed.api().into_iter().flat_map(|api| api.failing_pods.clone()));
         let phases = [
             (record.previous_settings.is_some(), "a change of settings has not finished"),
             (record.is_replacing_components(), "an upgrade has not finished"),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sealift_image::report::waiting_for;
-use sealift_image::{Error, Result};
+use sealift_image::{Context, Error, Result};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -160,6 +160,28 @@ async fn troubles(api: &Api, namespaces: BTreeSet<&str>) -> Troubles {
     troubles
 }
 
+/// The pods of kube-proxy and of the cluster's DNS that cannot start, each with the reason. One
+/// that is only slow, or whose Node is down, is not among them.
+pub(crate) async fn failing_system_pods(api: &Api) -> Result<Vec<String>> {
+    let get = ["get", "pods", "-n", "kube-system", "-l", "k8s-app in (kube-proxy,kube-dns)"];
+    let pods = api.objects(api.kubectl(get)).await.context("cannot list the cluster's own pods")?;
+    Ok(pods.iter().filter_map(failure_to_start).collect())
+}
+
+fn failure_to_start(pod: &Value) -> Option<String> {
+    let container = &pod["status"]["containerStatuses"][0];
+    // A reboot ends a container with the reason Unknown.
+    let has_exited = |at: &str| container[at]["terminated"]["reason"] == "Error";
+    let why = match container["state"]["waiting"]["reason"].as_str() {
+        _ if !pod["metadata"]["deletionTimestamp"].is_null() => return None,
+        Some("ImagePullBackOff" | "InvalidImageName") => "cannot get its image",
+        Some("CrashLoopBackOff") if has_exited("lastState") => "keeps exiting",
+        None if has_exited("state") && has_exited("lastState") => "keeps exiting",
+        _ => return None,
+    };
+    Some(format!("Pod kube-system/{} {why}", pod["metadata"]["name"].as_str()?))
+}
+
 /// The names of the pod and of the container.
 fn crashed_container(pod: &Value) -> Option<(&str, &str)> {
     let containers =
@@ -172,4 +194,32 @@ fn crashed_container(pod: &Value) -> Option<(&str, &str)> {
     };
     let container = containers.into_iter().flatten().flatten().find(has_crashed)?;
     Some((pod["metadata"]["name"].as_str()?, container["name"].as_str()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_that_crashes_fails_and_one_that_comes_back_from_a_reboot_does_not() {
+        let judge = |state: Value, last: &str| {
+            let container = json!({"state": state, "lastState": {"terminated": {"reason": last}}});
+            failure_to_start(
+                &json!({"metadata": {"name": "a"}, "status": {"containerStatuses": [container]}}),
+            )
+        };
+        let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
+        let exits = Some("Pod kube-system/a keeps exiting".into());
+        assert_eq!(judge(waiting("CrashLoopBackOff"), "Error"), exits);
+        assert_eq!(judge(json!({"terminated": {"reason": "Error"}}), "Error"), exits);
+        assert_eq!(
+            judge(waiting("ImagePullBackOff"), ""),
+            Some("Pod kube-system/a cannot get its image".into())
+        );
+        assert_eq!(judge(waiting("CrashLoopBackOff"), "Unknown"), None);
+        assert_eq!(judge(waiting("ContainerCreating"), ""), None);
+        assert_eq!(judge(json!({"running": {}}), "Error"), None);
+    }
 }

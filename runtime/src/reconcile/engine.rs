@@ -13,6 +13,7 @@ use super::desired::adopt::Survey;
 use super::desired::mode::Mode;
 use super::observe::identity::{self, choose_address};
 use super::observe::{self, Depth};
+use super::plan::Plan;
 use super::planned::{Outcome, PlannedChange};
 use super::{apply, plan, preflight};
 use crate::clusterfile::materials::check_hook;
@@ -27,6 +28,7 @@ use crate::spec::host::{HostSpec, Role};
 use crate::spec::live_settings::LiveSettings;
 use crate::spec::options::Options;
 use crate::state::paths::{DEFAULT_DATA_ROOT, Paths};
+use crate::state::record::Record;
 
 impl ClusterClient {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
@@ -90,13 +92,22 @@ impl ClusterClient {
         }
         session.reach(desired.scope.union(&desired.leaving).cloned()).await?;
         let (observed, plan, findings) = Default::default();
-        let mut planned =
-            PlannedChange { session, desired, contents, options, observed, plan, findings };
+        let mut planned = PlannedChange {
+            session,
+            desired,
+            contents,
+            options,
+            observed,
+            plan,
+            findings,
+            trusts_record,
+        };
         planned.look(depth).await?;
-        if let Some(seen) =
-            planned.observed.api().and_then(|api| api.revision.as_ref()).filter(|_| trusts_record)
-        {
-            planned.session.check_against(seen, "the cluster", "")?;
+        if trusts_record {
+            planned.check_against_cluster()?;
+        }
+        if let Change::UseRecordOf(_) = change {
+            planned.save_choice_first();
         }
         Ok(planned)
     }
@@ -139,9 +150,30 @@ impl PlannedChange {
         Ok(())
     }
 
+    fn check_against_cluster(&self) -> Result<()> {
+        let seen = self.observed.api().and_then(|api| api.revision.as_ref());
+        seen.map_or(Ok(()), |seen| self.session.check_against(seen, "the cluster", ""))
+    }
+
+    /// The commands that would clear what stands in the way of `--use-record-of` are refused until
+    /// the choice is saved. So it is saved all the same, unless that overwrites a newer copy.
+    fn save_choice_first(&mut self) {
+        let generation = |record: &Option<Record>| record.as_ref().map(|it| it.generation);
+        let is_newest = generation(&self.desired.before) == generation(&self.session.record);
+        if is_newest && self.has_errors() && !self.options.dry_run {
+            let via = self.observed.api().map(|api| api.via.clone());
+            (self.plan, self.findings) =
+                (Plan { provisional: true, via, ..Plan::default() }, Vec::new());
+        }
+    }
+
+    fn has_errors(&self) -> bool {
+        self.findings.iter().any(|finding| finding.severity == Severity::Error)
+    }
+
     /// Carries the plan out. Call [`PlannedChange::check`] first, to see the warnings.
     pub async fn apply(mut self) -> Result<Outcome> {
-        if self.options.dry_run || self.findings.iter().any(|f| f.severity == Severity::Error) {
+        if self.options.dry_run || self.has_errors() {
             self.check()?;
             return Err(Error::failed("a dry run's plan cannot be applied"));
         }
@@ -157,11 +189,17 @@ impl PlannedChange {
         if !self.plan.provisional {
             return apply::apply(self).await;
         }
+        let had_api = self.observed.api().is_some();
         let revived = apply::apply(self).await?;
-        if let Mode::Restore(_) = self.desired.mode {
+        let is_restored = self.desired.mode.snapshot().is_some();
+        if is_restored {
             self.desired.mode = Mode::Restored;
         }
         self.look_again().await?;
+        // Only now can the cluster say that the record is outdated.
+        if self.trusts_record && !had_api && !is_restored {
+            self.check_against_cluster()?;
+        }
         if let Some(Err(error)) = &self.observed.api {
             return Err(error.clone().into());
         }
@@ -172,13 +210,17 @@ impl PlannedChange {
     }
 
     async fn look_again(&mut self) -> Result<()> {
+        let summary = match self.plan.is_empty() {
+            true => "The record is saved, and nothing else was changed.",
+            false => "The rest was not done. Run the same command again to finish.",
+        };
         self.desired.warnings.clear();
         let client = &self.session.client;
         let task = client.reporter.task(&client.cluster, "look at the hosts again");
         self.session.refresh().instrument(task.span()).await;
         self.look(Depth::default()).instrument(task.span()).await?;
         task.finish("");
-        self.check_with("The rest was not done. Run the same command again to finish.")
+        self.check_with(summary)
     }
 
     /// Settings that came with new components go back with those, by `rollback`.

@@ -23,6 +23,8 @@ pub struct PlannedChange {
     pub(crate) observed: ObservedState,
     pub(crate) plan: Plan,
     pub(crate) findings: Vec<Finding>,
+    /// Whether it is refused if the record is outdated or forked.
+    pub(super) trusts_record: bool,
 }
 
 /// What a change came to.

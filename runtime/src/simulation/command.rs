@@ -39,7 +39,11 @@ pub(super) struct Belief {
     pub(super) hosts: Vec<HostId>,
     pub(super) version: Version,
     pub(super) values: Values,
+    pub(super) is_installed: bool,
     pub(super) has_backup: bool,
+    pub(super) has_application: bool,
+    /// Whether there is anything to roll back.
+    pub(super) has_previous: bool,
 }
 
 impl Command {
@@ -50,26 +54,32 @@ impl Command {
         let other = rng
             .choice(Vec::from_iter((0..HOSTS).filter(|it| !belief.hosts.contains(it))))
             .unwrap_or(any_host);
+        if belief.has_previous && rng.u8(..3) == 0 {
+            return Self::Rollback;
+        } else if belief.has_backup && rng.u8(..3) == 0 {
+            return Self::RestoreFile;
+        } else if belief.has_application && rng.u8(..3) == 0 {
+            return Self::Uninstall;
+        }
         match rng.u8(..100) {
             0..26 => Self::Upgrade(path(rng, &belief.version), rng.usize(1..=2)),
-            26..40 => Self::Rollback,
-            40..48 => Self::Apply,
-            48..60 => Self::ApplyFile(belief.hosts.clone(), other_values(rng, &belief.values)),
-            60..67 => {
+            26..28 => Self::Rollback,
+            28..34 => Self::Apply,
+            34..50 => Self::ApplyFile(belief.hosts.clone(), other_values(rng, &belief.values)),
+            50..58 => {
                 let mut hosts = belief.hosts.clone();
                 hosts.retain(|it| *it != member);
                 hosts.push(other);
                 Self::ApplyFile(hosts, belief.values.clone())
             }
-            67..73 => Self::Join(other),
-            73..79 => Self::Delete(member),
-            79..85 if belief.has_backup => Self::RestoreFile,
-            79..87 => Self::Backup,
-            87..90 => Self::RestoreSnapshot,
-            90..92 => Self::RenewCertificates,
-            92 => Self::RunApplication,
-            93 => Self::Uninstall,
-            94 => Self::UseRecordOf(rng.usize(..MASTERS)),
+            58..64 => Self::Join(other),
+            64..70 => Self::Delete(member),
+            70..82 => Self::Backup,
+            82..86 => Self::RestoreSnapshot,
+            86..89 => Self::RenewCertificates,
+
+            89..93 => Self::RunApplication,
+            93 | 94 => Self::UseRecordOf(member % MASTERS),
             95 => Self::DeleteAll,
             96 => Self::Run(belief.version.clone(), belief.hosts.clone()),
             _ => Self::Status,

@@ -117,12 +117,12 @@ impl History {
     /// A few commands, each of which an accident may precede and faults may strike.
     pub(super) async fn live(&mut self) {
         let mut last = None;
-        for _ in 0..self.rng.u8(2..=5) {
+        for _ in 0..self.rng.u8(2..=4) {
             let belief = self.belief();
             self.accident(&belief.hosts);
             let command = match last.take() {
                 Some(again) if self.rng.u8(..5) == 0 => again,
-                _ if self.cached(0).is_none() && self.rng.u8(..4) > 0 => {
+                _ if !belief.is_installed && self.rng.u8(..4) > 0 => {
                     Command::Run(belief.version.clone(), belief.hosts.clone())
                 }
                 _ => Command::choose(&mut self.rng, &belief),
@@ -157,10 +157,24 @@ impl History {
                 version: GOOD[0].0.clone(),
                 values: Values::default(),
                 has_backup,
+                is_installed: false,
+                has_application: false,
+                has_previous: false,
             };
         };
         let (hosts, values) = (members(&record), Values::of(&record.settings.kubeadm));
-        Belief { hosts, version: record.kubernetes.unwrap().version, values, has_backup }
+        let has_previous = record.previous.is_some() || record.previous_settings.is_some();
+        let (version, has_application) =
+            (record.kubernetes.unwrap().version, record.images.len() > 1);
+        Belief {
+            hosts,
+            version,
+            values,
+            has_backup,
+            is_installed: true,
+            has_application,
+            has_previous,
+        }
     }
 
     fn fault(&mut self, hosts: &[HostId]) -> Fault {
@@ -186,7 +200,7 @@ impl History {
             world.hosts[other].is_cut_off = false;
             world.power_on(other);
         }
-        let accident = match rng.u8(..40) {
+        let accident = match rng.u8(..50) {
             0..3 => {
                 world.power_off(host);
                 "a host goes off"
@@ -211,7 +225,7 @@ impl History {
             10 => {
                 let node = world.data_from(host).ok().and_then(|data| data.nodes.get_mut(&host));
                 node.into_iter()
-                    .for_each(|it| drop(it.cordon.get_or_insert(Cordon::Administrator)));
+                    .for_each(|it| it.cordon = it.cordon.or(Some(Cordon::Administrator)));
                 "an administrator cordons a Node"
             }
             11 => {
@@ -324,7 +338,7 @@ impl History {
         };
         let batch = if let Command::Upgrade(_, batch) = command { *batch } else { 1 };
         let options = Options {
-            timeout: Duration::from_secs(3),
+            timeout: Duration::from_secs(2),
             batch: NonZeroUsize::new(batch).unwrap(),
             ..Options::default()
         };

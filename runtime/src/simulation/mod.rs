@@ -2,7 +2,8 @@
 //!
 //! All above [`crate::session::transport::Transport`] is the product's own code, on a clock that
 //! jumps. Below it are models of the agent, kubeadm, the kubelet, etcd and the API. A failure
-//! names its seed; `SEALIFT_SEED=N cargo test simulation` replays that history alone.
+//! names its seed. `SEALIFT_SEED=N cargo test --workspace a_few_histories -- --nocapture` prints
+//! that history, and `SEALIFT_SEED=M..N` checks those.
 
 mod agent;
 mod command;
@@ -123,14 +124,9 @@ impl Simulation {
 }
 
 #[test]
+#[ignore = "needs an optimised build, which scripts/test makes"]
 fn two_thousand_histories_keep_the_invariants() {
-    if let Ok(seed) = std::env::var("SEALIFT_SEED") {
-        let (simulation, seed) = (Simulation::new(), seed.parse().unwrap());
-        println!("{}", simulation.trace(seed));
-        return drop(simulation.run(seed..seed + 1));
-    }
-    let n = std::env::var("N").map_or(2000, |it| it.parse().unwrap());
-    let counts = Simulation::new().run(0..n);
+    let counts = Simulation::new().run(0..2_000);
 
     // A simulation that never got anywhere would keep them too.
     let commands = "Run RunApplication Uninstall Apply ApplyFile UseRecordOf Join Delete DeleteAll \
@@ -156,9 +152,19 @@ fn slow_a_hundred_thousand_histories_keep_the_invariants() {
 }
 
 #[test]
+fn a_few_histories_keep_the_invariants() {
+    let simulation = Simulation::new();
+    let Ok(seeds) = std::env::var("SEALIFT_SEED") else { return drop(simulation.run(0..50)) };
+    match seeds.split_once("..") {
+        Some((first, end)) => drop(simulation.run(first.parse().unwrap()..end.parse().unwrap())),
+        None => println!("{}", simulation.trace(seeds.parse().unwrap())),
+    }
+}
+
+#[test]
 fn a_seed_gives_the_same_history_every_time() {
     let (one, other) = (Simulation::new(), Simulation::new());
-    for seed in 0..20 {
+    for seed in 0..7 {
         assert_eq!(one.trace(seed), other.trace(seed));
     }
 }

@@ -3,7 +3,9 @@
 
 use super::command::Command;
 use super::history::{Ending, History, text_of};
+use super::images::GOOD;
 use super::invariants::{etcd_of, members};
+use super::settings::Values;
 use super::world::{HOSTS, host_in};
 
 const COMMANDS: usize = 10;
@@ -73,9 +75,25 @@ impl History {
             says("`sealift apply`", Command::Apply),
             says("`sealift restore`", Command::RestoreSnapshot),
             says("`sealift restore`", Command::RestoreFile).filter(|_| self.backup.is_some()),
+            self.correction(),
             is_lost.then_some(Command::DeleteAll),
         ];
         all.into_iter().flatten().collect()
+    }
+
+    /// Where a bad setting or image is all that the record has, only the user can put a good one in.
+    fn correction(&self) -> Option<Command> {
+        let record = self.cached(0)?;
+        let version = &record.kubernetes.as_ref()?.version;
+        let values = Values::of(&record.settings.kubeadm);
+
+        let proven =
+            record.previous_settings.as_ref().map_or(values.clone(), |it| Values::of(&it.kubeadm));
+        if values.has_bad() && proven.has_bad() {
+            return Some(Command::ApplyFile(members(&record), Values::default()));
+        }
+        let is_broken = !record.is_running() && GOOD.iter().all(|(good, _)| good != version);
+        is_broken.then(|| Command::Run(GOOD[0].0.clone(), members(&record)))
     }
 
     /// Whether the cluster's data is gone, by a lost disk or by the user's wish, or never was.

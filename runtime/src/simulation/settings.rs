@@ -34,6 +34,12 @@ impl Values {
         }
     }
 
+    pub(super) fn has_bad(&self) -> bool {
+        [&self.api_server, &self.etcd, &self.kubelet, &self.proxy]
+            .iter()
+            .any(|it| it.as_deref() == Some(BAD))
+    }
+
     pub(super) fn documents(&self) -> BTreeMap<String, Value> {
         let flag = |value| json!({"extraArgs": [{"name": "v", "value": value}]});
         let mut cluster = json!({});

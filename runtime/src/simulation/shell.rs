@@ -204,6 +204,12 @@ fn kubectl(world: &mut World, host: HostId, args: &[&str]) -> Result<String> {
         ["get", "lease", _, _, name, ..] => node(data, name)?.heartbeat.into(),
         ["get", "-n", "kube-system", "daemonset/kube-proxy", ..]
         | ["get", "--ignore-not-found", "-f", ..] => proxy_object(data),
+        ["get", "pods", .., "k8s-app in (kube-proxy,kube-dns)", _, _]
+            if !data.proxy.as_ref().is_none_or(Process::works) =>
+        {
+            let container = json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"reason": "Error"}}});
+            json!({"metadata": {"name": "kube-proxy-1"}, "status": {"containerStatuses": [container]}})
+        }
         // No other object is simulated.
         ["get", ..] => return Ok(String::new()),
         _ => return change(data, args).map(|()| String::new()),
@@ -219,7 +225,9 @@ fn change(data: &mut Data, args: &[&str]) -> Result<()> {
             node.is_annotated = !patch["metadata"]["annotations"][CORDONED].is_null();
             node.cordon = (patch["spec"]["unschedulable"] == true).then_some(Cordon::Sealift);
         }
-        ["drain", name, ..] => drop(node(data, name)?.cordon.get_or_insert(Cordon::Sealift)),
+        ["drain", name, ..] => {
+            node(data, name).map(|it| it.cordon = it.cordon.or(Some(Cordon::Sealift)))?
+        }
         ["label", "node", name, ..] => node(data, name)?.is_labelled = true,
         ["taint", "node", name, ..] => node(data, name).map(drop)?,
         ["delete", "node", name, ..] => drop(data.nodes.remove(&host_in(name))),

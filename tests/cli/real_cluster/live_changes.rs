@@ -80,7 +80,7 @@ impl Site {
         let keys = "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{resources: [secrets], \
             providers: [{secretbox: {keys: [{name: one, secret: MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=}]}}, {identity: {}}]}]}";
         for host in 1..=masters {
-            self.lab.on(host, &format!("echo '{keys}' >{KEYS}")).succeeds();
+            self.lab.on(host, &format!("printf '%s\\n' --- '{keys}' >{KEYS}")).succeeds();
         }
     }
 

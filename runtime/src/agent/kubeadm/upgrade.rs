@@ -93,9 +93,16 @@ pub(super) fn upgrade_addons(
 
 pub(super) fn roll_back(node: &LocalNode) -> Result<()> {
     let containers = Containers::of(node)?;
+    let was_interrupted = node.systemd.properties("kubelet")?.active_state == "inactive";
     node.systemd.run(&["stop", "kubelet"])?;
     let changed = undo::restore_files(node)?;
-    restart_runtime(node)?;
+    let has_other_settings = changed.iter().any(|path| {
+        path.ends_with("containerd/config.toml") || path.ends_with("containerd.service")
+    });
+    // With some builds of containerd, a restart makes the kubelet restart etcd and the API server.
+    if has_other_settings || was_interrupted || undo::may_have_other_runtime(node)? {
+        restart_runtime(node)?;
+    }
     for (earlier, name) in
         node.disk.read_text(moved_tags(node))?.lines().rev().filter_map(|it| it.split_once(' '))
     {

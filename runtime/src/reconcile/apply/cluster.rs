@@ -24,7 +24,10 @@ impl Run<'_> {
         self.update(|record| {
             if let Some(kubernetes) = &mut record.kubernetes {
                 (kubernetes.established, kubernetes.founder) = (true, Some(address.clone()));
-                kubernetes.published.clone_from(&kubernetes.components.shared);
+                // In a snapshot, kube-proxy's pods may be from before a change of its settings.
+                let is_current = record.restoring.is_none() || kubernetes.first_settings.is_none();
+                kubernetes.published =
+                    if is_current { kubernetes.components.shared.clone() } else { String::new() };
             }
             record.restoring = record.restoring.map(|_| RestorePhase::Hosts);
             // If this was a rollback, its data is back, and must not be lost a second time.

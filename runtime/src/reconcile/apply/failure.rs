@@ -8,6 +8,8 @@ use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::plan::step::Step;
 use crate::reconcile::planned::PlannedChange;
 
+use crate::state::record::Record;
+
 /// A plan that was not carried out to its end.
 pub(crate) struct Failure {
     pub(crate) summary: String,
@@ -84,15 +86,23 @@ impl Run<'_> {
     }
 
     /// `holds_back` says that hosts which were to leave have stayed.
-    pub(super) fn summary(&self, abandoned: bool, holds_back: bool) -> String {
+    pub(super) fn summary(&self, record: &Record, abandoned: bool, holds_back: bool) -> String {
         let (PlannedChange { desired, plan, .. }, progress) = (self.planned, self.progress());
         let total = desired.scope.union(&desired.leaving).count();
         let done = total.saturating_sub(progress.failed.len() + plan.failures.len());
+        let is_open = record.is_replacing_components()
+            || record.previous_settings.is_some()
+            || (desired.mode.is_upgrade() && record.unfinished_upgrade().is_some());
+        let can_go_back = is_open
+            && desired.mode.launches()
+            && !matches!(desired.mode, Mode::Rollback | Mode::Revert);
         if abandoned {
             "The cluster stays on its previous release.".into()
-        } else if desired.mode.is_upgrade() {
+        } else if can_go_back && (desired.mode.is_upgrade() || record.is_replacing_components()) {
             "The upgrade stopped. Run the same command again to go on, or `sealift rollback`."
                 .into()
+        } else if can_go_back && progress.stopped {
+            "The change stopped. Run the same command again to go on, or `sealift rollback`.".into()
         } else if progress.stopped || holds_back || total < 2 {
             "Run the same command again to finish.".into()
         } else {

@@ -177,7 +177,7 @@ impl Run<'_> {
         };
 
         let record = self.record.lock().await;
-        let summary = self.summary(abandoned, holds_back);
+        let summary = self.summary(&record, abandoned, holds_back);
         let mut progress = self.progress();
         let later = std::mem::take(&mut progress.later);
         progress.errors.extend(later);

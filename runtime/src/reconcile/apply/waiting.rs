@@ -16,7 +16,7 @@ use super::Run;
 use crate::distribution::Workloads;
 use crate::host::profile::Kubelet;
 use crate::kube::dns;
-use crate::kube::health::await_ready;
+use crate::kube::health::{await_ready, failing_system_pods};
 use crate::kube::kubectl::Api;
 use crate::kube::node::Node;
 use crate::kube::object::ObjectName;
@@ -231,6 +231,16 @@ impl Run<'_> {
         };
         let objects = retry(patience, async || api.objects(get.clone()).await).await?;
         let names: Vec<ObjectName> = objects.iter().filter_map(ObjectName::of).collect();
-        await_ready(&api, &names, enough, self.planned.options.timeout).await
+        await_ready(&api, &names, enough, self.planned.options.timeout).await?;
+        // One ready pod may be an old one, beside new ones that cannot start.
+        retry(self.planned.options.timeout, async || {
+            match failing_system_pods(&api).await?.first() {
+                Some(problem) => Err(Error::failed(problem).with_help(
+                    "its log and events say why; `sealift support-bundle` gathers them",
+                )),
+                None => Ok(()),
+            }
+        })
+        .await
     }
 }

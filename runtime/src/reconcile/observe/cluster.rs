@@ -8,6 +8,7 @@ use super::state::{ObservedApi, ObservedState};
 use crate::distribution::maintenance::Mismatch;
 use crate::distribution::{Distribution, NodeHost};
 use crate::kube::etcd;
+use crate::kube::health::failing_system_pods;
 use crate::kube::kubectl::Api;
 use crate::kube::node::Metadata;
 use crate::kube::version::is_same;
@@ -58,7 +59,14 @@ pub(super) async fn ask_api(
                     None => Ok(None),
                 }
             };
-            match tokio::try_join!(api.nodes(), members, revision(&api)) {
+            let failing = async {
+                if desired.mode.launches() {
+                    failing_system_pods(&api).await
+                } else {
+                    Ok(Vec::new())
+                }
+            };
+            match tokio::try_join!(api.nodes(), members, revision(&api), failing) {
                 Ok(answers) => return Ok((api, master.address.clone(), answers)),
                 Err(error) => {
                     failure = failure.or(Some(
@@ -70,9 +78,9 @@ pub(super) async fn ask_api(
         Err(failure.unwrap_or_else(|| Error::failed("no control-plane host is running")))
     };
     let (servers, answer) = tokio::join!(servers, first_answer);
-    let (api, via, (nodes, etcd, revision)) = answer?;
+    let (api, via, (nodes, etcd, revision, failing_pods)) = answer?;
     let servers = servers.into_iter().collect();
-    Ok((api, ObservedApi { via, nodes, etcd, servers, revision, pods: Vec::new() }))
+    Ok((api, ObservedApi { via, nodes, etcd, servers, revision, pods: Vec::new(), failing_pods }))
 }
 
 async fn revision(api: &Api) -> Result<Option<Revision>> {

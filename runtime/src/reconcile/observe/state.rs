@@ -95,6 +95,8 @@ pub(crate) struct ObservedApi {
     pub(crate) revision: Option<Revision>,
     /// Looked at only if some host may be drained.
     pub(crate) pods: Vec<Pod>,
+    /// Why pods of kube-proxy or DNS cannot start.
+    pub(crate) failing_pods: Vec<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -199,7 +199,9 @@ impl<'a> Planner<'a> {
     }
 
     fn await_system(&mut self, scope: &Scope) {
-        let is_needed = scope.applications.iter().any(needs_launch) || !scope.touched.is_empty();
+        let is_needed = scope.applications.iter().any(needs_launch)
+            || !scope.touched.is_empty()
+            || self.observed.api().is_some_and(|api| !api.failing_pods.is_empty());
         if scope.first.is_some() || (self.desired.mode.launches() && is_needed) {
             self.plan.stage([(None, vec![Step::AwaitSystem])]);
         }

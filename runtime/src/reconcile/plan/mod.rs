@@ -48,7 +48,7 @@ pub struct Plan {
     /// The control-plane host on which kubectl and the applications' commands run.
     #[serde(skip)]
     pub(crate) via: Option<HostAddress>,
-    /// It only revives the control plane; the rest is planned once the API answers.
+    /// It only revives the control plane, or saves the record; the rest is planned after that.
     #[serde(skip)]
     pub(crate) provisional: bool,
     /// Members that cannot be worked on. They fail the command, but stop no other host.

@@ -131,6 +131,7 @@ fn look(machines: &[Machine], record: &Record) -> ObservedState {
     let via = machines.iter().position(|machine| machine.master && machine.joined && !machine.off);
     observed.api = via.map(|via| match has_quorum(&etcd(machines)) {
         true => Ok(ObservedApi {
+            failing_pods: Vec::new(),
             via: address(via),
             nodes,
             etcd: Some(etcd(machines)),
