@@ -138,7 +138,10 @@ fn a_killed_upgrade_is_rolled_back_a_flag_changes_and_a_backup_is_restored() {
     assert!(!plan.stdout.contains("10.77.0.12: save the way back; drain"), "{}", plan.stdout);
     site.kill_upgrade_and_roll_back(1);
 
-    let untouched = || site.processes("etcd|kube-scheduler|kubelet|kube-proxy|containerd");
+    // The scheduler exits by itself while the only API server is down, but its pod stays.
+    let scheduler = "get -n kube-system pod kube-scheduler-host1 -o jsonpath={.metadata.uid}";
+    let untouched =
+        || site.processes("etcd|kubelet|kube-proxy|containerd") + &site.kubectl(scheduler);
     let before = untouched();
     site.apply_documents(
         "kind: ClusterConfiguration\nnetworking: {serviceSubnet: 10.97.0.0/16}\n",
