@@ -316,13 +316,15 @@ impl Link {
     async fn init(&self, config: Config) -> Result<()> {
         self.in_world("kubeadm init", |world| {
             if world.hosts[self.host].etcd_data.is_none() {
-                let (nodes, revision, proxy) = Default::default();
+                let (nodes, revision, proxy, application, written) = Default::default();
                 let data = Data {
                     authority: world.next_id(),
                     nodes,
                     revision,
                     config: config.clone(),
                     proxy,
+                    application,
+                    written,
                 };
                 self.new_etcd(world, 0, data);
             }

@@ -15,11 +15,13 @@ use crate::state::paths::BEFORE_UPGRADE;
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Command {
     Run(Version, Vec<HostId>),
-    RunApplication,
+    RunApplication(usize),
     Uninstall,
     Apply,
     /// With a Clusterfile of these hosts and settings, and `--remove-hosts`.
     ApplyFile(Vec<HostId>, Values),
+    /// The same without that flag, so that hosts which it leaves out stay.
+    ApplyPart(Vec<HostId>, Values),
     UseRecordOf(HostId),
     Join(HostId),
     Delete(HostId),
@@ -58,14 +60,20 @@ impl Command {
             return Self::Rollback;
         } else if belief.has_backup && rng.u8(..3) == 0 {
             return Self::RestoreFile;
-        } else if belief.has_application && rng.u8(..3) == 0 {
-            return Self::Uninstall;
+        } else if belief.has_application && rng.bool() {
+            return rng
+                .choice([Self::Uninstall, Self::RunApplication(0), Self::RunApplication(1)])
+                .unwrap();
         }
         match rng.u8(..100) {
             0..26 => Self::Upgrade(path(rng, &belief.version), rng.usize(1..=2)),
             26..28 => Self::Rollback,
             28..34 => Self::Apply,
-            34..50 => Self::ApplyFile(belief.hosts.clone(), other_values(rng, &belief.values)),
+            34..37 => {
+                let hosts = belief.hosts.iter().copied().filter(|it| *it != member);
+                Self::ApplyPart(hosts.collect(), other_values(rng, &belief.values))
+            }
+            37..50 => Self::ApplyFile(belief.hosts.clone(), other_values(rng, &belief.values)),
             50..58 => {
                 let mut hosts = belief.hosts.clone();
                 hosts.retain(|it| *it != member);
@@ -78,7 +86,7 @@ impl Command {
             82..86 => Self::RestoreSnapshot,
             86..89 => Self::RenewCertificates,
 
-            89..93 => Self::RunApplication,
+            89..93 => Self::RunApplication(0),
             93 | 94 => Self::UseRecordOf(member % MASTERS),
             95 => Self::DeleteAll,
             96 => Self::Run(belief.version.clone(), belief.hosts.clone()),
@@ -102,18 +110,19 @@ impl Command {
                 cluster: cluster(hosts),
                 ..Install::default()
             }),
-            Self::RunApplication => {
-                install(Install { images: vec![images.application.clone()], ..Install::default() })
-            }
+            Self::RunApplication(version) => install(Install {
+                images: vec![images.applications[*version].clone()],
+                ..Install::default()
+            }),
             Self::Uninstall => Change::Uninstall(vec![APPLICATION.into()]),
             Self::Apply => install(Install::default()),
-            Self::ApplyFile(hosts, values) => {
+            Self::ApplyFile(hosts, values) | Self::ApplyPart(hosts, values) => {
                 let settings = Settings { kubeadm: values.documents(), ..Settings::default() };
                 let cluster = Cluster { settings, ..cluster(hosts) };
                 install(Install {
                     cluster,
                     complete: true,
-                    remove_hosts: true,
+                    remove_hosts: matches!(self, Self::ApplyFile(..)),
                     ..Install::default()
                 })
             }
@@ -141,6 +150,7 @@ impl Command {
         !matches!(
             self,
             Self::Run(..)
+                | Self::ApplyPart(..)
                 | Self::Join(_)
                 | Self::Delete(_)
                 | Self::DeleteAll

@@ -13,7 +13,7 @@ use sealift_image::{Error, Result};
 
 use super::command::{Belief, Command};
 use super::images::{GOOD, Images};
-use super::invariants::{self, members};
+use super::invariants::{self, Acknowledged, members};
 use super::network::{Fault, Network, SimulatedTransport};
 use super::settings::Values;
 use super::world::{Cordon, HOSTS, HostId, MASTERS, Machine, World, address};
@@ -25,7 +25,6 @@ use crate::session::client::ClusterClient;
 use crate::session::transport::Transport;
 use crate::spec::options::Options;
 use crate::state::record::Record;
-use crate::state::revision::{Lineage, Revision};
 
 /// Where a history begins: the hosts, and the first operator's copy of the record.
 #[derive(Clone)]
@@ -43,8 +42,7 @@ pub(super) struct History {
     operators: [ClusterClient; 2],
     pub(super) rng: Rng,
     pub(super) backup: Option<Backup>,
-    /// What the last command that succeeded left in the record.
-    acknowledged: Option<Revision>,
+    acknowledged: Acknowledged,
     /// Whether a `delete --all` has begun on the cluster.
     pub(super) was_deleting: bool,
     pub(super) counts: Counts,
@@ -93,7 +91,8 @@ impl History {
             client
         });
         start.record.iter().for_each(|it| operators[0].cache().save_record(it).unwrap());
-        let acknowledged = start.record.as_ref().map(Record::revision);
+        let mut acknowledged = Acknowledged::default();
+        acknowledged.take(&start.world, &Command::Apply, start.record.as_ref());
         Self {
             network,
             operators,
@@ -251,8 +250,9 @@ impl History {
         faults: &[Fault],
     ) -> Ending {
         let (network, client) = (self.network.clone(), self.operators[operator].clone());
-        let before = {
+        let (cordons, before) = {
             let mut state = network.state();
+            state.world.write_objects();
             let away = (0..HOSTS)
                 .filter(|it| state.world.hosts[*it].is_off || state.world.hosts[*it].is_cut_off);
             let away = Vec::from_iter(away);
@@ -260,7 +260,10 @@ impl History {
             state.upload.clone_from(&self.backup);
             state.world.replacements =
                 if let Command::ApplyFile(hosts, _) = command { hosts.clone() } else { Vec::new() };
-            invariants::administrators_cordons(&state.world)
+            state.world.absent = away;
+            let before =
+                (*command == Command::Rollback).then(|| invariants::newest_record(&state.world));
+            (invariants::administrators_cordons(&state.world), before.flatten())
         };
         let result = tokio::select! {
             biased;
@@ -275,7 +278,7 @@ impl History {
             self.count(variant(&fault));
         }
         let mut wrong = std::mem::take(&mut state.world.violations);
-        wrong.extend(invariants::check_cordons(&state.world, &before));
+        wrong.extend(invariants::check_cordons(&state.world, &cordons));
         let (ending, word) = match result {
             None => (Ending::Killed, "killed"),
             Some(Err(error)) => {
@@ -290,23 +293,20 @@ impl History {
                     record.as_ref(),
                     &outcome,
                 ));
-                let seen = self.acknowledged.as_ref().filter(|_| !command.overrules_record());
-                if record
-                    .as_ref()
-                    .zip(seen)
-                    .is_some_and(|(it, seen)| it.lineage(seen) != Lineage::Current)
-                {
-                    wrong
-                        .push("it went by a record that lacks a change which had succeeded".into());
-                }
+                let check =
+                    |it| self.acknowledged.check(&state.world, command, before.as_ref(), it);
+                wrong.extend(record.as_ref().and_then(check));
                 if !matches!(command, Command::Status | Command::Backup) {
-                    self.acknowledged = record.as_ref().map(Record::revision);
+                    self.acknowledged.take(&state.world, command, record.as_ref());
                 }
                 (Ending::Succeeded, "succeeded")
             }
         };
-        if command.overrules_record() && !matches!(ending, Ending::Succeeded) {
-            self.acknowledged = None;
+        // It may have got half way.
+        if (command.overrules_record() || *command == Command::RestoreSnapshot)
+            && !matches!(ending, Ending::Succeeded)
+        {
+            self.acknowledged = Acknowledged::default();
         }
         state.note(|| format!("    {word}"));
         self.count(format!("{} {word}", variant(command)));

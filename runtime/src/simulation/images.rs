@@ -33,27 +33,34 @@ pub(super) const BROKEN: [Base; 5] = [
     base(34, BROKEN_KUBELET, 6, 11),
     base(34, 4, 6, BROKEN_POD),
 ];
+/// Its etcd is too early a patch to leave 3.5 from.
+pub(super) const EARLY_ETCD: Base = base(33, 3, 5, 21);
 pub(super) const APPLICATION: &str = "shop";
 
+fn all() -> impl Iterator<Item = Base> {
+    GOOD.into_iter().chain(BROKEN).chain([EARLY_ETCD])
+}
+
 pub(super) fn etcd_of(kubernetes: &Version) -> Version {
-    GOOD.into_iter().chain(BROKEN).find(|(it, _)| it == kubernetes).unwrap().1
+    all().find(|(it, _)| it == kubernetes).unwrap().1
 }
 
 pub(super) struct Images {
     pub(super) store: Store,
     pub(super) bases: BTreeMap<Version, (Reference, Descriptor)>,
-    pub(super) application: (Reference, Descriptor),
+    /// Its versions 0 and 1.
+    pub(super) applications: [(Reference, Descriptor); 2],
     kubelets: BTreeMap<Digest, Version>,
 }
 
 impl Images {
     pub(super) fn build(folder: &Path) -> Self {
         let store = Store::open(folder).unwrap();
-        let all = || GOOD.into_iter().chain(BROKEN);
+
         let bases = all().map(|it| (it.0.clone(), build_base(&store, &it))).collect();
         let kubelet = |(it, _): Base| (Digest::of(binary("bin/kubelet", &it).as_bytes()), it);
-        let application = build_application(&store);
-        Self { store, bases, application, kubelets: all().map(kubelet).collect() }
+        let applications = [0, 1].map(|version| build_application(&store, version));
+        Self { store, bases, applications, kubelets: all().map(kubelet).collect() }
     }
 
     /// The version of the binaries in a release of a base.
@@ -71,7 +78,7 @@ fn binary(path: &str, version: &Version) -> String {
 }
 
 fn build_base(store: &Store, (version, etcd): &Base) -> (Reference, Descriptor) {
-    let paths = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr bin/etcdctl bin/kubeadm \
+    let paths = "bin/containerd bin/containerd-shim-runc-v2 bin/ctr bin/etcdctl bin/etcdutl bin/kubeadm \
         bin/kubectl bin/kubelet bin/runc cni/bridge cni/host-local cni/loopback cni/portmap";
     let files = paths.split_whitespace().map(|path| (path, binary(path, version)));
     let own = ["apiserver", "controller-manager", "scheduler", "proxy"];
@@ -91,11 +98,11 @@ fn build_base(store: &Store, (version, etcd): &Base) -> (Reference, Descriptor) 
     build(store, &format!("kubernetes:v{version}"), files, labels.into(), description)
 }
 
-fn build_application(store: &Store) -> (Reference, Descriptor) {
+fn build_application(store: &Store, version: usize) -> (Reference, Descriptor) {
     let application = Application {
         name: APPLICATION.into(),
         folder: APPLICATION.parse().unwrap(),
-        actions: vec![Action::Command("./start".into())],
+        actions: vec![Action::Command(format!("./start {version}"))],
         env: BTreeMap::new(),
         namespace: None,
         provides: None,
@@ -106,7 +113,7 @@ fn build_application(store: &Store) -> (Reference, Descriptor) {
         ..Description::default()
     };
     let files = [("shop/start", "true".into())];
-    build(store, &format!("{APPLICATION}:1"), files, BTreeMap::new(), description)
+    build(store, &format!("{APPLICATION}:{version}"), files, BTreeMap::new(), description)
 }
 
 fn build<'a>(

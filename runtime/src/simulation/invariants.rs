@@ -1,6 +1,10 @@
 //! What must be true of the hosts once a command has succeeded. Quorum and etcd's data are
 //! watched by the world itself, at every change.
 
+use std::collections::BTreeMap;
+
+use semver::Version;
+
 use super::command::Command;
 use super::settings::{Config, ETCD, Process, Values};
 use super::world::{CONTROL_PLANE, Cordon, Etcd, HOSTS, HostId, MASTERS, World, host_in};
@@ -17,16 +21,16 @@ pub(super) fn etcd_of<'a>(world: &'a World, hosts: &[HostId]) -> Option<&'a Etcd
     Some(&world.etcds[etcd])
 }
 
-/// No host is wiped before those that are to stay have joined.
+/// No host is wiped before those that are to stay have joined and answer.
 pub(super) fn check_replacements(world: &mut World, wiped: HostId) {
     let etcd = etcd_of(world, &world.replacements);
     let works = |host: &&HostId| {
         world.hosts[**host].joined.is_some()
+            && !world.absent.contains(host)
             && etcd.is_some_and(|it| it.data.nodes.contains_key(host))
     };
     let lacking = world.replacements.iter().find(|host| !works(host));
-    let violation =
-        lacking.map(|host| format!("host {wiped} was wiped before host {host} had joined"));
+    let violation = lacking.map(|host| format!("host {wiped} was wiped before host {host} worked"));
     world.violations.extend(violation);
 }
 
@@ -67,6 +71,10 @@ pub(super) fn check_success(
                 "the record has other hosts",
             );
         }
+        Command::ApplyPart(_, values) => {
+            check(*values == wanted.values, "the record has other settings");
+            check(record.previous_settings.is_none(), "the change of settings has not ended");
+        }
         Command::Delete(host) => {
             check(!hosts.contains(host) && !is_left(host), "the host has stayed");
             check(etcd.is_none_or(|it| !it.data.nodes.contains_key(host)), "its Node has stayed");
@@ -78,7 +86,7 @@ pub(super) fn check_success(
         _ => {}
     }
     let spoken_for = match command {
-        Command::Run(_, named) => named.clone(),
+        Command::Run(_, named) | Command::ApplyPart(named, _) => named.clone(),
         Command::Join(host) => vec![*host],
         _ if command.is_for_all_hosts() => hosts,
         _ => return wrong,
@@ -89,6 +97,9 @@ pub(super) fn check_success(
             .extend(differences(world, etcd, host, &wanted).map(|it| format!("host {host}: {it}")));
     }
     if command.is_for_all_hosts() {
+        let application = record.images.get(1).and_then(|image| image.name.tag());
+        let is_other = application.is_some() && application != etcd.data.application.as_deref();
+        wrong.extend(is_other.then(|| "another version of the application runs".into()));
         wrong.extend(differs("kube-proxy", etcd.data.proxy.as_ref(), &wanted));
         wrong.extend(
             (etcd.data.config != wanted)
@@ -148,4 +159,63 @@ pub(super) fn check_cordons(world: &World, before: &[(usize, HostId, u64)]) -> O
         .iter()
         .find(is_lifted)
         .map(|(_, host, _)| format!("an administrator's cordon of host {host} was lifted"))
+}
+
+/// What the last command that succeeded has left, which no later one may lose by itself.
+#[derive(Default)]
+pub(super) struct Acknowledged {
+    /// The cluster's ID, and the digest of that save of the record.
+    save: Option<(String, String)>,
+    /// For each version that the whole cluster has run, when its data was last changed under it.
+    written: BTreeMap<Version, u64>,
+}
+
+impl Acknowledged {
+    pub(super) fn take(&mut self, world: &World, command: &Command, record: Option<&Record>) {
+        self.save = record.and_then(|it| Some((it.id.clone(), it.history.last()?.clone())));
+        if matches!(command, Command::RestoreFile | Command::RestoreSnapshot | Command::DeleteAll) {
+            self.written.clear();
+        }
+        let Some(record) = record.filter(|_| command.is_for_all_hosts()) else { return };
+        let written = etcd_of(world, &members(record)).map(|it| it.data.written);
+        self.written.extend(written.map(|it| (version(record).clone(), it)));
+    }
+
+    /// `before` is the newest record that a host had when the command began.
+    pub(super) fn check(
+        &self,
+        world: &World,
+        command: &Command,
+        before: Option<&Record>,
+        record: &Record,
+    ) -> Option<String> {
+        let is_lost =
+            |(id, digest): &(String, String)| *id == record.id && !record.history.contains(digest);
+        if !command.overrules_record() && self.save.as_ref().is_some_and(is_lost) {
+            return Some("it went by a record that lacks a change which had succeeded".into());
+        }
+        let before = before.filter(|it| *command == Command::Rollback && it.id == record.id)?;
+        let earlier = before.previous.as_ref().map(|it| &it.record);
+        let undid_settings = before.previous_settings.is_some() && before.same_images(record);
+        if !undid_settings && !earlier.is_some_and(|it| it.same_images(record)) {
+            return Some("the rollback has not returned to the previous images".into());
+        }
+        let written = etcd_of(world, &members(record))?.data.written;
+        (written < *self.written.get(version(record))?)
+            .then(|| "the rollback has lost objects from before the upgrade".into())
+    }
+}
+
+fn version(record: &Record) -> &Version {
+    &record.kubernetes.as_ref().unwrap().version
+}
+
+/// The copy with the highest generation that any host has.
+pub(super) fn newest_record(world: &World) -> Option<Record> {
+    let mut copies = Vec::from_iter(world.hosts.iter().filter_map(|it| it.record.as_ref()));
+    copies.dedup();
+    copies
+        .iter()
+        .map(|it| Record::parse(it.as_bytes(), "a host's record").unwrap())
+        .max_by_key(|it| it.generation)
 }

@@ -12,6 +12,7 @@ mod images;
 mod invariants;
 mod network;
 mod recovery;
+mod scenarios;
 mod settings;
 mod shell;
 mod world;
@@ -49,10 +50,15 @@ fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 impl Simulation {
-    fn new() -> Self {
+    fn without_clusters() -> Self {
         // In memory, as the operator's copy of the record is synced at every save.
         let folder = TempDir::new_in("/dev/shm").unwrap();
         let images = Arc::new(Images::build(&folder.path().join("store")));
+        Self { folder, images, starts: Vec::new() }
+    }
+
+    fn new() -> Self {
+        let Self { folder, images, .. } = Self::without_clusters();
         let blank = Start { world: World::new(), record: None };
         let install = |hosts: &[usize]| {
             let mut history = History::new(&images, &blank, folder.path(), 0, false);
@@ -129,7 +135,7 @@ fn two_thousand_histories_keep_the_invariants() {
     let counts = Simulation::new().run(0..2_000);
 
     // A simulation that never got anywhere would keep them too.
-    let commands = "Run RunApplication Uninstall Apply ApplyFile UseRecordOf Join Delete DeleteAll \
+    let commands = "Run RunApplication Uninstall Apply ApplyFile ApplyPart UseRecordOf Join Delete DeleteAll \
         Upgrade Rollback Backup RestoreFile RestoreSnapshot RenewCertificates Status";
     let endings =
         commands.split(' ').flat_map(|it| [format!("{it} succeeded"), format!("{it} failed")]);

@@ -64,11 +64,17 @@ fn answer(state: &mut State, host: HostId, command: &Command) -> Result<String> 
                 .collect())
         }
         ("gathering facts", _) => Ok(facts(host, machine)),
-        ("reading the certificates" | "sync" | "journalctl" | "the shell", _)
-        | ("systemctl", ["show", ..]) => Ok(String::new()),
+        ("reading the certificates" | "sync" | "journalctl", _) | ("systemctl", ["show", ..]) => {
+            Ok(String::new())
+        }
         ("systemctl", ["restart", units @ ..]) => {
             machine.started.extend(units.iter().map(|it| (*it).into()));
             machine.kubelet.take_if(|_| units.contains(&"kubelet"));
+            Ok(String::new())
+        }
+        ("the shell", [_, text, ..]) => {
+            state.world.data_from(host)?.application =
+                text.strip_prefix("./start ").map(Into::into);
             Ok(String::new())
         }
         ("cat" | "dd", [path, ..]) => read(machine, path),
@@ -104,7 +110,7 @@ fn read(machine: &Machine, path: &str) -> Result<String> {
 
 fn facts(host: HostId, machine: &Machine) -> String {
     let mut lines = vec![format!(
-        "hostname host-{host}\nkernel 6.1.0\ntime {}\ncpus 4\nmemory 8000000\nis systemd\nis cgroup2\n\
+        "hostname host-{host}\nkernel 6.1.0\ntime {}\ncpus 4\nmemory 8000000\nis systemd\n\
          controller cpu\ncontroller cpuset\ncontroller memory\ncontroller pids\n\
          address eth0 {}/24\nnameserver 10.0.0.1",
         now(),
@@ -115,6 +121,7 @@ fn facts(host: HostId, machine: &Machine) -> String {
         let pod = json!({"spec": {"containers": [{"image": format!("pod:{version}"), "command": flags}]}});
         format!("manifest {name} {}", STANDARD.encode(pod.to_string()))
     };
+    lines.extend((!machine.has_cgroup_v1).then(|| "is cgroup2".into()));
     lines.extend(machine.marks.iter().map(|mark| format!("is {mark}")));
     lines.extend(machine.joined.iter().map(|it| format!("is joined\nrunning {it}")));
     lines.extend(machine.record.iter().map(|_| format!("mode 600 0 {RECORD}")));

@@ -47,6 +47,8 @@ pub(super) struct World {
     pub(super) is_surprised: bool,
     /// The hosts that must work before the running command wipes any.
     pub(super) replacements: Vec<HostId>,
+    /// Those of them that were away when it began.
+    pub(super) absent: Vec<HostId>,
     serial: u64,
 }
 
@@ -55,6 +57,7 @@ pub(super) struct Machine {
     pub(super) is_off: bool,
     /// It runs, but SSH does not get through.
     pub(super) is_cut_off: bool,
+    pub(super) has_cgroup_v1: bool,
     pub(super) receipt: Option<Arc<str>>,
     pub(super) record: Option<Arc<str>>,
     /// The components that its marker names.
@@ -140,6 +143,10 @@ pub(super) struct Data {
     pub(super) revision: Option<String>,
     pub(super) config: Config,
     pub(super) proxy: Option<Process>,
+    /// The version that was last launched.
+    pub(super) application: Option<String>,
+    /// When users last changed it.
+    pub(super) written: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -182,7 +189,7 @@ impl Machine {
 
 impl World {
     pub(super) fn new() -> Self {
-        let (hosts, etcds, snapshots, violations, replacements) = Default::default();
+        let (hosts, etcds, snapshots, violations, replacements, absent) = Default::default();
         let (may_drop_data, is_surprised, serial) = (false, false, 0);
         Self {
             hosts,
@@ -192,6 +199,7 @@ impl World {
             may_drop_data,
             is_surprised,
             replacements,
+            absent,
             serial,
         }
     }
@@ -357,6 +365,13 @@ impl World {
         if let Some(node) = nodes.get_mut(&host) {
             (node.is_ready, node.heartbeat, node.kubelet) = (true, now, version);
         }
+    }
+
+    /// Users change objects, where the API answers.
+    pub(super) fn write_objects(&mut self) {
+        let (now, served) =
+            (self.next_id(), Vec::from_iter((0..MASTERS).filter_map(|host| self.server_on(host))));
+        served.into_iter().for_each(|etcd| self.etcds[etcd].data.written = now);
     }
 
     /// A Node whose kubelet has stopped stays Ready until a minute has passed.

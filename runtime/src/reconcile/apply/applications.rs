@@ -21,6 +21,14 @@ impl Run<'_> {
         mend: bool,
     ) -> Result<()> {
         let (record, content) = (&self.record.lock().await.clone(), self.content(slot)?);
+        let inputs = content.launch_inputs(record)?;
+        // From here on, what was launched with other inputs is no longer what runs.
+        if record.launched.get(slot).is_some_and(|had| had.inputs != inputs) {
+            self.update(|record| {
+                record.launched.extend([(slot.into(), Launched { inputs, done: 0 })])
+            })
+            .await?;
+        }
         let mut env = record.settings.env.clone();
         env.extend(&self.member(via)?.env);
         let launcher = Launcher {
@@ -57,7 +65,7 @@ impl Run<'_> {
             }
             None => {}
         }
-        let launched = Launched { inputs: content.launch_inputs(record)?, done: index + 1 };
+        let launched = Launched { inputs, done: index + 1 };
         if mend {
             Ok(())
         } else {

@@ -103,6 +103,12 @@ impl Run<'_> {
                 .into()
         } else if can_go_back && progress.stopped {
             "The change stopped. Run the same command again to go on, or `sealift rollback`.".into()
+        } else if matches!(desired.mode, Mode::Rollback)
+            && !is_open
+            && record.previous.as_ref().is_none_or(|it| !it.record.same_images(record))
+        {
+            // Another `rollback` would go one step further.
+            "Run `sealift apply` to finish.".into()
         } else if progress.stopped || holds_back || total < 2 {
             "Run the same command again to finish.".into()
         } else {

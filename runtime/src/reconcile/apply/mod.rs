@@ -141,7 +141,8 @@ impl Run<'_> {
             self.confirm_nodes().await;
         }
         // Hosts that leave may be what the failed ones were to replace.
-        let holds_back = !removals.is_empty() && !self.progress().errors.is_empty();
+        let has_failed = !self.progress().errors.is_empty() || !plan.failures.is_empty();
+        let holds_back = !removals.is_empty() && has_failed;
         if holds_back {
             let hosts: Vec<String> = desired.leaving.iter().map(ToString::to_string).collect();
             session.client.reporter.warn(format!(

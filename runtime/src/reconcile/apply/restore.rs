@@ -52,7 +52,7 @@ impl Run<'_> {
     }
 
     /// A snapshot on a host may be from before an upgrade, or from before a rollback.
-    async fn check_versions_of(&self, address: &HostAddress, folder: &str) -> Result<()> {
+    async fn read_its_record(&self, address: &HostAddress, folder: &str) -> Result<()> {
         let read =
             self.host(address)?.run(Command::new("cat").arg(format!("{folder}/record.json"))).await;
         let taken = Record::parse(
@@ -72,7 +72,12 @@ impl Run<'_> {
             error
                 .context("the cluster's image cannot start on this snapshot")
                 .with_help("choose another; `sealift status --json` lists them")
-        })
+        })?;
+        // Its applications are as they were then, so later versions are launched again.
+        let mut record = self.record.lock().await;
+        let is_kept = |slot: &String| record.images.iter().any(|image| image.slot == *slot);
+        record.launched = taken.launched.into_iter().filter(|(slot, _)| is_kept(slot)).collect();
+        Ok(())
     }
 
     pub(super) async fn copy_flag_files(&self, address: &HostAddress) -> Result<()> {
@@ -103,7 +108,7 @@ impl Run<'_> {
             Some(Snapshot::OnHost(name)) => {
                 let folder = desired.record.paths().snapshot(name);
                 if step == Restore::Verify {
-                    self.check_versions_of(address, &folder).await?;
+                    self.read_its_record(address, &folder).await?;
                 }
                 folder
             }

@@ -15,6 +15,8 @@ use crate::state::paths::BASE_SLOT;
 use crate::state::record::Record;
 use crate::state::upgrade::UpgradePhase;
 
+use crate::reconcile::observe::state::ObservedHost;
+
 /// Where a roll started from, as the host keeps it until the roll has ended.
 struct Start {
     /// `None` if the backup is damaged.
@@ -83,18 +85,21 @@ impl Run<'_> {
     async fn check_etcd_can_return(&self, address: &HostAddress) -> Result<()> {
         let paths = self.planned.desired.record.paths();
         let facts = Facts::gather(self.host(address)?, &paths, &Requirements::default()).await?;
-        let Some(earlier) = facts.earlier_etcd.as_ref().filter(|_| facts.has_crossed_etcd()) else {
+        let host = ObservedHost { facts, ..ObservedHost::default() };
+        if !host.may_have_new_data(&*self.record.lock().await) {
             return Ok(());
-        };
+        }
         let (ip, members) =
             (self.node_host(address)?.node.ip, self.etcd_members().await.unwrap_or_default());
         let mut others =
             members.iter().filter(|it| it.ip != Some(ip)).filter_map(|it| it.version.as_ref());
-        if others.any(|version| minor(version) == minor(earlier)) {
+        let earlier = host.facts.earlier_etcd.as_ref();
+        if others.any(|version| Some(minor(version)) == earlier.map(minor)) {
             return self.check_quorum_without(address).await;
         }
+        let earlier = earlier.map_or("the old one".into(), |it| format!("etcd {it}"));
         Err(Error::failed(format!(
-            "its new etcd may have rewritten the data, which etcd {earlier} then cannot read"
+            "its new etcd may have rewritten the data, which {earlier} then cannot read"
         ))
         .with_help("`sealift rollback` restores the snapshot from before the upgrade"))
     }

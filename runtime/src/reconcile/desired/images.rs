@@ -185,6 +185,30 @@ impl DesiredState {
         Ok(())
     }
 
+    /// Going back from a new minor version takes the previous image's etcdutl.
+    pub(super) fn check_way_back(&mut self, store: &Store) -> Result<()> {
+        let Some(earlier) = self.record.unfinished_upgrade().map(|it| &it.record) else {
+            return Ok(());
+        };
+        let had = distribution::data_version(earlier)?;
+        // One that is not in the store is asked for by `rollback`.
+        let base = earlier
+            .images
+            .first()
+            .filter(|_| had[1].is_some())
+            .and_then(|it| ClusterImage::reopen(store, it).ok());
+        if let Some(base) = base
+            && had != distribution::data_version(&self.record)?
+            && base.whole_tree(base.image())?.file("bin/etcdutl").is_none()
+        {
+            self.cautions.push(format!(
+                "This cannot be rolled back: {} has no bin/etcdutl to restore the snapshot with.",
+                base.installed.name
+            ));
+        }
+        Ok(())
+    }
+
     /// Checks a change of images against what runs, and keeps that as the way back.
     pub(super) fn note_move(&mut self) -> Result<()> {
         let installed = |before: &&Record| before.kubernetes.is_none() || before.is_running();

@@ -33,15 +33,40 @@ impl DesiredState {
         let previous = record.previous.clone().ok_or_else(|| {
             Error::input(format!("cluster {} has no previous release", record.name))
         })?;
+        let is_in_place = previous.phase.way_back() == WayBack::InPlace;
+        let is_encrypted =
+            distribution::of(record)?.is_some_and(|it| it.has_users_encryption_key());
+        let mut live = previous.record.settings.live();
+        // The data stays, and so must the key that it has been written with.
+        if is_in_place
+            && is_encrypted
+            && record.previous_settings.is_none()
+            && !live.changes(&record.settings.live()).is_empty()
+        {
+            live = record.settings.live();
+            live.drop_version();
+            self.warnings
+                .push("the settings stay as they are, since Secrets are encrypted by them".into());
+        }
+        if let Some((had, wanted)) =
+            record.kubernetes.as_ref().zip(previous.record.kubernetes.as_ref())
+            && is_settled
+            && wanted.version < had.version
+        {
+            self.cautions.push(format!(
+                "This is a downgrade: it undoes the upgrade from Kubernetes {} to {}.",
+                wanted.version, had.version
+            ));
+        }
         record.images.clone_from(&previous.record.images);
-        record.settings.set_live(previous.record.settings.live());
+        record.settings.set_live(live);
         record.previous_settings = None;
         if let (Some(kubernetes), Some(earlier)) =
             (&mut record.kubernetes, &previous.record.kubernetes)
         {
             kubernetes.own_network = earlier.own_network;
         }
-        if previous.phase.way_back() == WayBack::InPlace {
+        if is_in_place {
             return Ok(());
         }
         let snapshot = previous.snapshot().ok_or_else(|| {

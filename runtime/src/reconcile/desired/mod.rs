@@ -221,7 +221,12 @@ impl DesiredState {
         self.take_settings(install)?;
         let contents = self.take_images(&install.images, store)?;
         self.note_move()?;
+        self.check_way_back(store)?;
         self.note_new_settings();
+        // Settings are the whole cluster's, so hosts that were not named take them too.
+        if self.record.previous_settings.is_some() {
+            self.scope = &self.all_hosts() - &self.leaving;
+        }
         for name in self.record.settings.configs.keys() {
             let mut lacks = contents.iter().map(|content| content.application(name).err());
             if let Some(Some(error)) = lacks.next().filter(|_| lacks.all(|lack| lack.is_some())) {

@@ -109,7 +109,7 @@ impl DesiredState {
             }
             if had.has_users_encryption_key()
                 && !wanted.has_users_encryption_key()
-                && !self.mode.goes_back()
+                && self.mode.snapshot().is_none()
             {
                 self.cautions.push("This takes --encryption-provider-config away, so Secrets that it has encrypted cannot be read.".into());
             }

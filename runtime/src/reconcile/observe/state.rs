@@ -26,6 +26,7 @@ use crate::state::paths::{JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
 use crate::state::record::{Member, Record};
 use crate::state::revision::Revision;
+use crate::state::upgrade::WayBack;
 
 /// All that the planner knows.
 #[derive(Debug, Clone, Default)]
@@ -203,6 +204,18 @@ impl ObservedHost {
         // Of two causes, the greater stays.
         all.sort();
         all.into_iter().collect()
+    }
+
+    /// Whether an unfinished upgrade may have let a new etcd rewrite its data. Where etcd has no
+    /// manifest of its own, only the record can say.
+    pub(crate) fn may_have_new_data(&self, record: &Record) -> bool {
+        let is_rke2 = record
+            .kubernetes
+            .as_ref()
+            .is_some_and(|it| it.distribution.parse().ok() == Some(Installer::Rke2));
+        let is_committed =
+            record.unfinished_upgrade().is_some_and(|it| it.phase.way_back() == WayBack::Snapshot);
+        self.facts.has_crossed_etcd() || (is_rke2 && is_committed)
     }
 
     pub(crate) fn lacks_packages(&self) -> bool {

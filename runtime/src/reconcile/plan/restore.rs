@@ -11,6 +11,9 @@ use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
 use crate::state::upgrade::RestorePhase;
 
+use crate::distribution;
+use crate::kube::version::minor;
+
 impl<'a> Planner<'a> {
     /// The API is down: mend the control-plane hosts, and look again.
     pub(super) fn revive(&mut self, masters: &Hosts<'a>, error: &sealift_image::Error) {
@@ -35,7 +38,7 @@ impl<'a> Planner<'a> {
         }
         self.prepare(masters, None);
         let mend = |host: &ObservedHost| {
-            let can_return = host.facts.mid_upgrade && !host.facts.has_crossed_etcd();
+            let can_return = host.facts.mid_upgrade && !host.may_have_new_data(record);
             if can_return { Step::RollBackHost } else { Step::RestartServices }
         };
         self.plan.stage(
@@ -77,6 +80,25 @@ impl<'a> Planner<'a> {
                 &remedy,
             ));
         };
+        // An adopted cluster's snapshots are those of the etcd that it came with.
+        let wanted =
+            distribution::of(&self.desired.record).ok().flatten().and_then(|it| it.etcd_version());
+        let adopted = masters.iter().filter(|(member, _)| {
+            member.adopted.is_some() && self.desired.record.previous.is_none()
+        });
+        let running = adopted.filter_map(|(_, host)| host.facts.version_of("etcd")).max();
+        if let Some((running, wanted)) =
+            running.zip(wanted).filter(|(running, wanted)| minor(running) > minor(wanted))
+        {
+            let problem = format!(
+                "the cluster runs etcd {running}, whose snapshots the image's etcd {wanted} cannot read"
+            );
+            return self.findings.push(Finding::error(
+                "versions",
+                problem,
+                "first `sealift upgrade` to an image with that etcd",
+            ));
+        }
         let job = |member: &Member, steps| (Some(member.address.clone()), steps);
         self.prepare(hosts, None);
         self.plan.stage([job(first, vec![Step::VerifySnapshot, Step::BeginRestore])]);

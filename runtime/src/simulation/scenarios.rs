@@ -1,0 +1,158 @@
+//! Single histories, written by hand, for what must be refused and for faults that were found.
+
+use semver::Version;
+
+use super::command::Command;
+use super::history::{Ending, History, Start, text_of};
+use super::images::{EARLY_ETCD, GOOD};
+use super::settings::{BAD, ETCD, Values};
+use super::world::{HostId, World};
+use super::{Simulation, block_on};
+
+struct Scenario(History, #[allow(dead_code, reason = "it owns the directory")] Simulation);
+
+impl Scenario {
+    fn new(version: &Version, hosts: &[HostId]) -> Self {
+        let (simulation, start) =
+            (Simulation::without_clusters(), Start { world: World::new(), record: None });
+        let history = History::new(&simulation.images, &start, simulation.folder.path(), 0, false);
+        let mut scenario = Self(history, simulation);
+        scenario.succeeds(&Command::Run(version.clone(), hosts.into()));
+        scenario
+    }
+
+    #[track_caller]
+    fn error_of(&mut self, command: &Command) -> Option<String> {
+        let ending = block_on(self.0.run(0, command, &[]));
+        assert_eq!(self.0.violation, None);
+        if let Ending::Failed(error) = ending { Some(text_of(&error)) } else { None }
+    }
+
+    #[track_caller]
+    fn succeeds(&mut self, command: &Command) {
+        assert_eq!(self.error_of(command), None);
+    }
+
+    #[track_caller]
+    fn fails(&mut self, command: &Command, words: &str) {
+        let error = self.error_of(command).unwrap();
+        assert!(error.contains(words), "{error}");
+    }
+
+    #[track_caller]
+    fn is_refused(&mut self, command: &Command, words: &str) {
+        let hosts = |it: &Self| format!("{:?}", it.0.network.state().world.hosts);
+        let before = hosts(self);
+        self.fails(command, words);
+        assert!(hosts(self) == before, "a host was changed");
+    }
+
+    fn change(&self, change: impl FnOnce(&mut World)) {
+        let world = &mut self.0.network.state().world;
+        change(world);
+        world.pass_a_minute();
+    }
+
+    /// For the next command.
+    fn break_action(&self, host: HostId, action: &str) {
+        self.0.network.state().failing.push((host, action.into()));
+    }
+}
+
+fn upgrade(steps: &[usize]) -> Command {
+    Command::Upgrade(steps.iter().map(|at| GOOD[*at].0.clone()).collect(), 1)
+}
+
+#[test]
+fn several_etcd_members_need_a_late_patch_before_a_new_minor_version() {
+    let mut three = Scenario::new(&EARLY_ETCD.0, &[0, 1, 2]);
+    three.is_refused(&upgrade(&[2]), "etcd must run 3.5.32 or later");
+    three.is_refused(&upgrade(&[2, 3]), "etcd must run 3.5.32 or later");
+    three.succeeds(&upgrade(&[1, 2]));
+
+    let mut one = Scenario::new(&EARLY_ETCD.0, &[0, 4]);
+    one.succeeds(&Command::Delete(4));
+    one.succeeds(&upgrade(&[2]));
+}
+
+#[test]
+fn an_upgrade_goes_by_the_etcd_that_runs_and_not_by_the_images() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    cluster.change(|world| {
+        world.etcds[0].format = 4;
+        world.hosts[0].files.manifests.get_mut(ETCD).unwrap().version = Version::new(3, 4, 37);
+    });
+    cluster.is_refused(&upgrade(&[2]), "etcd cannot go from 3.4 to 3.6");
+}
+
+#[test]
+fn a_host_with_cgroup_v1_stops_an_upgrade_to_1_35_before_its_first_step() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 4]);
+    cluster.change(|world| world.hosts[4].has_cgroup_v1 = true);
+    cluster.is_refused(&upgrade(&[2, 3]), "cgroup v1");
+    cluster.succeeds(&upgrade(&[2]));
+    cluster.is_refused(&upgrade(&[3]), "cgroup v1");
+}
+
+#[test]
+fn an_older_image_is_refused_outside_an_upgrade_and_at_the_end_of_a_path() {
+    let mut cluster = Scenario::new(&GOOD[1].0, &[0]);
+    cluster
+        .is_refused(&Command::Run(GOOD[0].0.clone(), vec![0]), "older than the cluster's 1.33.5");
+    cluster.is_refused(&upgrade(&[2, 3, 1]), "from 1.35 to 1.33");
+    cluster.succeeds(&upgrade(&[0]));
+}
+
+#[test]
+fn a_host_stays_while_its_replacement_fails_or_is_off() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 4]);
+    let replace = Command::ApplyFile(vec![0, 5], Values::default());
+    cluster.break_action(5, "kubeadm join");
+    cluster.fails(&replace, "kubeadm join failed");
+    cluster.change(|world| world.power_off(5));
+    cluster.fails(&replace, "cannot reach 10.0.0.15");
+    cluster.change(|world| {
+        assert!(world.hosts[4].kubelet.is_some());
+        world.power_on(5);
+    });
+    cluster.succeeds(&replace);
+}
+
+#[test]
+fn an_application_that_failed_half_way_is_rolled_back_and_a_restored_one_is_launched_again() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    cluster.succeeds(&Command::RunApplication(0));
+    cluster.break_action(0, "sync");
+    cluster.fails(&Command::RunApplication(1), "sync failed");
+    cluster.succeeds(&Command::Rollback);
+
+    cluster.succeeds(&upgrade(&[1]));
+
+    cluster.succeeds(&Command::RunApplication(1));
+    cluster.change(|world| {
+        let snapshot = world.hosts[0].snapshots.pop_first().unwrap().1;
+        world.hosts[0].snapshots.insert("before-upgrade".into(), snapshot);
+    });
+    cluster.succeeds(&Command::RestoreSnapshot);
+}
+
+#[test]
+fn a_kube_proxy_that_keeps_exiting_is_never_a_success() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 4, 5]);
+    cluster.change(|world| world.etcds[0].data.proxy.as_mut().unwrap().setting = Some(BAD.into()));
+    cluster.fails(&Command::Status, "kube-proxy-1 keeps exiting");
+    cluster.fails(&Command::Apply, "kube-proxy-1 keeps exiting");
+}
+
+#[test]
+fn the_cause_of_a_failed_upgrade_is_shown_though_going_back_fails_too() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    cluster.break_action(0, "replacing kube-scheduler");
+    cluster.break_action(0, "restoring files");
+    let error = cluster.error_of(&upgrade(&[1])).unwrap();
+    for words in ["replacing kube-scheduler failed", "restoring files failed", "`sealift rollback`"]
+    {
+        assert!(error.contains(words), "{error}");
+    }
+    cluster.succeeds(&Command::Rollback);
+}
