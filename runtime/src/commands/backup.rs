@@ -8,11 +8,14 @@ use tracing::Instrument;
 
 use crate::agent::request::Request;
 use crate::distribution;
+use crate::kube::kubectl::Api;
+use crate::reconcile::observe::cluster::revision;
 use crate::session::backup_file::{self, FILES, Protection, download};
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
 use crate::session::transport::{SshTransport, Transport};
 use crate::spec::options::Options;
+use crate::state::record::Record;
 use crate::state::upgrade::RestorePhase;
 
 impl ClusterClient {
@@ -41,6 +44,7 @@ impl ClusterClient {
         let request = request.flatten().ok_or_else(|| {
             Error::input(format!("cluster {} has no etcd of its own to back up", record.name))
         })?;
+        check_against_cluster(&session, &record).await?;
         let mut failures = Vec::new();
         for master in record.masters() {
             let task = self.reporter.task(&master.address, "take a snapshot");
@@ -84,4 +88,21 @@ impl ClusterClient {
         }
         Err(Error::several("No backup was made.", failures))
     }
+}
+
+/// An outdated record would restore the data under old images or settings. A backup is most
+/// wanted when the API is down, so that is no error.
+async fn check_against_cluster(session: &Session, record: &Record) -> Result<()> {
+    let Some(distribution) = distribution::of(record)? else { return Ok(()) };
+    for host in record.masters().filter_map(|it| session.member_host(record, &it.address).ok()) {
+        match revision(&Api { host: host.clone(), env: distribution.profile().admin_env() }).await {
+            Ok(seen) => {
+                return seen.map_or(Ok(()), |it| session.check_against(&it, "the cluster", ""));
+            }
+            Err(error) => {
+                tracing::debug!(host = %host.address(), %error, "the API does not answer")
+            }
+        }
+    }
+    Ok(())
 }

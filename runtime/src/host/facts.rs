@@ -63,8 +63,8 @@ pub(crate) struct Facts {
     pub(crate) targets: Vec<ComponentDigests>,
     /// Those of kubeadm's control plane that can be read, by the pod's name.
     pub(crate) manifests: BTreeMap<String, StaticPod>,
-    /// By the manifest in the backup of an unfinished upgrade.
-    pub(crate) earlier_etcd: Option<Version>,
+    /// The manifest in the backup of an unfinished upgrade.
+    pub(crate) earlier_etcd: Option<StaticPod>,
     /// Of [`Requirements::files`].
     pub(crate) missing_files: Vec<String>,
     pub(crate) snapshots: Vec<String>,
@@ -195,7 +195,7 @@ impl Facts {
             ("manifest", [name, encoded]) => {
                 let pod = StaticPod::parse(&STANDARD.decode(encoded).ok()?)?;
                 match *name {
-                    "earlier-etcd" => self.earlier_etcd = pod.version(),
+                    "earlier-etcd" => self.earlier_etcd = Some(pod),
                     _ => self.manifests.extend([((*name).into(), pod)]),
                 }
             }
@@ -261,8 +261,9 @@ impl Facts {
     /// Whether an unfinished upgrade has given it an etcd of a new minor version, which may
     /// have rewritten its data.
     pub(crate) fn has_crossed_etcd(&self) -> bool {
-        let versions = self.earlier_etcd.as_ref().zip(self.version_of("etcd"));
-        versions.is_some_and(|(earlier, now)| minor(earlier) < minor(&now))
+        let versions =
+            self.earlier_etcd.as_ref().and_then(StaticPod::version).zip(self.version_of("etcd"));
+        versions.is_some_and(|(earlier, now)| minor(&earlier) < minor(&now))
     }
 
     /// Whether the file at `path` is root's, with this mode.

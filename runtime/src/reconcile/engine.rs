@@ -67,8 +67,15 @@ impl ClusterClient {
         {
             install.cluster.hosts.push(self.this_machine().await?);
         }
-        let mut session =
-            Session::open_over(transport, self, &change.named(), !options.dry_run).await?;
+        let mut named = change.named();
+        // The cluster may still run there, and then its data is not replaced unasked.
+        if let Change::Restore(Snapshot::Here(backup), _) = &change
+            && named.is_empty()
+            && self.cache().record()?.is_none()
+        {
+            named.extend(backup.record.masters().map(|it| it.spec.clone()));
+        }
+        let mut session = Session::open_over(transport, self, &named, !options.dry_run).await?;
         // These start from trouble, and do not go by what the newest record wants.
         let trusts_record = !matches!(
             change,

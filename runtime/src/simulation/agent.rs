@@ -52,6 +52,11 @@ impl Agent for Link {
     }
 }
 
+enum Written {
+    Kept,
+    Lost,
+}
+
 pub(super) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap()
 }
@@ -78,13 +83,14 @@ impl Link {
     }
 
     /// A change that [`super::network::Fault::LostWrite`] can lose.
-    async fn write(&self, action: &str, change: impl FnOnce(&mut Machine)) -> Result<()> {
+    async fn write(&self, action: &str, change: impl FnOnce(&mut Machine)) -> Result<Written> {
         self.act(action, |state| {
-            match std::mem::take(&mut state.loses_write) {
-                true => state.note(|| format!("    lost on host {}: {action}", self.host)),
-                false => change(&mut state.world.hosts[self.host]),
+            if std::mem::take(&mut state.loses_write) {
+                state.note(|| format!("    lost on host {}: {action}", self.host));
+                return Ok(Written::Lost);
             }
-            Ok(())
+            change(&mut state.world.hosts[self.host]);
+            Ok(Written::Kept)
         })
         .await
     }
@@ -96,9 +102,10 @@ impl Link {
                 self.change("claiming", |it| it.receipt = Some(receipt.into())).await
             }
             Request::Write { path, content, .. } => match &*path {
-                RECORD => {
-                    self.write("saving the record", |it| it.record = Some(content.into())).await
-                }
+                RECORD => self
+                    .write("saving the record", |it| it.record = Some(content.into()))
+                    .await
+                    .map(drop),
                 RECEIPT => self.change("repairing", |it| it.receipt = Some(content.into())).await,
                 JOINED => self.change("repairing", |it| it.joined = Some(content)).await,
                 _ => panic!("writing {path} is not simulated"),
@@ -123,10 +130,12 @@ impl Link {
                 .await
             }
             Request::FinishUpgrade { components, .. } => {
-                if components.is_some() {
-                    self.write("marking the components", |it| it.joined = components).await?;
+                let mark = |it: &mut Machine| it.joined = components.or(it.joined.take());
+                // The agent syncs each change before the next, so a later one never outlives an earlier.
+                match self.write("marking the components", mark).await? {
+                    Written::Kept => self.change("dropping the backup", |it| it.undo = None).await,
+                    Written::Lost => Ok(()),
                 }
-                self.change("dropping the backup", |it| it.undo = None).await
             }
             Request::Kubeadm(_, action) => return self.kubeadm(action).await,
             Request::Reset(_, depth) => self.reset(depth).await,

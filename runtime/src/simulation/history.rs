@@ -274,6 +274,10 @@ impl History {
         let mut state = network.state();
         (state.pending, state.failing, state.loses_write, state.is_killed) = Default::default();
         state.world.may_drop_data = false;
+        // A backup goes on without the word of an API that does not answer.
+        let is_blind = *command == Command::Backup
+            && (!state.struck.is_empty()
+                || (0..MASTERS).all(|it| state.world.server_on(it).is_none()));
         for fault in std::mem::take(&mut state.struck) {
             self.count(variant(&fault));
         }
@@ -295,7 +299,7 @@ impl History {
                 ));
                 let check =
                     |it| self.acknowledged.check(&state.world, command, before.as_ref(), it);
-                wrong.extend(record.as_ref().and_then(check));
+                wrong.extend(record.as_ref().filter(|_| !is_blind).and_then(check));
                 if !matches!(command, Command::Status | Command::Backup) {
                     self.acknowledged.take(&state.world, command, record.as_ref());
                 }

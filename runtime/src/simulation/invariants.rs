@@ -77,7 +77,12 @@ pub(super) fn check_success(
         }
         Command::Delete(host) => {
             check(!hosts.contains(host) && !is_left(host), "the host has stayed");
-            check(etcd.is_none_or(|it| !it.data.nodes.contains_key(host)), "its Node has stayed");
+            // One that was not wiped registers again when it boots.
+            let may_return = world.hosts[*host].receipt.is_some();
+            check(
+                may_return || etcd.is_none_or(|it| !it.data.nodes.contains_key(host)),
+                "its Node has stayed",
+            );
             check(
                 etcd.is_none_or(|it| it.members.values().all(|it| it.host != *host)),
                 "its etcd member has stayed",

@@ -27,7 +27,7 @@ pub(super) enum Fault {
     LastingFailure,
     /// The action is done, and fails all the same.
     LostAnswer,
-    /// The next write of the record or of an upgrade's marker succeeds, and changes nothing.
+    /// The next write of the record, or of the end of a host's upgrade, succeeds, and changes nothing.
     LostWrite,
     PowerOff(HostId),
     Reboot(HostId),

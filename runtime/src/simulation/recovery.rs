@@ -75,6 +75,10 @@ impl History {
             says("`sealift apply`", Command::Apply),
             says("`sealift restore`", Command::RestoreSnapshot),
             says("`sealift restore`", Command::RestoreFile).filter(|_| self.backup.is_some()),
+            says(
+                "`sealift run`",
+                Command::Run(GOOD[0].0.clone(), self.cached(0).map_or(vec![0], |it| members(&it))),
+            ),
             self.correction(),
             is_lost.then_some(Command::DeleteAll),
         ];

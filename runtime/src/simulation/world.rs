@@ -331,8 +331,9 @@ impl World {
                 continue;
             }
             self.stop_pod(host, pod);
-            if let (Some(wanted), Some((etcd, _)), ETCD) =
+            if let (Some(wanted), Some((etcd, id)), ETCD) =
                 (&wanted, self.hosts[host].etcd_data, pod)
+                && self.etcds[etcd].members.contains_key(&id)
                 && wanted.version.minor < self.etcds[etcd].format
             {
                 let (version, format) = (&wanted.version, self.etcds[etcd].format);

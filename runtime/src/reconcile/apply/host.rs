@@ -223,6 +223,9 @@ impl Run<'_> {
     }
 
     pub(super) async fn reset(&self, address: &HostAddress, depth: Reset) -> Result<()> {
+        if depth == Reset::Pods && self.member(address)?.is_master() {
+            self.check_quorum_without(address).await?;
+        }
         self.ask(address, Request::Reset(self.receipt(address)?.clone(), depth)).await
     }
 

@@ -6,8 +6,10 @@ use tracing::Instrument;
 
 use super::Run;
 use super::health::Versions;
+use super::upgrade::check_spare;
 use crate::agent::request::Request;
 use crate::host::facts::{Facts, Requirements};
+use crate::kube::static_pod::StaticPod;
 use crate::kube::version::minor;
 use crate::reconcile::planned::PlannedChange;
 use crate::state::components::ComponentDigests;
@@ -86,16 +88,21 @@ impl Run<'_> {
         let paths = self.planned.desired.record.paths();
         let facts = Facts::gather(self.host(address)?, &paths, &Requirements::default()).await?;
         let host = ObservedHost { facts, ..ObservedHost::default() };
-        if !host.may_have_new_data(&*self.record.lock().await) {
+        let may_have_new_data = host.may_have_new_data(&*self.record.lock().await);
+        let earlier = host.facts.earlier_etcd.as_ref();
+        if !may_have_new_data && earlier == host.facts.manifests.get("etcd") {
             return Ok(());
         }
+        // With no answer, there is no quorum to lose.
         let (ip, members) =
             (self.node_host(address)?.node.ip, self.etcd_members().await.unwrap_or_default());
         let mut others =
             members.iter().filter(|it| it.ip != Some(ip)).filter_map(|it| it.version.as_ref());
-        let earlier = host.facts.earlier_etcd.as_ref();
-        if others.any(|version| Some(minor(version)) == earlier.map(minor)) {
-            return self.check_quorum_without(address).await;
+        let earlier = earlier.and_then(StaticPod::version);
+        if !may_have_new_data
+            || others.any(|version| Some(minor(version)) == earlier.as_ref().map(minor))
+        {
+            return check_spare(&members, ip);
         }
         let earlier = earlier.map_or("the old one".into(), |it| format!("etcd {it}"));
         Err(Error::failed(format!(

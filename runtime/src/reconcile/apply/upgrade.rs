@@ -1,5 +1,6 @@
 //! Moving a running host to another release or to other settings, and noting how far that has come.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use sealift_image::{Error, Result};
@@ -49,10 +50,7 @@ impl Run<'_> {
     ) -> Result<()> {
         let (distribution, host) = (self.distribution()?, self.node_host(address)?);
         if component == Component::Etcd {
-            retry(self.planned.options.timeout.min(Duration::from_secs(60)), async || {
-                self.check_quorum_without(address).await
-            })
-            .await?;
+            self.check_quorum_without(address).await?;
             self.progress().new_etcd.insert(address.clone());
         }
         self.ask(address, distribution.replace(host, component, cause)?).await
@@ -60,13 +58,11 @@ impl Run<'_> {
 
     /// Another member may have gone down since the plan was made.
     pub(super) async fn check_quorum_without(&self, address: &HostAddress) -> Result<()> {
-        if is_needed_for_quorum(&self.etcd_members().await?, self.node_host(address)?.node.ip) {
-            return Err(Error::failed(
-                "etcd would lose quorum while this member restarts, as another is down",
-            )
-            .with_help("bring that host back, or remove it with `sealift delete --masters`"));
-        }
-        Ok(())
+        let (ip, patience) = (
+            self.node_host(address)?.node.ip,
+            self.planned.options.timeout.min(Duration::from_secs(60)),
+        );
+        retry(patience, async || check_spare(&self.etcd_members().await?, ip)).await
     }
 
     /// As the first control-plane host that can say has them. Empty if etcd is outside the cluster.
@@ -168,4 +164,15 @@ impl Run<'_> {
         })
         .await
     }
+}
+
+/// Fails unless etcd can spare the member at `ip` while it restarts.
+pub(super) fn check_spare(members: &[etcd::EtcdMember], ip: IpAddr) -> Result<()> {
+    if is_needed_for_quorum(members, ip) {
+        return Err(Error::failed(
+            "etcd would lose quorum while this member restarts, as another is down",
+        )
+        .with_help("bring that host back, or remove it with `sealift delete --masters`"));
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The desired state for `rollback`, `restore`, `cert` and `uninstall`.
 
-use sealift_image::{Error, Result, text};
+use sealift_image::{Error, Result, Store, text};
 use sealift_transfer::HostAddress;
 
 use super::DesiredState;
@@ -14,7 +14,7 @@ use crate::spec::host::HostSpec;
 use crate::spec::names::Name;
 use crate::state::clock::now;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
-use crate::state::record::Record;
+use crate::state::record::{Record, UpgradeState};
 use crate::state::upgrade::{RestorePhase, WayBack};
 
 impl DesiredState {
@@ -29,27 +29,11 @@ impl DesiredState {
             self.return_to_previous_settings();
             return Ok(());
         }
-        let record = &mut self.record;
-        let previous = record.previous.clone().ok_or_else(|| {
-            Error::input(format!("cluster {} has no previous release", record.name))
+        let previous = self.record.previous.clone().ok_or_else(|| {
+            Error::input(format!("cluster {} has no previous release", self.record.name))
         })?;
-        let is_in_place = previous.phase.way_back() == WayBack::InPlace;
-        let is_encrypted =
-            distribution::of(record)?.is_some_and(|it| it.has_users_encryption_key());
-        let mut live = previous.record.settings.live();
-        // The data stays, and so must the key that it has been written with.
-        if is_in_place
-            && is_encrypted
-            && record.previous_settings.is_none()
-            && !live.changes(&record.settings.live()).is_empty()
-        {
-            live = record.settings.live();
-            live.drop_version();
-            self.warnings
-                .push("the settings stay as they are, since Secrets are encrypted by them".into());
-        }
         if let Some((had, wanted)) =
-            record.kubernetes.as_ref().zip(previous.record.kubernetes.as_ref())
+            self.record.kubernetes.as_ref().zip(previous.record.kubernetes.as_ref())
             && is_settled
             && wanted.version < had.version
         {
@@ -58,17 +42,11 @@ impl DesiredState {
                 wanted.version, had.version
             ));
         }
-        record.images.clone_from(&previous.record.images);
-        record.settings.set_live(live);
-        record.previous_settings = None;
-        if let (Some(kubernetes), Some(earlier)) =
-            (&mut record.kubernetes, &previous.record.kubernetes)
-        {
-            kubernetes.own_network = earlier.own_network;
-        }
-        if is_in_place {
+        self.return_to_previous_images(&previous)?;
+        if previous.phase.way_back() == WayBack::InPlace {
             return Ok(());
         }
+        let record = &mut self.record;
         let snapshot = previous.snapshot().ok_or_else(|| {
             Error::failed("the control plane runs a new minor version, and there is no snapshot from before it")
                 .with_help("restore the outside etcd from a backup of your own, and install the old image on it")
@@ -93,8 +71,64 @@ impl DesiredState {
         Ok(())
     }
 
+    fn return_to_previous_images(&mut self, previous: &UpgradeState) -> Result<()> {
+        let keeps_key = previous.phase.way_back() == WayBack::InPlace
+            && self.record.previous_settings.is_none()
+            && self.encrypts()?;
+        let (record, mut live) = (&mut self.record, previous.record.settings.live());
+        // The data stays, and so must the key that it has been written with.
+        if keeps_key && !live.changes(&record.settings.live()).is_empty() {
+            live = record.settings.live();
+            live.drop_version();
+            self.warnings
+                .push("the settings stay as they are, since Secrets are encrypted by them".into());
+        }
+        record.images.clone_from(&previous.record.images);
+        record.settings.set_live(live);
+        record.previous_settings = None;
+        if let (Some(kubernetes), Some(earlier)) =
+            (&mut record.kubernetes, &previous.record.kubernetes)
+        {
+            kubernetes.own_network = earlier.own_network;
+        }
+        Ok(())
+    }
+
+    fn encrypts(&self) -> Result<bool> {
+        Ok(distribution::of(&self.record)?.is_some_and(|it| it.has_users_encryption_key()))
+    }
+
+    /// A restore cannot be given up half way, so it leaves out a change that may be unable to start.
+    fn drop_unfinished_change(&mut self, store: &Store) -> Result<()> {
+        let is_at_hand = |it: &UpgradeState| {
+            it.record.images.iter().all(|image| ClusterImage::reopen(store, image).is_ok())
+        };
+        let upgrade =
+            self.record.unfinished_upgrade().filter(|_| self.record.is_replacing_components());
+        let upgrade =
+            upgrade.filter(|it| it.phase.way_back() == WayBack::InPlace && is_at_hand(it));
+        // Secrets may have been written with a key that only the new settings have.
+        if self.record.previous_settings.is_some() && !self.encrypts()? && upgrade.is_none() {
+            self.warnings.push("a change of settings had not finished, and is left out".into());
+            self.return_to_previous_settings();
+        } else if let Some(upgrade) = upgrade.cloned() {
+            self.warnings.push(format!(
+                "an upgrade had not finished, so the cluster returns to {}",
+                upgrade.record.images[0].name
+            ));
+            self.record.previous_settings = None;
+            self.return_to_previous_images(&upgrade)?;
+        }
+        Ok(())
+    }
+
     /// `named` hosts, if there are any, take the place of the recorded ones.
-    pub(super) fn restore(&mut self, snapshot: &Snapshot, named: &[HostSpec]) -> Result<()> {
+    pub(super) fn restore(
+        &mut self,
+        snapshot: &Snapshot,
+        named: &[HostSpec],
+        store: &Store,
+    ) -> Result<()> {
         if !self.record.is_running() {
             return Err(Error::input(format!(
                 "cluster {} has no Kubernetes to restore",
@@ -116,6 +150,7 @@ impl DesiredState {
             return Err(Error::input("a cluster needs a control-plane host")
                 .with_help("name one with --masters"));
         }
+        self.drop_unfinished_change(store)?;
         let record = &mut self.record;
         record.restoring = Some(RestorePhase::Data);
         // This starts the new version on the data, as an upgrade's first host would.
@@ -249,7 +284,8 @@ pub(super) fn record_to_restore(snapshot: &Snapshot, session: &Session) -> Resul
     let Snapshot::Here(backup) = snapshot else {
         return session.record.clone().ok_or_else(|| session.no_record());
     };
-    let mut record = Record { previous: None, ..*backup.record.clone() };
+    let mut record = *backup.record.clone();
+    record.previous = record.previous.filter(|_| backup.record.is_replacing_components());
     if let Some(live) = session.known().filter(|live| live.id == record.id) {
         // Hosts have come and gone since, whatever the data says.
         (record.members, record.former) = (live.members.clone(), live.former.clone());

@@ -91,9 +91,9 @@ impl DesiredState {
                 }
             },
             Change::Rollback => desired.roll_back().and_then(|()| desired.whole_cluster(store))?,
-            Change::Restore(snapshot, _) => {
-                desired.restore(snapshot, &named).and_then(|()| desired.whole_cluster(store))?
-            }
+            Change::Restore(snapshot, _) => desired
+                .restore(snapshot, &named, store)
+                .and_then(|()| desired.whole_cluster(store))?,
             Change::Renew(names) => {
                 desired.renew(names).and_then(|()| desired.whole_cluster(store))?
             }

@@ -11,6 +11,8 @@ use crate::spec::cluster::Settings;
 use crate::spec::kubeadm::{FILES_KIND, lay_over};
 use crate::state::components::ComponentDigests;
 
+use crate::state::record::Record;
+
 impl DesiredState {
     pub(super) fn take_settings(&mut self, install: &Install) -> Result<()> {
         let (asked, record) = (&install.cluster.settings, &mut self.record);
@@ -93,7 +95,9 @@ impl DesiredState {
         wanted: &dyn Distribution,
         components: &mut ComponentDigests,
     ) -> Result<()> {
-        let before = self.before.as_ref().filter(|it| it.is_running() && it.id == self.record.id);
+        let before = self.before.as_ref().filter(|it| it.id == self.record.id);
+        // One that is not known to run may do so all the same, if its install was killed.
+        let is_running = before.is_some_and(Record::is_running);
         let Some(kubernetes) = &mut self.record.kubernetes else { return Ok(()) };
         let mut first = before
             .and_then(|it| it.kubernetes.as_ref()?.first_settings.clone())
@@ -101,13 +105,16 @@ impl DesiredState {
         let is_same = before.is_none_or(|it| it.settings.kubeadm == self.record.settings.kubeadm);
         if let Some(had) = before.map(distribution::of).transpose()?.flatten() {
             let fixed = had.fixed();
-            if let Some((key, _)) = wanted.fixed().into_iter().find(|it| !fixed.contains(it)) {
+            if let Some((key, _)) =
+                wanted.fixed().into_iter().find(|it| is_running && !fixed.contains(it))
+            {
                 return Err(cannot_change(key));
             } else if first.is_none() && !is_same {
                 let now = wanted.settings_digests()?;
                 first = had.settings_digests()?.filter(|had| Some(had) != now.as_ref());
             }
-            if had.has_users_encryption_key()
+            if is_running
+                && had.has_users_encryption_key()
                 && !wanted.has_users_encryption_key()
                 && self.mode.snapshot().is_none()
             {

@@ -83,7 +83,7 @@ pub(super) async fn ask_api(
     Ok((api, ObservedApi { via, nodes, etcd, servers, revision, pods: Vec::new(), failing_pods }))
 }
 
-async fn revision(api: &Api) -> Result<Option<Revision>> {
+pub(crate) async fn revision(api: &Api) -> Result<Option<Revision>> {
     #[derive(Deserialize)]
     struct Namespace {
         metadata: Metadata,

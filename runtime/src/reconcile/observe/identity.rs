@@ -39,6 +39,14 @@ pub(crate) fn resolve(
     if let Some(kubernetes) = &mut record.kubernetes {
         kubernetes.established |= observed.has_control_plane(&desired.record);
     }
+    // An install was killed just after its first control plane came up, on the settings of then.
+    if let Some(before) =
+        desired.before.as_ref().filter(|it| record.is_running() && !it.is_running())
+    {
+        let had = before.settings.live();
+        record.previous_settings =
+            (!had.changes(&record.settings.live()).is_empty()).then_some(had);
+    }
     (record, findings)
 }
 

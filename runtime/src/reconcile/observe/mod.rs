@@ -1,6 +1,6 @@
 //! Looking at the hosts and the API. Nothing here changes either.
 
-mod cluster;
+pub(crate) mod cluster;
 mod damage;
 pub(super) mod identity;
 pub(crate) mod state;

@@ -15,8 +15,10 @@ impl<'a> Planner<'a> {
     pub(super) fn join(&mut self, hosts: &Hosts<'a>, first: Option<&Member>) -> Vec<&'a Member> {
         let mut etcd = self.observed.api().and_then(|api| api.etcd.clone());
         let mut touched = Vec::new();
-        let (masters, workers): (Vec<_>, Vec<_>) =
+        let (mut masters, workers): (Vec<&(_, &ObservedHost)>, Vec<_>) =
             hosts.iter().partition(|(member, _)| member.is_master());
+        // Those that bring an etcd member back come before those that may restart one.
+        masters.sort_by_key(|(_, host)| host.facts.joined);
         let mut enter = |planner: &mut Self, (member, host): &(&'a Member, &ObservedHost)| {
             let steps = planner.enter(member, host, first == Some(member), &mut etcd);
             touched.extend((!steps.is_empty()).then_some(*member));

@@ -9,7 +9,7 @@ use crate::reconcile::change::Snapshot;
 use crate::reconcile::desired::DesiredState;
 use crate::reconcile::observe::state::ObservedHost;
 use crate::state::record::Member;
-use crate::state::upgrade::RestorePhase;
+use crate::state::upgrade::{RestorePhase, WayBack};
 
 use crate::distribution;
 use crate::kube::version::minor;
@@ -37,6 +37,14 @@ impl<'a> Planner<'a> {
             return self.findings.push(Finding { remedy, ..Finding::from_error("api", error) });
         }
         self.prepare(masters, None);
+        // The record may have missed it, as sealift 0.1.0 saved that only afterwards.
+        let is_uncommitted =
+            record.previous.as_ref().is_some_and(|it| it.phase.way_back() == WayBack::InPlace);
+        let has_crossed = masters.iter().any(|(_, host)| host.facts.has_crossed_etcd());
+        self.plan.stage([(
+            None,
+            Vec::from_iter((is_uncommitted && has_crossed).then_some(Step::CommitVersion)),
+        )]);
         let mend = |host: &ObservedHost| {
             let can_return = host.facts.mid_upgrade && !host.may_have_new_data(record);
             if can_return { Step::RollBackHost } else { Step::RestartServices }
@@ -116,10 +124,15 @@ impl<'a> Planner<'a> {
 /// A restore that has begun must be finished before other changes.
 pub(super) fn in_the_way(desired: &DesiredState) -> Option<Finding> {
     let before = desired.before.as_ref().filter(|_| desired.mode.snapshot().is_none())?;
-    let is_rollback = before.previous.as_ref().is_some_and(|it| it.record.same_images(before));
+    let is_rollback = before.previous.as_ref().is_some_and(|it| {
+        it.record.same_images(before) && it.phase.way_back() == WayBack::Snapshot
+    });
     let remedy = match before.restore_phase()? {
         RestorePhase::Data if is_rollback => {
             "finish it with `sealift rollback`, or with `sealift restore`"
+        }
+        RestorePhase::Data if before.is_replacing_components() => {
+            "run `sealift restore` again, or undo the upgrade with `sealift rollback`"
         }
         RestorePhase::Data => "run `sealift restore` again",
         RestorePhase::Hosts if desired.mode.is_upgrade() => "finish it with `sealift apply`",

@@ -76,6 +76,12 @@ impl<'a> Planner<'a> {
         self.plan
             .stage(checker.map(|(member, _)| (Some(member.address.clone()), vec![Step::Validate])));
         self.take_snapshots(&masters);
+        if masters
+            .iter()
+            .any(|(member, host)| host.outdated(record, member.role).contains_key(&Component::Etcd))
+        {
+            self.drop_lost_members(hosts);
+        }
         for (member, host) in masters {
             let steps = self.roll_one(member, host, &[member]);
             self.plan.stage([(Some(member.address.clone()), steps)]);
@@ -91,6 +97,17 @@ impl<'a> Planner<'a> {
                 .collect();
             self.plan.stage(jobs);
         }
+    }
+
+    /// A reinstalled host joins after the others have rolled, and until then its old etcd member
+    /// would keep theirs from restarting.
+    fn drop_lost_members(&mut self, hosts: &Hosts) {
+        let lost = hosts
+            .iter()
+            .filter(|(_, host)| !host.facts.joined)
+            .filter_map(|(member, _)| self.observed.etcd(member));
+        let steps = lost.filter(|it| !it.healthy).map(|it| Step::LeaveEtcd { member: it.id });
+        self.plan.stage([(None, steps.collect())]);
     }
 
     /// Taken anew by each try, for as long as the data is the old version's alone.
