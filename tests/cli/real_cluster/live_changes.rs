@@ -184,14 +184,14 @@ fn slow_three_control_planes_take_every_change_with_no_failed_request() {
     site.api_servers_have("--event-ttl=7h", 3);
 
     // The last host alone cannot start with this, so the two before it must go back too.
-    site.lab.on(1, "cp /etc/kubernetes/pki/{ca.crt,clients.crt}").succeeds();
-    site.lab.on(2, "cp /etc/kubernetes/pki/{ca.crt,clients.crt}").succeeds();
-    site.lab.on(3, "echo garbage >/etc/kubernetes/pki/clients.crt").succeeds();
+    site.lab.on(1, "cp /etc/kubernetes/pki/{ca.crt,clients.pem}").succeeds();
+    site.lab.on(2, "cp /etc/kubernetes/pki/{ca.crt,clients.pem}").succeeds();
+    site.lab.on(3, "echo garbage >/etc/kubernetes/pki/clients.pem").succeeds();
     site.apply_documents(
-        &hardened("event-ttl: 9h, client-ca-file: /etc/kubernetes/pki/clients.crt"),
+        &hardened("event-ttl: 9h, client-ca-file: /etc/kubernetes/pki/clients.pem"),
         "",
     )
-    .fails(1, &["10.77.0.13", "clients.crt", "back on its previous settings"]);
+    .fails(1, &["10.77.0.13", "clients.pem", "back on its previous settings"]);
     site.api_servers_have("--event-ttl=7h", 3);
     site.runs("1.34.3", 3);
 
