@@ -65,7 +65,10 @@ impl BeginUpgrade {
             if earlier.is_empty() {
                 earlier = format!("{}\n", ComponentDigests::unknown());
             }
-            disk.write(targets, format!("{earlier}{}\n", self.target).as_bytes(), 0o600)?;
+            if earlier.lines().all(|line| line != self.target) {
+                earlier += &format!("{}\n", self.target);
+            }
+            disk.write(targets, earlier.as_bytes(), 0o600)?;
         } else {
             back_up(node, self)?;
         }
