@@ -78,7 +78,9 @@ impl PlannedChange {
         });
         let losses: Vec<String> =
             [self.desired.loss.clone(), hosts, data].into_iter().flatten().collect();
-        (!losses.is_empty() && !self.plan.is_empty()).then(|| losses.join(" "))
+        // Saving a chosen copy of the record takes no step, and overwrites the others.
+        let overwrites = !self.trusts_record && !self.desired.mode.is_destroy();
+        (!losses.is_empty() && (overwrites || !self.plan.is_empty())).then(|| losses.join(" "))
     }
 
     /// The hosts that were looked at.

@@ -60,6 +60,7 @@ impl<'a> Planner<'a> {
         {
             self.check_health(masters.is_empty() && workers.is_empty());
         }
+        self.check_backups(&masters);
         // One that is down already costs no more availability, and brings some back.
         masters.sort_by_key(|(member, host)| {
             (observed.etcd(member).is_none_or(|it| it.healthy), !host.facts.mid_upgrade)

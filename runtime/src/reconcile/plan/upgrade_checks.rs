@@ -62,6 +62,26 @@ impl Planner<'_> {
         }
     }
 
+    /// A host whose backup is from before a new etcd could not go back from settings that fail.
+    pub(super) fn check_backups(&mut self, masters: &Hosts) {
+        let Self { desired, .. } = *self;
+        let had = desired.before.as_ref().map(|it| it.settings.live()).unwrap_or_default();
+        if desired.mode.goes_back()
+            || desired.record.unfinished_upgrade().is_some()
+            || had.changes(&desired.record.settings.live()).is_empty()
+        {
+            return;
+        }
+        for (member, _) in masters.iter().filter(|(_, host)| host.facts.has_crossed_etcd()) {
+            let (problem, remedy) = (
+                "its upgrade was interrupted",
+                "first finish it with `sealift apply`, with no file",
+            );
+            self.findings
+                .push(Finding::error("upgrade", problem.into(), remedy).on(&member.address));
+        }
+    }
+
     /// The record may be wrong about what runs, so what control planes start is checked against that.
     pub(super) fn check_versions(&mut self, hosts: &Hosts) {
         let Self { desired, observed, .. } = *self;
