@@ -35,7 +35,13 @@ pub fn build(
     for platform in &session.platforms() {
         let mut stage = steps::target(&session, platform)?;
         let needs = discover::needs(&session, &stage)?;
+        // A strict build fails before it downloads anything.
+        session.report_gaps(&stage.reviewed)?;
         let users = images::bundle(&session, &mut stage, needs)?;
+        session.report_gaps(&stage.reviewed)?;
+        for word in stage.reviewed.iter().filter(|word| !session.gaps.has_used(word)) {
+            session.note(&word.place, format!("no warning is about {}", word.text));
+        }
         let (written, reused) = layers::write(&session, &transaction, &mut stage, &users)?;
         (layers_written, layers_reused) = (layers_written + written, layers_reused + reused);
         stage.image.labels.extend(options.labels.clone());

@@ -9,22 +9,26 @@
 //! | `kubefile` | Text in any [`Dialect`] to one list of steps |
 //! | `steps` | Steps to a `stage`, whose tree of `files` says where each content lies |
 //! | `fetch`, `sandbox` | What steps need from outside: the network, pinned by the `lock`, and RUN |
-//! | `discover` | Finds the container images that the tree needs |
+//! | `discover` | Finds the container images that the tree needs, and the `gaps` that it cannot close |
 //! | `images` | Adds them to the tree |
 //! | `layers` | Cuts the tree into layers, and writes those that the `cache` lacks |
 //!
-//! [`diff()`] compares two images, and [`confine`] is the inner half of RUN's sandbox.
-//! `docs/kubefile.md` is the manual.
+//! [`diff()`] compares two images, [`audit()`] compares images with a running cluster, and
+//! [`confine`] is the inner half of RUN's sandbox. `docs/kubefile.md` is the manual.
 
+mod audit;
 mod build;
 mod cache;
+mod chart;
 mod counted;
 mod diff;
 mod discover;
 mod fetch;
 mod files;
+mod gaps;
 mod images;
 mod kubefile;
+mod kustomization;
 mod layers;
 mod lock;
 mod options;
@@ -37,7 +41,9 @@ mod steps;
 mod unpack;
 mod validate;
 mod version_range;
+mod yaml;
 
+pub use audit::{Audit, AuditOptions, MissingImage, audit};
 pub use build::{Built, build};
 pub use diff::{Change, Diff, Difference, Entry, diff};
 pub use kubefile::{Dialect, looks_like_kubefile};

@@ -9,6 +9,8 @@ use sealift_image::{Context, Digest, Error, Result, text};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u32 = 1;
+/// sealift 0.1.0 would call a file with pins of charts malformed.
+const VERSION_WITH_CHARTS: u32 = 2;
 
 /// What a build does with its lock file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -32,6 +34,7 @@ pub(crate) enum Kind {
     Urls,
     Commits,
     Runs,
+    Charts,
 }
 
 type Pins = BTreeMap<Kind, BTreeMap<String, String>>;
@@ -76,6 +79,10 @@ impl Lock {
         Ok(pin)
     }
 
+    pub(crate) fn has(&self, kind: Kind, name: &str) -> bool {
+        self.stored.get(&kind).is_some_and(|pins| pins.contains_key(name))
+    }
+
     pub(crate) fn digest(&self, kind: Kind, name: &str) -> Result<Option<Digest>> {
         let pin = self.text(kind, name)?.map(|pin| pin.parse::<Digest>()).transpose();
         pin.with_context(|| format!("cannot read {}", self.path.display()))
@@ -93,6 +100,11 @@ impl Lock {
             .map(|_| format!("{name} has changed, and {} now pins it anew", self.path.display())))
     }
 
+    pub(crate) fn unpin(&self, kind: Kind, name: &str) {
+        self.pins()
+            .retain(|of, pins| *of != kind || pins.remove(name).is_none() || !pins.is_empty());
+    }
+
     pub(crate) fn drift(&self, name: &str, pinned: impl ToString, now: impl ToString) -> Error {
         let (path, pinned, now) = (self.path.display(), pinned.to_string(), now.to_string());
         Error::failed(format!("{name} is now {now}, and {path} pins {pinned}"))
@@ -106,7 +118,9 @@ impl Lock {
             return Ok(());
         }
         let write = || -> std::io::Result<()> {
-            let text = serde_json::to_string_pretty(&Stored { version: VERSION, pins })? + "\n";
+            let version =
+                if pins.contains_key(&Kind::Charts) { VERSION_WITH_CHARTS } else { VERSION };
+            let text = serde_json::to_string_pretty(&Stored { version, pins })? + "\n";
             let draft = self.path.with_added_extension(std::process::id().to_string());
             fs::write(&draft, text)?;
             fs::rename(draft, &self.path)
@@ -126,9 +140,9 @@ fn read(path: &Path) -> Result<Pins> {
             .with_help("mend it, or make it again with --update-lock")
     };
     let Versioned { version } = serde_json::from_str(&text).map_err(malformed)?;
-    if version > VERSION {
+    if version > VERSION_WITH_CHARTS {
         return Err(Error::input(format!(
-            "{path} has format version {version}, and this sealift reads up to {VERSION}"
+            "{path} has format version {version}, and this sealift reads up to {VERSION_WITH_CHARTS}"
         )));
     }
     Ok(serde_json::from_str::<Stored>(&text).map_err(malformed)?.pins)

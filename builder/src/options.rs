@@ -31,6 +31,10 @@ pub struct Options {
     /// Container images that are not bundled, whatever names them.
     pub ignored_images: Vec<Reference>,
     pub ignored_image_lists: Vec<PathBuf>,
+    /// More rules for operators, beside the context's `imageRules.yaml`.
+    pub image_rules: Vec<PathBuf>,
+    /// Every warning that the image may be incomplete is an error.
+    pub strict: bool,
     /// Bundle no container image from a registry.
     pub lite: bool,
     /// Keep all container images byte for byte, not only those named by digest.

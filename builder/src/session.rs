@@ -12,7 +12,8 @@ use sealift_image::{Error, Platform, Reference, Result, Store};
 use crate::Options;
 use crate::cache::Cache;
 use crate::files::{Folder, Source};
-use crate::kubefile::{Evidence, Kubefile, Reading};
+use crate::gaps::Gaps;
+use crate::kubefile::{Evidence, Kubefile, Reading, Word};
 use crate::lock::Lock;
 
 pub(crate) struct Session<'a> {
@@ -28,7 +29,8 @@ pub(crate) struct Session<'a> {
     pub(crate) file: Kubefile,
     /// Each base is looked for once, however many stages and platforms use it.
     pub(crate) bases: Mutex<BTreeMap<Reference, Result<Descriptor>>>,
-    warned: Mutex<BTreeSet<String>>,
+    pub(crate) gaps: Gaps,
+    said: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Session<'a> {
@@ -63,7 +65,7 @@ impl<'a> Session<'a> {
             reporter.warn(format!("no ARG declares {name}, so --build-arg {name} has no effect"));
         }
         let cache = Cache::open(store, !options.no_cache)?;
-        let (bases, warned) = Default::default();
+        let (bases, gaps, said) = Default::default();
         Ok(Self {
             options,
             reporter,
@@ -75,7 +77,8 @@ impl<'a> Session<'a> {
             reading,
             file,
             bases,
-            warned,
+            gaps,
+            said,
         })
     }
 
@@ -91,10 +94,25 @@ impl<'a> Session<'a> {
 
     /// Warns once, however many platforms come upon the same thing.
     pub(crate) fn warn(&self, place: impl Display, message: impl Display) {
-        let warning = format!("{place}: {message}");
-        if self.warned.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-            self.reporter.warn(warning);
-        }
+        self.unless_said(place, message).into_iter().for_each(|text| self.reporter.warn(text));
+    }
+
+    pub(crate) fn note(&self, place: impl Display, message: impl Display) {
+        self.unless_said(place, message).into_iter().for_each(|text| self.reporter.note(text));
+    }
+
+    fn unless_said(&self, place: impl Display, message: impl Display) -> Option<String> {
+        let text = format!("{place}: {message}");
+        self.said
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(text.clone())
+            .then_some(text)
+    }
+
+    /// Warns of the gaps so far, or fails with them if the build is strict.
+    pub(crate) fn report_gaps(&self, reviewed: &[Word]) -> Result<()> {
+        self.gaps.report(reviewed, self.options.strict || self.file.is_strict(), self.reporter)
     }
 
     /// The way to the network, unless the build must do without.

@@ -1,11 +1,12 @@
 //! An image in the making.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sealift_image::{ImageContent, Platform, Reference, Tree};
+use sealift_image::{ImageContent, Platform, Reference, Tree, TreePath};
 
 use crate::files::Files;
-use crate::kubefile::{ImageSource, Place};
+use crate::kubefile::{ImageSource, Place, Word};
 
 #[derive(Clone)]
 pub(crate) struct Stage {
@@ -17,6 +18,13 @@ pub(crate) struct Stage {
     pub(crate) files: Files,
     /// Its IMAGE lines.
     pub(crate) wanted: Vec<(Place, Reference, Option<ImageSource>)>,
+    /// The names of its `IMAGE --ignore` lines.
+    pub(crate) ignored: Vec<Word>,
+    pub(crate) reviewed: Vec<Word>,
+    /// What stands for each input while charts and templates are rendered.
+    pub(crate) samples: BTreeMap<String, String>,
+    /// While validating: charts that lack a dependency from the network.
+    pub(crate) unfetched: Vec<TreePath>,
     /// While validating: a base, a download or a RUN was skipped, so files may be missing.
     pub(crate) partial: bool,
 }
@@ -31,6 +39,10 @@ impl Stage {
             inherited,
             files: Files::default(),
             wanted: Vec::new(),
+            ignored: Vec::new(),
+            reviewed: Vec::new(),
+            samples: BTreeMap::new(),
+            unfetched: Vec::new(),
             partial: false,
         }
     }

@@ -82,3 +82,28 @@ pub(crate) fn decompress<'a, 'f>(
     program::run(&mut command, Duration::from_secs(3600)).context("cannot decompress it")?;
     Ok(Box::new(plain))
 }
+
+/// The files of a tar archive that have Linux capabilities, which a tree does not keep.
+pub(crate) fn with_capabilities(cache: &Cache, file: &File) -> Result<Vec<String>> {
+    let mut reader = Reader::default();
+    let key = cache::key("capabilities", &reader.digest(file)?)?;
+    if let Some(names) = cache.recall(key) {
+        return Ok(names);
+    }
+    let (mut archive, mut names) =
+        (tar::Archive::new(decompress(cache, &mut reader, file)?), Vec::new());
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        // The reader cannot parse a record whose binary value has a newline, and this may be one.
+        let is_capability = |record: io::Result<tar::PaxExtension>| {
+            record.map_or(true, |it| it.key_bytes().ends_with(b".xattr.security.capability"))
+        };
+        if entry.pax_extensions()?.into_iter().flatten().any(is_capability) {
+            names.push(
+                String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./").to_owned(),
+            );
+        }
+    }
+    cache.remember(key, &names)?;
+    Ok(names)
+}

@@ -36,6 +36,7 @@ pub fn validate(store: &Store, options: &Options, reporter: &Reporter) -> Result
     for platform in &session.platforms() {
         let stage = steps::target(&session, platform)?;
         let needs = discover::needs(&session, &stage)?;
+        session.report_gaps(&stage.reviewed)?;
         images::check_archives(&session, &needs, platform)?;
         names.extend(needs.images.into_keys());
     }

@@ -5,6 +5,9 @@ use std::str::FromStr;
 use sealift_image::{Error, Result};
 use semver::{Version, VersionReq};
 
+/// Holds an image's range, under sealer's name for it.
+pub(crate) const RANGE_LABEL: &str = "app.alpha.sealer.io/supported-kube-version";
+
 /// Alternatives, of which one must hold.
 #[derive(Debug)]
 pub(crate) struct VersionRange(Vec<VersionReq>);

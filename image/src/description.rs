@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::oci::Descriptor;
-use crate::{Reference, TreePath};
+use crate::{Input, Reference, TreePath};
 
 /// The label by which a base image says what installs its Kubernetes: `kubeadm`.
 pub const DISTRIBUTION_LABEL: &str = "io.sealift.distribution";
@@ -25,6 +25,9 @@ pub struct Description {
     pub packages: Vec<PackageSet>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host_parts: Vec<HostPart>,
+    /// What the site must supply.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Input>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

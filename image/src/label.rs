@@ -11,6 +11,8 @@ use crate::{Description, Digest, Result, oci};
 /// that copies or converts images; other config fields and annotations do not.
 pub(crate) const LABEL: &str = "io.sealift.image";
 const VERSION: u32 = 1;
+/// sealift 0.1.0 would install an image without asking for its inputs.
+const VERSION_WITH_INPUTS: u32 = 2;
 
 /// The whole content of [`LABEL`].
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -25,11 +27,12 @@ pub(crate) struct Label {
 
 impl Label {
     pub(crate) fn new(description: Description, indexes: BTreeMap<Digest, IndexLocation>) -> Self {
-        Self { version: VERSION, description, indexes }
+        let version = if description.inputs.is_empty() { VERSION } else { VERSION_WITH_INPUTS };
+        Self { version, description, indexes }
     }
 
     pub(crate) fn parse(json: &str) -> Result<Self> {
-        oci::parse_versioned(json.as_bytes(), "the image", VERSION)
+        oci::parse_versioned(json.as_bytes(), "the image", VERSION_WITH_INPUTS)
     }
 }
 
@@ -39,7 +42,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_refused_by_its_version() {
-        let error = Label::parse(r#"{"version":2,"launch":7}"#).unwrap_err();
-        assert!(error.message().contains("format version 2"), "{error}");
+        let error = Label::parse(r#"{"version":3,"launch":7}"#).unwrap_err();
+        assert!(error.message().contains("format version 3"), "{error}");
     }
 }

@@ -45,7 +45,7 @@ mod yaml;
 
 pub use agent::job::AgentJob;
 pub use agent::services::Service;
-pub use clusterfile::{ClusterFile, ReadOptions};
+pub use clusterfile::{ClusterFile, KubekeyManifest, ReadOptions};
 pub use commands::exec::{ExecOutput, Executed};
 pub use commands::stage::Staged;
 pub use commands::status::{ApplicationStatus, HostStatus, Status};
@@ -62,6 +62,7 @@ pub use spec::cluster::{
 pub use spec::env::Env;
 pub use spec::hook::Hook;
 pub use spec::host::{HostSpec, Role, Ssh};
+pub use spec::inputs::Inputs;
 pub use spec::names::{HostPath, Name, parse_addresses, parse_duration};
 pub use spec::options::Options;
 pub use spec::patch::FileEdit;

@@ -82,6 +82,12 @@ pub(super) struct ReadingFlags {
     /// The platforms to build for, as linux/amd64,linux/arm64 [default: this machine's]
     #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
+    /// Fail on every warning that the image may be incomplete
+    #[arg(long)]
+    strict: bool,
+    /// More rules for the images that operators start, beside the context's imageRules.yaml
+    #[arg(long, value_name = "FILE")]
+    image_rules: Vec<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -156,6 +162,8 @@ impl ReadingFlags {
             dialect: self.dialect,
             target: self.target,
             platforms: self.platform,
+            strict: self.strict,
+            image_rules: self.image_rules,
             ..Options::default()
         })
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sealift_image::description::{Action, Application, Launch};
 use sealift_image::report::Size;
-use sealift_image::{Description, Digest, Image, Node, Platform, Reference, Result, Tree};
+use sealift_image::{Description, Digest, Image, Input, Node, Platform, Reference, Result, Tree};
 use serde::Serialize;
 
 use super::images::Summary;
@@ -40,7 +40,7 @@ struct Details<'a> {
     file_count: usize,
     unpacked_size: u64,
     #[serde(flatten)]
-    description: &'a Description,
+    description: Description,
     env: &'a BTreeMap<String, String>,
     labels: &'a BTreeMap<String, String>,
     annotations: &'a BTreeMap<String, String>,
@@ -77,7 +77,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
             layers: image.layers.len(),
             file_count: tree.files().count(),
             unpacked_size: tree.size(),
-            description: &image.description,
+            description: without_secrets(image.description.clone()),
             env: &image.env,
             labels: &image.labels,
             annotations: &image.annotations,
@@ -107,8 +107,8 @@ fn files(tree: &Tree) -> Vec<File> {
 
 impl Details<'_> {
     fn render(&self) -> String {
-        let Description { applications, launch, container_images, packages, host_parts } =
-            self.description;
+        let Description { applications, launch, container_images, packages, host_parts, inputs } =
+            &self.description;
         let launch = launch.iter().zip(1..).map(|(step, number)| match step {
             Launch::Application(name) => format!("{number}. {name}"),
             Launch::Command(command) => format!("{number}. command {command}"),
@@ -133,7 +133,8 @@ impl Details<'_> {
         if containers.is_empty() {
             containers.push("none".into());
         }
-        let sections: [(&str, Vec<String>); 8] = [
+        let sections: [(&str, Vec<String>); 9] = [
+            ("Inputs", inputs.iter().map(render_input).collect()),
             ("Applications", applications.iter().map(render_application).collect()),
             ("Launch order", launch.collect()),
             ("Container images", containers),
@@ -162,6 +163,39 @@ impl Details<'_> {
         }
         text
     }
+}
+
+fn without_secrets(mut description: Description) -> Description {
+    let secret = description.inputs.iter_mut().filter(|input| input.secret);
+    secret
+        .flat_map(|input| &mut input.default)
+        .filter(|it| !it.is_empty())
+        .for_each(|it| *it = "[secret]".into());
+    description
+}
+
+fn render_input(input: &Input) -> String {
+    let need =
+        input.default.as_ref().map_or("required".into(), |default| format!("default {default:?}"));
+    let traits: Vec<String> = [
+        Some(need),
+        input.secret.then(|| "secret".into()),
+        input.pattern.as_ref().map(|it| format!("matches {it}")),
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
+    let places = input
+        .chart_values
+        .iter()
+        .map(|it| format!("\n  sets {} of {}", it.keys.join("."), it.application));
+    format!(
+        "{} ({}): {}{}",
+        input.name,
+        traits.join(", "),
+        input.description,
+        places.collect::<String>()
+    )
 }
 
 fn render_part(part: &sealift_image::description::HostPart) -> String {

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod agent;
+mod audit;
 mod backup;
 mod build;
 mod cert;
@@ -15,6 +16,7 @@ mod exec;
 mod fsck;
 mod images;
 mod init;
+mod inputs;
 mod inspect;
 mod join;
 mod kubeconfig;
@@ -66,7 +68,9 @@ pub(crate) enum Command {
     Build(build::Args),
     /// Check a Kubefile or a cluster file, with no network
     Validate(validate::Args),
-    /// Print any cluster file as a clean Clusterfile
+    /// List what a test cluster runs and an image lacks
+    Audit(audit::Args),
+    /// Print another tool's file as a Clusterfile or Kubefile
     Convert(convert::Args),
     #[command(hide = true)]
     Confine(confine::Args),
@@ -170,6 +174,7 @@ impl Command {
             Self::Init(args) => init::run(args, app),
             Self::Build(args) => build::run(args, app),
             Self::Validate(args) => validate::run(args, app),
+            Self::Audit(args) => audit::run(args, app),
             Self::Convert(args) => convert::run(args, app),
             Self::Adopt(args) => adopt::run(args, app),
             Self::Reset(args) => delete::reset(args, app),

@@ -6,6 +6,7 @@ use sealift_runtime::{Change, HostPath, Install, Operator, SiteRegistry};
 use sealift_transfer::HostAddress;
 
 use super::change::How;
+use super::inputs::InputFlags;
 use super::reach::{self, Hosts, Reach};
 use crate::app::App;
 
@@ -51,6 +52,8 @@ pub(crate) struct Wanted {
     #[arg(long, hide = true, value_parser = ["BAREMETAL"])]
     provider: Option<String>,
     #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
     reach: Reach,
 }
 
@@ -67,6 +70,7 @@ impl Wanted {
         let mut cluster = file.cluster;
         self.hosts.add_to(&mut cluster.hosts)?;
         self.env.iter().try_for_each(|pair| cluster.settings.env.set_all(pair))?;
+        self.inputs.add_to(&mut cluster.inputs, app)?;
         if self.apps.is_some() || self.cmds.is_some() {
             (cluster.settings.applications, cluster.settings.commands) = (self.apps, self.cmds);
         }
@@ -96,7 +100,7 @@ pub(crate) struct Args {
 pub(crate) struct ApplyArgs {
     /// Go by this control-plane host's copy of the record, after one was refused as outdated or forked
     #[arg(long, value_name = "HOST")]
-    #[arg(conflicts_with_all = ["images", "image", "masters", "nodes", "env", "apps", "cmds", "data_root", "registry", "remove_hosts"])]
+    #[arg(conflicts_with_all = ["images", "image", "masters", "nodes", "env", "input", "input_file", "apps", "cmds", "data_root", "registry", "remove_hosts"])]
     use_record_of: Option<HostAddress>,
     #[command(flatten)]
     args: Args,

@@ -74,6 +74,9 @@ fn render(status: &Status) -> String {
     let lines = all.flat_map(|(subject, problems)| {
         problems.iter().map(move |problem| format!("{subject}: {problem}"))
     });
-    parts.push(lines.collect::<Vec<_>>().join("\n"));
+    let missing = status.missing_images.iter().map(|image| {
+        format!("{}: a pod has asked for {image}, which is not bundled", status.cluster)
+    });
+    parts.push(lines.chain(missing).collect::<Vec<_>>().join("\n"));
     parts.join("\n\n").trim_end().into()
 }

@@ -4,6 +4,7 @@ use sealift_image::{Error, Result};
 use sealift_runtime::{Change, Install};
 
 use super::change::How;
+use super::inputs::InputFlags;
 use super::reach::{self, Reach};
 use crate::app::{App, block_on};
 
@@ -15,6 +16,11 @@ pub(crate) struct Args {
     /// Images by name, or bundle files; several with Kubernetes are installed in order [default: the Clusterfile's]
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
+    /// A variable for the image's scripts and commands
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    #[command(flatten)]
+    inputs: InputFlags,
     #[command(flatten)]
     reach: Reach,
     #[command(flatten)]
@@ -22,7 +28,10 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
-    let (operator, file) = args.reach.open(app)?;
+    crate::arguments::hide_values(&args.env, &app.reporter);
+    let (operator, mut file) = args.reach.open(app)?;
+    args.env.iter().try_for_each(|pair| file.cluster.settings.env.set_all(pair))?;
+    args.inputs.add_to(&mut file.cluster.inputs, app)?;
     let images =
         reach::images(&operator, if args.images.is_empty() { &file.images } else { &args.images })?;
     if images.is_empty() {

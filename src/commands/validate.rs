@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sealift_image::{Error, Result, text};
-use sealift_runtime::Role;
+use sealift_runtime::{KubekeyManifest, Role};
 use serde::Serialize;
 
 use super::build::ReadingFlags;
@@ -15,7 +15,7 @@ const MAX_FILE: u64 = 16 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sealift validate Kubefile\n  sealift validate Clusterfile")]
 pub(crate) struct Args {
-    /// A Kubefile or a cluster file; its content tells which
+    /// A Kubefile, a cluster file or KubeKey's Manifest; its content tells which
     file: PathBuf,
     /// The folder of a Kubefile's sources [default: the file's folder]
     context: Option<PathBuf>,
@@ -33,6 +33,7 @@ pub(crate) struct Args {
 enum Verdict {
     Kubefile(sealift_builder::Valid),
     Clusterfile { refusals: Vec<Error> },
+    KubekeyManifest,
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
@@ -43,6 +44,10 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     }
     let has = |key: &str| text.lines().any(|line| line.starts_with(key));
     if !sealift_builder::looks_like_kubefile(&text) || (has("kind: Cluster") && !has("FROM ")) {
+        if let Some(manifest) = KubekeyManifest::read(&args.file)? {
+            manifest.warnings.iter().for_each(|warning| app.reporter.warn(warning));
+            return app.show(&Verdict::KubekeyManifest, || format!("{name} is a valid Manifest of KubeKey; `sealift convert` makes a Kubefile of it"));
+        }
         let file = args.cluster.read(Some(args.file), args.syntax_only, app)?;
         if !file.cluster.hosts.iter().any(|host| host.role == Role::Master) {
             app.reporter.warn("it names no master, so a new cluster needs --masters as well");

@@ -1,4 +1,4 @@
-//! Asking for what must not be seen.
+//! Asking for a value on the terminal.
 
 use std::io::{self, IsTerminal};
 
@@ -20,4 +20,14 @@ pub(crate) fn secret(question: &str, instead: &str) -> Result<SecretString> {
         .inspect(|answer| report::conceal(answer))
         .map(SecretString::from)
         .context("cannot read the password")
+}
+
+/// Asks for one line, with no echo if it `is_secret`. The caller knows that there is a terminal.
+pub(crate) fn line(question: &str, is_secret: bool) -> Result<String> {
+    let terminal = Term::stderr();
+    let read = || if is_secret { terminal.read_secure_line() } else { terminal.read_line() };
+    terminal
+        .write_str(&format!("{question}: "))
+        .and_then(|()| read())
+        .context("cannot read the answer")
 }

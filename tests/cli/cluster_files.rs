@@ -141,3 +141,103 @@ fn hooks_run_once_in_order_and_each_host_gets_its_own_files() {
         drop(lab.on(host, "test ! -e /var/lib/sealift -a ! -e /etc/sealift").succeeds())
     });
 }
+
+#[test]
+fn an_inventory_of_kubekey_4_converts_with_its_nested_groups_and_shared_variables() {
+    let user = User::new();
+    let inventory = "\
+apiVersion: kubekey.kubesphere.io/v1
+kind: Inventory
+metadata: {name: sample}
+spec:
+  vars: {connector: {user: ops}, ntp: true}
+  hosts:
+    one: {connector: {type: ssh, host: 10.77.0.11, password: 0123}}
+    two: {connector: {host: 10.77.0.12}, internal_ipv4: 10.78.0.12}
+  groups:
+    k8s_cluster: {groups: [kube_control_plane, kube_worker]}
+    kube_control_plane: {hosts: [one]}
+    kube_worker: {groups: [edge]}
+    edge: {hosts: [two], vars: {connector: {port: 2222}}}
+";
+    let ran = user
+        .write("a.yaml", inventory)
+        .types("sealift convert a.yaml")
+        .fails(0, &["a.yaml:5: ntp has no effect"]);
+    for words in ["10.77.0.11", "\"0123\"", "10.77.0.12:2222", "10.78.0.12", "- edge"] {
+        assert!(ran.stdout.contains(words), "no {words} in\n{}", ran.stdout);
+    }
+    assert_eq!(ran.stdout.matches("user: ops").count(), 2);
+    user.write("Clusterfile", ran.stdout).types("sealift validate Clusterfile").succeeds();
+    for (right, wrong, words) in [
+        ("[two]", "[tow]", "did you mean two?"),
+        ("[edge]", "[egde]", "did you mean edge?"),
+        ("type: ssh", "type: local", "one is not reached over SSH"),
+        ("Inventory", "Config", "not its Config"),
+        (
+            "kubekey.kubesphere.io/v1\nkind: Inventory",
+            "k0sctl.k0sproject.io/v1beta1\nkind: Cluster",
+            "a file of k0sctl",
+        ),
+    ] {
+        user.write("a.yaml", inventory.replace(right, wrong))
+            .types("sealift validate a.yaml")
+            .fails(2, &[words]);
+    }
+}
+
+#[test]
+fn a_manifest_of_kubekey_converts_to_a_kubefile() {
+    let user = User::new();
+    let manifest = "\
+apiVersion: kubekey.kubesphere.io/v1alpha2
+kind: Manifest
+spec:
+  arches: [amd64, arm64]
+  operatingSystems:
+  - {arch: amd64, id: ubuntu, version: 22.10, repository: {iso: {localPath: , url: 'https://files.example/a$b.iso'}}}
+  kubernetesDistributions: [{type: kubernetes, version: v1.34.3}]
+  components: {helm: {version: v3.6.3}}
+  images: [docker.io/kubesphere/kube-proxy:v1.34.3, r.test/web:1]
+";
+    user.write("a.yaml", manifest)
+        .types("sealift validate a.yaml")
+        .fails(0, &["a.yaml:8: components has no effect"]);
+    let kubefile = user.types("sealift convert a.yaml").succeeds().stdout;
+    assert!(
+        kubefile.contains(
+            "PACKAGES --os=ubuntu:22.10 --arch=amd64 'https://files.example/a$b.iso' socat"
+        ),
+        "{kubefile}"
+    );
+    let valid = user
+        .write("Kubefile", kubefile)
+        .types("sealift validate Kubefile")
+        .fails(0, &["kubernetes:v1.34.3"]);
+    assert!(valid.stdout.ends_with("dialect\n  bundles r.test/web:1\n"), "{}", valid.stdout);
+    user.types("sealift apply -f a.yaml").fails(2, &["makes a Kubefile of it"]);
+    user.write("a.yaml", manifest.replace("images", "imgaes"))
+        .types("sealift validate a.yaml")
+        .fails(2, &["a.yaml:9", "images"]);
+}
+
+#[test]
+fn what_sealos_gen_writes_is_made_fit_or_warned_of() {
+    let user = User::new();
+    let generated = "kind: Cluster\nspec: {hosts: [{ips: [192.0.2.1], roles: [master]}]}\n---\n\
+                     kind: KubeletConfiguration\nenforceNodeAllocatable: [pods, pods]\n---\nkind: ClusterConfiguration\n\
+                     APIServer: {ExtraArgs: {audit-policy-file: /etc/kubernetes/audit-policy.yml}}\n";
+    let ran = user
+        .write("a.yaml", generated)
+        .types("sealift convert a.yaml")
+        .fails(0, &["audit-policy-file names", "ControlPlaneFiles"]);
+    assert_eq!(ran.stdout.matches("- pods").count(), 1);
+    let file = "---\nkind: ControlPlaneFiles\nfiles: [{path: /etc/kubernetes/audit-policy.yml, content: x}]";
+    assert_eq!(
+        user.write("a.yaml", format!("{generated}{file}"))
+            .types("sealift validate a.yaml")
+            .succeeds()
+            .stderr,
+        ""
+    );
+}

@@ -6,16 +6,45 @@ use std::collections::BTreeSet;
 use sealift_image::description::{Action, Application, Launch};
 use sealift_image::{Description, Result, TreePath};
 
-use super::{Env, MAX_BYSTANDER, read_text};
+use super::{Env, MAX_BYSTANDER, shell};
+use crate::chart::is_chart;
+use crate::fetch;
 use crate::files::{Files, Item, Reader, Source, join};
+use crate::gaps::Gap;
 
 const SETTERS: &[&str] = &["--set", "--set-string", "--set-json", "--set-literal"];
+const HELM_VALUE_FLAGS: &[&str] = &[
+    "-f",
+    "--values",
+    "-n",
+    "--namespace",
+    "--version",
+    "--repo",
+    "--timeout",
+    "--kubeconfig",
+    "--kube-context",
+    "--set-file",
+    "--description",
+    "--history-max",
+    "--username",
+    "--password",
+    "--ca-file",
+    "--post-renderer",
+    "-o",
+    "--output",
+];
+const SKIP_SCHEMA: &str = "--skip-schema-validation";
+/// A value with one of these in its key may decide which images a chart uses.
+const STEERING: [&str; 6] = ["image", "tag", "registry", "repository", "version", "enable"];
 
 /// One way in which a chart is installed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Install {
-    /// Whether sealift installs it, and so with the values that lie beside it.
-    pub(super) is_sealifts: bool,
+    /// The one that it is the chart of, if sealift installs it.
+    pub(super) application: Option<String>,
+    /// In place of `values`.
+    pub(super) takes_values_beside: bool,
+    pub(super) skips_schema: bool,
     pub(super) chart: TreePath,
     pub(super) release: String,
     pub(super) values: Vec<TreePath>,
@@ -26,11 +55,64 @@ pub(super) struct Install {
 impl Install {
     pub(super) fn plain(chart: &TreePath, release: &str) -> Self {
         Self {
-            is_sealifts: false,
+            application: None,
+            takes_values_beside: false,
+            skips_schema: false,
             chart: chart.clone(),
             release: release.into(),
             values: Vec::new(),
             flags: Vec::new(),
+        }
+    }
+}
+
+/// What a command takes from somewhere else than the image.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Open {
+    Download(String),
+    Chart(String),
+    Values(String),
+    Variable(String),
+}
+
+impl Open {
+    /// Whether it holds even if the build has skipped some files.
+    pub(super) fn is_beyond_files(&self) -> bool {
+        matches!(self, Self::Download(_))
+            || matches!(self, Self::Chart(word) if word.contains("://"))
+    }
+
+    pub(super) fn gap(&self, place: &str) -> Gap {
+        let unknown =
+            |problem| Gap::new(place, problem, "add `IMAGE NAME` for each image that it brings");
+        match self {
+            Self::Download(url) => {
+                let remedy = format!("add `ADD {url} FOLDER/`, and use that copy");
+                Gap::new(place, format!("the launch needs the network, for {url}"), remedy)
+                    .or_review(url)
+            }
+            Self::Chart(word) if word.contains('$') => {
+                unknown(format!("cannot tell which chart {word} is")).then_review(word)
+            }
+            Self::Chart(word) => {
+                let source = if word.contains("://") {
+                    format!("NAME {word}")
+                } else {
+                    "--repo=URL NAME CHART".into()
+                };
+                let problem =
+                    format!("the launch needs the chart {word}, which is not in the image");
+                Gap::new(place, problem, format!("add `APP {source}` in place of the command"))
+                    .or_review(word)
+            }
+            Self::Values(word) => {
+                unknown(format!("helm is given the values {word}, which are not in the image"))
+                    .then_review(word)
+            }
+            Self::Variable(word) => {
+                unknown(format!("helm is given {word}, whose value is not known at build time"))
+                    .then_review(word)
+            }
         }
     }
 }
@@ -40,6 +122,9 @@ pub(super) struct Uses {
     pub(super) installs: Vec<Install>,
     /// Files and folders that are given to `kubectl`. The top is the empty path.
     applied: BTreeSet<Vec<u8>>,
+    pub(super) kustomized: BTreeSet<Vec<u8>>,
+    /// Each with the script that it is in, or with nothing for a launch command.
+    pub(super) open: BTreeSet<(String, Open)>,
     scripts: BTreeSet<Vec<u8>>,
     /// Scripts that are still to be read, each with the folder that it starts in.
     unread: Vec<(Vec<u8>, Vec<u8>)>,
@@ -75,21 +160,28 @@ impl Uses {
         for (text, application) in all(description) {
             let (folder, env) =
                 (application.map_or(&[][..], |it| it.folder.as_bytes()), env_of(application));
-            uses.read(files, text, folder, &env);
+            uses.read(files, "", text, folder, &env);
             uses.read_scripts(files, &env)?;
         }
         for application in &description.applications {
             for action in &application.actions {
                 match action {
                     Action::Chart(chart) => {
-                        let install = Install::plain(chart, &application.name);
-                        uses.installs.push(Install { is_sealifts: true, ..install });
+                        uses.installs.push(Install {
+                            application: Some(application.name.clone()),
+                            takes_values_beside: true,
+                            flags: Vec::from_iter(
+                                application.namespace.iter().map(|it| format!("--namespace={it}")),
+                            ),
+                            ..Install::plain(chart, &application.name)
+                        });
                     }
                     Action::Script(path) => {
                         uses.unread
                             .push((path.as_bytes().into(), application.folder.as_bytes().into()));
                     }
-                    Action::Manifest(_) | Action::Command(_) => {}
+                    Action::Manifest(path) => uses.applied.extend([path.as_bytes().into()]),
+                    Action::Command(_) => {}
                 }
             }
             uses.read_scripts(files, &env_of(Some(application)))?;
@@ -99,7 +191,8 @@ impl Uses {
 
     /// Whether `kubectl` is given `path` or a folder above it. Of the top, it takes only files.
     pub(super) fn applies(&self, path: &TreePath) -> bool {
-        let mut above = std::iter::successors(Some(path.clone()), TreePath::parent);
+        let made = path.as_bytes().strip_suffix(b".tmpl").and_then(|made| TreePath::new(made).ok());
+        let mut above = std::iter::successors(made.or(Some(path.clone())), TreePath::parent);
         !self.applied.is_empty()
             && (above.any(|path| self.applied.contains(path.as_bytes()))
                 || path.parent().is_none() && self.applied.contains(&b""[..]))
@@ -107,42 +200,70 @@ impl Uses {
 
     fn read_scripts(&mut self, files: &Files, env: &Env) -> Result<()> {
         while let Some((script, folder)) = self.unread.pop() {
-            let file =
-                files.get(&script).and_then(Item::file).filter(|it| it.size <= MAX_BYSTANDER);
+            let template = [&script, &b".tmpl"[..]].concat();
+            let file = files
+                .get(&script)
+                .or(files.get(template))
+                .and_then(Item::file)
+                .filter(|it| it.size <= MAX_BYSTANDER);
+            let name = String::from_utf8_lossy(&script).into_owned();
             if let Some(file) = file.filter(|_| self.scripts.insert(script)) {
-                self.read(files, &read_text(&mut Reader::default(), file)?, &folder, env);
+                let text = super::template::fill_in(&Reader::default().text(file)?, env);
+                self.read(files, &name, &text, &folder, env);
             }
         }
         Ok(())
     }
 
-    /// Reads shell `text` that starts in `folder`.
-    fn read(&mut self, files: &Files, text: &str, folder: &[u8], env: &Env) {
-        let mut folder = folder.to_vec();
-        for line in expand(&text.replace("\\\n", " "), env).lines() {
-            let words =
-                shlex::split(&line.replace("&&", " ; ").replace(';', " ; ")).unwrap_or_default();
-            for command in words.split(|word| [";", "|", "||"].contains(&word.as_str())) {
+    /// Reads shell `text` that starts in `folder`. `place` is its file, or empty for a launch command.
+    fn read(&mut self, files: &Files, place: &str, text: &str, folder: &[u8], env: &Env) {
+        let (mut folder, mut env) = (folder.to_vec(), env.clone());
+        for line in text.replace("\\\n", " ").lines() {
+            for command in shell::commands(line, &mut env) {
                 let find = |word: &str| {
-                    let found = files.find(&join(&folder, word.as_bytes())).ok().flatten();
-                    found
+                    let at = |end: &str| {
+                        files.find(&join(&folder, format!("{word}{end}").as_bytes())).ok().flatten()
+                    };
+                    let made = || Some(at(".tmpl")?.0.strip_suffix(b".tmpl")?.to_vec());
+                    at("")
                         .map(|(path, _)| path)
+                        .or_else(made)
                         .filter(|_| !word.is_empty() && !word.starts_with('/'))
                 };
-                let after = |program: &str| {
-                    let at =
-                        command.iter().position(|word| word.rsplit('/').next() == Some(program));
-                    at.map(|at| arguments(&command[at + 1..]))
+                let is_message = command
+                    .first()
+                    .is_some_and(|first| ["echo", "printf"].contains(&first.as_str()));
+                let after = |programs: &[&str]| {
+                    let at = command.iter().position(|word| {
+                        word.rsplit('/').next().is_some_and(|it| programs.contains(&it))
+                    });
+                    at.filter(|_| !is_message).map(|at| arguments(&command[at + 1..]))
                 };
-                if let Some(arguments) = after("helm") {
-                    self.installs
-                        .extend(helm(files, &arguments, |word| TreePath::new(find(word)?).ok()));
-                } else if let Some(arguments) = after("kubectl") {
-                    let is_file = |flag| matches!(flag, "-f" | "--filename" | "-k" | "--kustomize");
-                    let lists = arguments.iter().filter(|(flag, _)| is_file(flag));
-                    self.applied
-                        .extend(lists.flat_map(|(_, list)| list.split(',')).filter_map(find));
-                } else if let [cd, to] = command
+                let mut open = Vec::new();
+                if let Some(arguments) = after(&["helm"]) {
+                    self.installs.extend(helm(
+                        files,
+                        &arguments,
+                        |word| TreePath::new(find(word)?).ok(),
+                        &mut open,
+                    ));
+                } else if let Some(arguments) = after(&["kubectl", "kustomize"]) {
+                    let is_build = after(&["kustomize"]).is_some();
+                    for (flag, word) in arguments
+                        .iter()
+                        .flat_map(|(flag, list)| list.split(',').map(move |word| (*flag, word)))
+                    {
+                        let is_kustomization =
+                            matches!(flag, "-k" | "--kustomize") || is_build && flag.is_empty();
+                        if is_kustomization || matches!(flag, "-f" | "--filename") {
+                            if is_kustomization { &mut self.kustomized } else { &mut self.applied }
+                                .extend(find(word));
+                            open.extend(outside(word));
+                        }
+                    }
+                } else if let Some(arguments) = after(&["curl", "wget", "git"]) {
+                    open.extend(arguments.iter().filter_map(|(_, word)| outside(word)));
+                } else if let [cd, to] = &command[..]
                     && cd == "cd"
                 {
                     folder = find(to).unwrap_or(folder);
@@ -151,9 +272,21 @@ impl Uses {
                     self.unread
                         .extend(scripts.filter_map(|word| Some((find(word)?, folder.clone()))));
                 }
+                self.open.extend(open.into_iter().map(|it| (place.to_owned(), it)));
             }
         }
     }
+}
+
+/// A URL, unless it is of the cluster, of the site or of a variable.
+fn outside(word: &str) -> Option<Open> {
+    let host =
+        word.split_once("://")?.1.split('/').next()?.rsplit('@').next()?.split(':').next()?;
+    let is_local = !host.contains('.')
+        || host.contains('$')
+        || host.parse::<std::net::IpAddr>().is_ok()
+        || [".svc", ".local", ".localhost", ".internal"].iter().any(|end| host.ends_with(end));
+    (!is_local).then(|| Open::Download(fetch::public(word)))
 }
 
 /// Each word that is no flag, with the flag before it, if there is one.
@@ -166,6 +299,7 @@ fn arguments(words: &[String]) -> Vec<(&str, &str)> {
                 pairs.push(pair);
                 flag = "";
             }
+            None if word == SKIP_SCHEMA => pairs.push((word, "")),
             None => flag = word,
         }
     }
@@ -176,40 +310,68 @@ fn helm(
     files: &Files,
     arguments: &[(&str, &str)],
     find: impl Fn(&str) -> Option<TreePath>,
+    open: &mut Vec<Open>,
 ) -> Option<Install> {
-    let takes_value =
-        |flag| SETTERS.contains(&flag) || matches!(flag, "-f" | "--values" | "-n" | "--namespace");
-    let plain = arguments.iter().filter(|(flag, _)| !takes_value(flag)).map(|(_, word)| *word);
-    let verb = |word: &&str| ["install", "upgrade", "template"].contains(word);
-    let plain: Vec<&str> = plain.skip_while(|word| !verb(word)).skip(1).collect();
-    let chart = |word| find(word).filter(|path| super::is_chart(files, path));
-    let (at, chart) =
-        plain.iter().enumerate().rev().find_map(|(at, word)| Some((at, chart(word)?)))?;
+    let takes_value = |flag| SETTERS.contains(&flag) || HELM_VALUE_FLAGS.contains(&flag);
+    let plain = arguments
+        .iter()
+        .filter(|(flag, _)| !takes_value(flag) && *flag != SKIP_SCHEMA)
+        .map(|(_, word)| *word);
+    let is_verb =
+        |word: &&str| ["install", "upgrade", "template", "repo", "pull", "fetch"].contains(word);
+    let plain: Vec<&str> = plain.skip_while(|word| !is_verb(word)).collect();
+    let (verb, plain) = plain.split_first()?;
+    let chart = |word| find(word).filter(|path| is_chart(files, path));
+    let Some((at, chart)) =
+        plain.iter().enumerate().rev().find_map(|(at, word)| Some((at, chart(word)?)))
+    else {
+        let word = plain.get(1).or(plain.first()).map(|word| fetch::public(word));
+        open.extend(if *verb == "repo" {
+            plain.iter().find_map(|word| outside(word))
+        } else {
+            word.map(Open::Chart)
+        });
+        return None;
+    };
     let mut install = Install::plain(&chart, plain[..at].last().unwrap_or(&""));
+    open.extend(
+        plain[at + 1..]
+            .iter()
+            .filter(|word| word.starts_with('$'))
+            .map(|word| Open::Variable((*word).into())),
+    );
     for (flag, value) in arguments {
+        install.skips_schema |= *flag == SKIP_SCHEMA;
         match *flag {
-            "-f" | "--values" => install.values.extend(value.split(',').filter_map(&find)),
-            "-n" | "--namespace" => install.flags.push(format!("--namespace={value}")),
-            _ if SETTERS.contains(flag) => install.flags.push(format!("{flag}={value}")),
+            "-f" | "--values" => {
+                for word in value.split(',') {
+                    install.values.extend(find(word));
+                    open.extend(
+                        find(word)
+                            .is_none()
+                            .then(|| outside(word).unwrap_or(Open::Values(word.into()))),
+                    );
+                }
+            }
+            "-n" | "--namespace" if !value.contains('$') => {
+                install.flags.push(format!("--namespace={value}"))
+            }
+            _ if SETTERS.contains(flag) => {
+                install.flags.push(format!("{flag}={value}"));
+                let steers =
+                    |key: &&str| STEERING.iter().any(|word| key.to_lowercase().contains(word));
+                let unknown = value
+                    .split(',')
+                    .filter(|pair| pair.contains('$'))
+                    .filter_map(|pair| pair.split('=').next());
+                open.extend(
+                    unknown
+                        .filter(|key| key.contains('$') || steers(key))
+                        .map(|key| Open::Variable(key.into())),
+                );
+            }
             _ => {}
         }
     }
     Some(install)
-}
-
-/// Replaces `$NAME`, `${NAME}` and `${NAME:-default}` by what they are unless `run` is told otherwise.
-fn expand(text: &str, env: &Env) -> String {
-    let mut parts = text.split('$');
-    let mut out = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        let end = part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len());
-        let braced = part.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-        let (inner, rest) = braced.unwrap_or(part.split_at(end));
-        let (name, default) = inner.split_once(":-").map_or((inner, None), |(n, d)| (n, Some(d)));
-        match env.get(name).map(String::as_str).or(default) {
-            Some(value) => out.extend([value, rest]),
-            None => out.extend(["$", part]),
-        }
-    }
-    out
 }

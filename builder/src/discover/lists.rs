@@ -3,7 +3,7 @@
 use sealift_image::registry::{Credentials, Host};
 use sealift_image::{Context, Error, Location, Reference, Result};
 
-use super::yaml::Yaml;
+use crate::yaml::Yaml;
 
 /// One name a line, with `#` comments. `read` makes an entry of a line.
 pub(super) fn lines<T>(file: &str, text: &str, read: impl Fn(&str) -> Result<T>) -> Result<Vec<T>> {

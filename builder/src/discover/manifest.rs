@@ -1,81 +1,36 @@
-//! The container images that one text names, for certain or by the look of it.
+//! The container images that one text of YAML or JSON names, for certain or by the look of it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::HashSet;
+use std::rc::Rc;
 
-use sealift_image::{Error, Reference, Result};
-use serde::{Deserialize, Serialize};
+use sealift_image::{Error, Result};
 
-use super::yaml::{self, Yaml};
+use super::findings::Findings;
+use super::names::{self, Settings, is_image_key, speaks_of_images, versioned};
+use super::template::{BLANK, blank_actions};
+use crate::yaml::{self, Yaml};
 
-/// Stands where a template had an action. No image name can hold it.
-const BLANK: &str = "__UNRENDERED__/";
 const CONTAINERS: &[&str] = &["containers", "initContainers", "ephemeralContainers", "sidecars"];
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Findings {
-    pub(super) images: BTreeSet<Reference>,
-    /// What may be an image: in a flag, a variable or free text.
-    pub(super) suspects: BTreeSet<Reference>,
-    /// Why something may have been missed.
-    pub(super) doubts: BTreeSet<String>,
-}
+/// A ConfigMap may hold a manifest, which has a ConfigMap that holds settings.
+const MAX_EMBEDDING: usize = 3;
 
 impl Findings {
     /// Reads a stream of YAML or JSON documents, which may be a Go template.
     pub(super) fn read_manifests(&mut self, text: &str) {
         for (number, document) in yaml::documents(text).into_iter().enumerate() {
             let blanked = blank_actions(document);
+            let mut walk = Walk { found: self, seen: HashSet::new(), embedding: 0 };
             match Yaml::parse(&blanked) {
-                Ok(root) => Walk { found: self, seen: HashSet::new() }.node(&root, "", true),
+                Ok(root) => walk.node(&root, "", Scope::TOP),
                 Err(error) => {
                     if !blanked.contains(BLANK) && !document.contains("{{") {
                         let (number, error) = (number + 1, error.message());
-                        self.doubts.insert(format!("document {number} was read by lines: {error}"));
+                        walk.found
+                            .doubts
+                            .insert(format!("document {number} was read by lines: {error}"));
                     }
-                    self.read_lines(&blanked);
+                    walk.lines(&blanked, Scope::TOP);
                 }
-            }
-        }
-    }
-
-    fn read_lines(&mut self, text: &str) {
-        if text.lines().any(|line| line.trim_end() == "kind: CustomResourceDefinition") {
-            return;
-        }
-        for line in text.lines() {
-            let value = line.trim_start_matches([' ', '\t', '-']).strip_prefix("image:");
-            match value.and_then(|value| value.split_whitespace().next()) {
-                Some(value) if value.contains([':', '/']) => {
-                    self.named(value.trim_matches(['"', '\'']))
-                }
-                _ => self.read_words(line, false),
-            }
-        }
-    }
-
-    /// Looks through a script, a flag or a value. `hinted` says that its name speaks of images.
-    pub(super) fn read_words(&mut self, text: &str, hinted: bool) {
-        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-            let words = line.split(|c: char| c.is_whitespace() || "=,;\"'[]()".contains(c));
-            let mut after_hint = hinted;
-            for word in words.filter(|word| !word.is_empty()) {
-                let name = versioned(word).filter(|name| after_hint || has_host(word, name));
-                self.suspects.extend(name);
-                after_hint = hinted || speaks_of_images(word);
-            }
-        }
-    }
-
-    /// Takes the value of a field that is meant for an image.
-    fn named(&mut self, value: &str) {
-        match value.parse() {
-            // Istio puts the real name in when the pod is made.
-            _ if value == "auto" => {}
-            Ok(name) if !value.contains(BLANK.trim_end_matches('/')) => self.images.extend([name]),
-            _ => {
-                let shown: String = value.replace(BLANK, "{{...}}").chars().take(200).collect();
-                self.doubts
-                    .insert(format!("cannot tell which image {shown:?} is; name it with IMAGE"));
             }
         }
     }
@@ -84,111 +39,232 @@ impl Findings {
 struct Walk<'a> {
     found: &'a mut Findings,
     /// Aliases lead to a node many times.
-    seen: HashSet<(*const Yaml, bool)>,
+    seen: HashSet<(*const Yaml, Standing)>,
+    /// How many strings the present document lies in.
+    embedding: usize,
+}
+
+/// What a name that is found counts for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Standing {
+    Certain,
+    /// As in annotations and a ConfigMap's data.
+    Inferred,
+    SwitchedOff,
+}
+
+/// What holds for a node because of the maps around it.
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    standing: Standing,
+    /// The map whose `hub` and `tag` complete a bare name, as in Istio.
+    hub: Option<&'a Yaml>,
+}
+
+impl Scope<'_> {
+    const TOP: Self = Self { standing: Standing::Certain, hub: None };
+
+    fn unsure(self) -> Self {
+        if self.standing == Standing::Certain {
+            Self { standing: Standing::Inferred, ..self }
+        } else {
+            self
+        }
+    }
 }
 
 impl Walk<'_> {
-    /// `node` is the value of `key`, or an item of it. Where `binding` is false, as in labels
-    /// and a ConfigMap's data, a name is only a suspect.
-    fn node(&mut self, node: &Yaml, key: &str, binding: bool) {
+    /// `node` is the value of `key`, or an item of it.
+    fn node(&mut self, node: &Yaml, key: &str, scope: Scope) {
         match node {
-            Yaml::Text(text) => match versioned(text) {
-                Some(name) if binding && key.to_lowercase().ends_with("images") => {
-                    self.found.images.insert(name);
-                }
-                _ => self.found.read_words(text, speaks_of_images(key)),
-            },
-            _ if !self.seen.insert((node, binding)) => {}
-            Yaml::List(items) => {
-                let mut previous = key;
-                for item in items {
-                    self.node(item, key, binding);
-                    if let Some(text) = item.text() {
-                        self.found.read_words(
-                            text,
-                            previous.starts_with('-') && speaks_of_images(previous),
-                        );
-                        previous = text;
-                    }
-                }
+            Yaml::Text(text)
+                if versioned(text).is_some() && key.to_lowercase().ends_with("images") =>
+            {
+                self.named(text, scope)
             }
-            Yaml::Map(_) => self.map(node, key, binding),
+            Yaml::Text(text) if !text.contains(['\n', '{']) => {
+                self.words(text, speaks_of_images(key), scope)
+            }
+            _ if !self.seen.insert((node, scope.standing)) => {}
+            Yaml::Text(text) => self.embedded(text, key, scope.unsure()),
+            Yaml::List(items) => self.list(items, key, scope),
+            Yaml::Map(_) => self.map(node, key, scope),
         }
     }
 
-    fn map(&mut self, map: &Yaml, above: &str, binding: bool) {
+    /// A string may be a file of its own: YAML, JSON, a template of those, or anything else.
+    fn embedded(&mut self, text: &str, key: &str, scope: Scope) {
+        for document in yaml::documents(text) {
+            let root =
+                (self.embedding < MAX_EMBEDDING).then(|| Yaml::parse(document).ok()).flatten();
+            // A script with a colon in it passes for a map.
+            let is_data = |root: &Rc<Yaml>| {
+                root.text().is_none() && root.pairs().all(|(key, _)| !key.contains([' ', '=']))
+            };
+            let mut inner =
+                Walk { found: self.found, seen: HashSet::new(), embedding: self.embedding + 1 };
+            match root.filter(is_data) {
+                Some(root) => inner.node(&root, key, scope),
+                None => {
+                    inner.lines(document, scope);
+                    inner.words(document, speaks_of_images(key), scope);
+                }
+            }
+        }
+    }
+
+    fn lines(&mut self, text: &str, scope: Scope) {
+        if text.lines().any(|line| line.trim_end() == "kind: CustomResourceDefinition") {
+            return;
+        }
+        for line in text.lines() {
+            let value = line.trim_start_matches([' ', '\t', '-']).strip_prefix("image:");
+            match value.and_then(|value| value.split_whitespace().next()) {
+                Some(value) if value.contains([':', '/']) => {
+                    self.named(value.trim_matches(['"', '\'']), scope)
+                }
+                _ => self.words(line, false, scope),
+            }
+        }
+    }
+
+    fn list(&mut self, items: &[Rc<Yaml>], key: &str, scope: Scope) {
+        items.iter().for_each(|item| self.node(item, key, scope));
+        let variables =
+            items.iter().filter_map(|item| item.field(&["name"]).zip(item.field(&["value"])));
+        let flags = items.iter().enumerate().filter_map(|(at, item)| {
+            let flag = item.text().filter(|text| text.starts_with('-'))?;
+            let next =
+                || Some((flag, items.get(at + 1)?.text().filter(|text| !text.starts_with('-'))?));
+            flag.split_once('=').or_else(next)
+        });
+        let pairs: Vec<(&str, &str)> = variables.chain(flags).collect();
+        let settings = Settings::new(pairs.iter().copied());
+        // The others are read whole, as a registry beside them may complete them.
+        for (name, value) in
+            pairs.iter().filter(|(name, value)| !is_image_key(name) || versioned(value).is_none())
+        {
+            self.words(value, speaks_of_images(name), scope);
+        }
+        settings.images().for_each(|image| self.guess(&image, scope));
+    }
+
+    fn map<'m>(&mut self, map: &'m Yaml, above: &str, mut scope: Scope<'m>) {
         let kind = map.field(&["kind"]).filter(|_| map.get("apiVersion").is_some());
+        if let Some(kind) = kind.filter(|_| scope.standing == Standing::Certain) {
+            self.found.note_object(map, kind);
+        }
         if matches!(kind, Some("CustomResourceDefinition" | "Secret")) {
             return;
         }
-        if let (Some(name), Some(value)) = (map.field(&["name"]), map.field(&["value"])) {
-            self.found.read_words(value, speaks_of_images(name));
-        }
         let is_container = CONTAINERS.contains(&above);
+        let says =
+            |keys, word: &str| map.field(keys).is_some_and(|it| it.eq_ignore_ascii_case(word));
+        if says(&["enabled", "enable"], "false") || says(&["disabled"], "true") {
+            scope.standing = Standing::SwitchedOff;
+        }
+        let has_hub = |map: &&Yaml| map.field(&["hub"]).and(map.field(&["tag"])).is_some();
+        scope.hub =
+            [Some(map), map.get("global")].into_iter().flatten().find(has_hub).or(scope.hub);
+
         // kustomize's `images` changes names that stand elsewhere.
-        let in_parts = is_image_key(above) || above == "images" && map.get("newTag").is_some();
+        let in_parts =
+            is_image_key(above) || above == "images" && map.field(&["newTag", "digest"]).is_some();
         let mut image = if is_container { map.field(&["image"]).map(Into::into) } else { None };
         image = image.or_else(|| from_parts(map).filter(|_| in_parts));
-        if let Some(image) = &image {
-            self.take(image, binding, is_container);
+        match &image {
+            Some(image) if is_container => self.named(image, scope),
+            Some(image) => self.field(image, "image", map, scope),
+            None => {}
         }
         for (key, value) in map.pairs() {
             let free_text =
                 ["metadata", "status", "selector", "labels", "annotations"].contains(&key);
-            let binding = binding && !free_text && kind != Some("ConfigMap");
+            let scope = if free_text || kind == Some("ConfigMap") { scope.unsure() } else { scope };
             match value.text() {
                 _ if key == "openAPIV3Schema" || key == "<<" && image.is_some() => {}
+                // That is the object as it once was.
+                _ if key == "kubectl.kubernetes.io/last-applied-configuration" => {}
                 Some(_)
                     if image.is_some()
                         && ["image", "repository", "name", "reference"].contains(&key) => {}
                 Some(text)
-                    if is_image_key(key) || above == "images" && versioned(text).is_some() =>
+                    if is_image_key(key) && !text.contains('\n')
+                        || above == "images" && versioned(text).is_some() =>
                 {
-                    self.take(&with_siblings(text, key, map), binding, false);
+                    self.field(&with_siblings(text, key, map), key, map, scope);
                 }
-                _ => self.node(value, if key == "<<" { above } else { key }, binding),
+                _ => self.node(value, if key == "<<" { above } else { key }, scope),
             }
         }
     }
 
-    /// Outside a container, `image` may as well be a disk, a picture or half a name.
-    fn take(&mut self, value: &str, binding: bool, is_container: bool) {
-        let whole = versioned(value).is_some() || value.contains(BLANK);
-        if binding && (is_container || whole) {
-            self.found.named(value);
-        } else if (whole || value.contains('/')) && !is_file_name(value) {
-            self.found.suspects.extend(value.parse().ok());
+    /// Outside a container, a field named after images may hold a disk, a picture or half a name.
+    fn field(&mut self, value: &str, key: &str, map: &Yaml, scope: Scope) {
+        if versioned(value).is_some()
+            || value.contains(BLANK) && scope.standing == Standing::Certain
+        {
+            return self.named(value, scope);
+        }
+        let of_hub = |key| map.field(&[key]).or_else(|| scope.hub?.field(&[key]));
+        if let Some((hub, tag)) = of_hub("hub").zip(of_hub("tag")).filter(|_| !value.contains('/'))
+        {
+            let variant =
+                of_hub("variant").map(|variant| format!("-{variant}")).unwrap_or_default();
+            return self.guess(&format!("{hub}/{value}:{tag}{variant}"), scope);
+        }
+        let is_beside = |(other, _): &(&str, &str)| !is_image_key(other);
+        let others =
+            map.pairs().filter_map(|(key, value)| Some((key, value.text()?))).filter(is_beside);
+        // With no more to go by, `image: ubuntu` is as likely a virtual machine's.
+        for image in Settings::new(others.chain([(key, value)]))
+            .images()
+            .filter(|it| it.contains(value) && !it.contains(BLANK))
+        {
+            match names::unversioned(&image) {
+                Some(name)
+                    if key == "image"
+                        && !image.contains('/')
+                        && scope.standing != Standing::SwitchedOff =>
+                {
+                    self.found.suspects.extend([name])
+                }
+                _ => self.guess(&image, scope),
+            }
         }
     }
-}
 
-fn speaks_of_images(word: &str) -> bool {
-    let word = word.to_lowercase();
-    let is_secret = ["secret", "pass", "cred", "auth", "token"].iter().any(|it| word.contains(it));
-    (word.contains("image") || word.contains("img")) && !is_secret
-}
+    /// Takes what a setting that is named after an image comes to.
+    fn guess(&mut self, value: &str, scope: Scope) {
+        if value.contains(BLANK)
+            || value.contains("$(")
+            || versioned(value).or(names::unversioned(value)).is_some()
+        {
+            self.named(value, scope.unsure());
+        }
+    }
 
-fn is_image_key(key: &str) -> bool {
-    let key = key.to_lowercase().replace(['_', '-'], "");
-    ["image", "imagename", "imageref"].iter().any(|end| key.ends_with(end))
-}
+    fn words(&mut self, text: &str, hinted: bool, scope: Scope) {
+        names::in_words(text, hinted)
+            .iter()
+            .for_each(|name| self.named(&name.qualified(), scope.unsure()));
+    }
 
-fn is_file_name(value: &str) -> bool {
-    [".png", ".jpg", ".svg", ".iso", ".img", ".qcow2"].iter().any(|end| value.ends_with(end))
-}
-
-/// A name with its own tag or digest, that is no `host:port` and no time of day.
-fn versioned(word: &str) -> Option<Reference> {
-    let (repository, version) = word.rsplit('/').next()?.split_once([':', '@'])?;
-    let is_address =
-        !word.contains('/') && repository.contains('.') && version.parse::<u16>().is_ok();
-    let is_name = repository.contains(|c: char| c.is_ascii_lowercase());
-    word.parse().ok().filter(|_| is_name && !is_address && !word.contains(BLANK))
-}
-
-fn has_host(word: &str, name: &Reference) -> bool {
-    name.digest().is_some()
-        || word.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']))
+    /// Takes the value of a field that is meant for an image.
+    fn named(&mut self, value: &str, scope: Scope) {
+        let name = value.parse().ok().filter(|_| !value.contains(BLANK.trim_end_matches('/')));
+        match (name, scope.standing) {
+            // Istio puts the real name in when the pod is made.
+            _ if value == "auto" => {}
+            (name, Standing::SwitchedOff) => self.found.switched_off.extend(name),
+            (Some(name), Standing::Certain) => self.found.images.extend([name]),
+            (Some(name), Standing::Inferred) => self.found.inferred.extend([name]),
+            (None, _) => {
+                let shown: String = value.replace(BLANK, "{{...}}").chars().take(200).collect();
+                self.found.doubts.insert(format!("cannot tell which image {shown:?} is"));
+            }
+        }
+    }
 }
 
 /// `image: { registry, repository, tag }`, as charts and operators write it.
@@ -236,54 +312,33 @@ pub(crate) fn check_pod(text: &str) -> Result<()> {
     }
 }
 
-/// Puts each `{{ .NAME }}` that `env` knows in place, as the runtime will by default.
-pub(super) fn fill_in(text: &str, env: &BTreeMap<String, String>) -> String {
-    replace_actions(text, |action| {
-        env.get(action.trim_matches([' ', '-']).strip_prefix('.')?).cloned()
-    })
-}
-
-/// Makes a template readable as YAML: a line of actions alone goes, and others leave a blank.
-fn blank_actions(text: &str) -> String {
-    let blanked = replace_actions(text, |_| Some(BLANK.into()));
-    let is_bare = |line: &str| line.contains(BLANK) && line.replace(BLANK, "").trim().is_empty();
-    blanked.split_inclusive('\n').map(|line| if is_bare(line) { "\n" } else { line }).collect()
-}
-
-fn replace_actions(text: &str, with: impl Fn(&str) -> Option<String>) -> String {
-    let mut parts = text.split("{{");
-    let mut out = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part.split_once("}}").and_then(|(action, rest)| Some((with(action)?, rest))) {
-            Some((value, rest)) => out.extend([value.as_str(), rest]),
-            None => out.extend(["{{", part]),
-        }
-    }
-    out
-}
-
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use sealift_image::Reference;
+
     use super::*;
 
+    /// The certain names, the inferred ones, and the doubts.
     fn read(text: &str) -> (Vec<String>, Vec<String>, Vec<String>) {
         let mut found = Findings::default();
         found.read_manifests(text);
         let names = |set: &BTreeSet<Reference>| {
             Vec::from_iter(set.iter().map(Reference::to_string).collect::<BTreeSet<_>>())
         };
-        (names(&found.images), names(&found.suspects), found.doubts.into_iter().collect())
+        (names(&found.images), names(&found.inferred), found.doubts.into_iter().collect())
     }
 
     #[test]
     fn containers_are_found_in_any_style_of_yaml() {
-        let (images, suspects, doubts) = read(
+        let (images, inferred, doubts) = read(
             "kind: Pod\nspec:\n  initContainers: [{name: a, image: 'flow:1'}]\n  containers:\n  \
              - &base\n    image: >-\n      folded:2\n  - <<: *base\n  # - image: comment:1\n  \
              - image: bare\n---\n{\"spec\":{\"containers\":[{\"image\":\"json:3\"}]}}",
         );
         assert_eq!(images, ["bare:latest", "flow:1", "folded:2", "json:3"]);
-        assert_eq!((suspects.len(), doubts.len()), (0, 0));
+        assert_eq!((inferred.len(), doubts.len()), (0, 0));
     }
 
     #[test]
@@ -320,15 +375,49 @@ mod tests {
     }
 
     #[test]
-    fn flags_variables_and_config_maps_give_suspects_and_addresses_do_not() {
-        let (images, suspects, _) = read(
+    fn flags_variables_and_config_maps_name_images_and_addresses_do_not() {
+        let (images, inferred, _) = read(
             "spec:\n  containers:\n  - args: [--reloader=r.test/reload:1, --helper-image, helper:2, \
              --listen=0.0.0.0:80, --db=db.test:5432, 'http://r.test/a:1', --dns=kube-system/dns:53]\n    \
              env: [{name: AGENT_IMAGE, value: agent:3}, {name: PEER, value: etcd:2379}]\n\
              ---\napiVersion: v1\nkind: ConfigMap\ndata:\n  pod: |\n    image: inner:4\n",
         );
         assert_eq!(images, [""; 0]);
-        assert_eq!(suspects, ["agent:3", "helper:2", "inner:4", "r.test/reload:1"]);
+        assert_eq!(inferred, ["agent:3", "helper:2", "inner:4", "r.test/reload:1"]);
+    }
+
+    #[test]
+    fn a_name_with_no_tag_or_in_parts_is_put_together_from_the_settings_beside_it() {
+        let (_, inferred, doubts) = read(
+            "containers:\n- args: [--helper-image, busybox, --side-image=r.test/side, --side-image-tag=2, \
+             --pull-image=true, '--taint=gpu.test/gpu:NoSchedule']\n  \
+             env: [{name: DB_IMAGE_REPOSITORY, value: team/db}, {name: DB_IMAGE_TAG, value: '1.10'}, \
+             {name: IMAGE_REGISTRY, value: r.test}, {name: OS_IMAGE, value: ubuntu}, \
+             {name: IMAGE_PULL_SECRET, value: 'a:b'}, {name: LATE_IMAGE, value: $(REPO)/late}]",
+        );
+        assert_eq!(inferred, ["busybox:latest", "r.test/side:2", "r.test/team/db:1.10"]);
+        assert_eq!(doubts, [r#"cannot tell which image "r.test/$(REPO)/late" is"#]);
+    }
+
+    #[test]
+    fn files_in_config_maps_and_annotations_are_read_as_yaml_or_json() {
+        let (images, inferred, _) = read(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  annotations: {a.test/sidecar: '{\"image\": \"noted:1\"}'}\n\
+             data:\n  pod: |\n    spec:\n      containers:\n      - image: bare\n  \
+             mesh: '{\"global\": {\"hub\": \"r.test/m\", \"tag\": \"3\"}, \"proxy\": {\"image\": \"proxy\"}}'\n  \
+             script: |\n    echo usage: none\n    ctr pull r.test/pulled:4\n",
+        );
+        assert_eq!(images, [""; 0]);
+        assert_eq!(inferred, ["bare:latest", "noted:1", "r.test/m/proxy:3", "r.test/pulled:4"]);
+    }
+
+    #[test]
+    fn a_part_that_is_switched_off_names_no_image_at_any_depth() {
+        let found = read(
+            "spec:\n  a: {enabled: false, image: r.test/a:1, deep: {env: [{name: X_IMAGE, value: $(X)}], image: b:1}}\n  \
+             c: {enabled: true, image: r.test/c:1}",
+        );
+        assert_eq!(found, (vec!["r.test/c:1".into()], vec![], vec![]));
     }
 
     #[test]

@@ -1,30 +1,38 @@
 //! Finding the container images that a stage needs, and saying why it needs each.
+//!
+//! `tree` goes through the files. `manifest`, `chart` and `kustomize` each give `findings`, to
+//! which `rules` adds what operators start. What stays unknown becomes a gap.
 
 mod chart;
-mod chart_files;
 mod commands;
+mod findings;
+mod helm;
+mod kustomize;
 mod lists;
+mod lookup;
 mod manifest;
-mod yaml;
+mod names;
+mod objects;
+mod rules;
+mod shell;
+mod template;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use sealift_image::description::{CONTAINER_IMAGES, HostPartKind};
 use sealift_image::{Context, Error, Reference, Result, TreePath, text};
 
-pub(crate) use self::chart_files::is_chart;
-use self::commands::{Install, Uses};
+use self::findings::Findings;
 pub(crate) use self::lists::Private;
-use self::manifest::Findings;
 pub(crate) use self::manifest::check_pod;
 use crate::Dialect;
-use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join};
+use crate::files::{AUTH_LIST, File, Files, Item, MAX_TEXT, Reader, Source, decode, join};
+use crate::gaps::Gap;
 use crate::kubefile::{ImageSource, Place};
 use crate::session::Session;
 use crate::stage::Stage;
 
-const MAX_TEXT: u64 = 32 << 20;
 /// A file that nothing is known to apply is looked at only up to this size.
 const MAX_BYSTANDER: u64 = 1 << 20;
 
@@ -34,6 +42,8 @@ type Env = BTreeMap<String, String>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Need {
     pub(crate) reasons: BTreeSet<String>,
+    /// Whether the build fails without it.
+    pub(crate) is_certain: bool,
     /// Its IMAGE line.
     pub(crate) place: Option<Place>,
     pub(crate) source: Option<ImageSource>,
@@ -45,9 +55,10 @@ pub(crate) struct Needs {
     pub(crate) private: Vec<Private>,
 }
 
-/// Looks at what the stage adds to its base, and warns of what it cannot be sure of.
+/// Looks at what the stage adds to its base, and notes as gaps what it cannot be sure of.
 pub(crate) fn needs(session: &Session, stage: &Stage) -> Result<Needs> {
-    let mut search = Search { session, stage, needs: Needs::default(), suspects: BTreeMap::new() };
+    let (needs, found, optional) = Default::default();
+    let mut search = Search { session, stage, needs, found, optional };
     for (place, name, source) in &stage.wanted {
         let need = search.need(name.clone(), "IMAGE");
         if need.source.is_none() || source.is_some() {
@@ -60,36 +71,10 @@ pub(crate) fn needs(session: &Session, stage: &Stage) -> Result<Needs> {
     if session.reading.dialect == Some(Dialect::Sealos) {
         search.tree(&uncopied(session, &stage.files)?)?;
     }
-
-    let Search { mut needs, suspects, .. } = search;
-    let mut ignored = session.options.ignored_images.clone();
-    for path in &session.options.ignored_image_lists {
-        ignored.extend(lists::lines(
-            &path.display().to_string(),
-            &text::read(path, MAX_TEXT)?,
-            str::parse,
-        )?);
-    }
-    needs.images.retain(|name, _| !ignored.contains(name));
-    let inherited = stage.image.description.container_images.iter().map(|image| &image.name);
-    let settled: BTreeSet<&Reference> =
-        needs.images.keys().chain(inherited).chain(&ignored).collect();
-    for (file, names) in suspects {
-        // A name without a version, as in a chart's values, is settled by any version.
-        let is_open = |name: &&Reference| {
-            let same = |other: &&Reference| other.repository() == name.repository();
-            !(settled.contains(name) || name.tag() == Some("latest") && settled.iter().any(same))
-        };
-        let open: Vec<String> = names.iter().filter(is_open).map(Reference::to_string).collect();
-        if !open.is_empty() {
-            let advice = "add IMAGE if it is needed, or pass --ignore-image";
-            session.warn(
-                file,
-                format!("looks like an image, and is not bundled: {}; {advice}", open.join(", ")),
-            );
-        }
-    }
-    Ok(needs)
+    let rules = search.rules()?;
+    rules::apply(session, &rules, &mut search.found, &search.needs.images.keys().collect());
+    search.distrust_samples();
+    search.finish()
 }
 
 /// sealos looks in the context, so its files need not copy what names their images.
@@ -110,29 +95,24 @@ fn uncopied(session: &Session, copied: &Files) -> Result<Files> {
 struct Search<'a> {
     session: &'a Session<'a>,
     stage: &'a Stage,
+    /// What lines and lists name outright.
     needs: Needs,
-    suspects: BTreeMap<String, BTreeSet<Reference>>,
+    /// By the file, chart or kustomization.
+    found: BTreeMap<String, Findings>,
+    /// What each file of values names, whether its chart uses it or not.
+    optional: BTreeMap<String, BTreeSet<Reference>>,
 }
 
 impl Search<'_> {
     fn need(&mut self, name: Reference, reason: &str) -> &mut Need {
         let need = self.needs.images.entry(name).or_default();
         need.reasons.insert(reason.into());
+        need.is_certain = true;
         need
     }
 
     fn take(&mut self, file: &str, found: Findings) {
-        for name in found.images {
-            self.need(name, file);
-        }
-        found.doubts.into_iter().for_each(|doubt| self.session.warn(file, doubt));
-        self.suspect(file, found.suspects);
-    }
-
-    fn suspect(&mut self, file: &str, names: BTreeSet<Reference>) {
-        if !names.is_empty() {
-            self.suspects.entry(file.into()).or_default().extend(names);
-        }
+        self.found.entry(file.into()).or_default().add(found);
     }
 
     /// The lists that flags name. Their paths stay out of the image, as they differ by machine.
@@ -160,154 +140,176 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn tree(&mut self, files: &Files) -> Result<()> {
-        let Stage { image, base, inherited, .. } = self.stage;
-        let is_own = |(path, item): &(&TreePath, &Item)| !item.is(base.get(path));
-        let uses = Uses::of(files, &image.description, &image.env)?;
-        // What the base does with its own files was settled when the base was built.
-        let settled = Uses::of(files, &inherited.description, &inherited.env)?;
-        let mut charts = BTreeSet::<&TreePath>::new();
-        let mut reader = Reader::default();
-        for (path, item) in files.iter().filter(|(path, _)| !path.starts_with(CONTAINER_IMAGES)) {
-            let in_chart = |path: &TreePath| {
-                std::iter::successors(path.parent(), TreePath::parent).any(|p| charts.contains(&p))
-            };
-            if !charts.is_empty() && in_chart(path) {
-                continue;
-            }
-            if is_chart(files, path) {
-                charts.insert(path);
-                let changed =
-                    is_own(&(path, item)) || files.below(path).any(|entry| is_own(&entry));
-                let is_open = |install: &&Install| {
-                    let is_new =
-                        |values| files.get(values).is_some_and(|item| is_own(&(values, item)));
-                    changed
-                        || !settled.installs.contains(install)
-                        || install.values.iter().any(is_new)
-                };
-                let installs = uses.installs.iter().filter(|install| install.chart == *path);
-                self.chart(files, path, installs.filter(is_open).cloned().collect(), changed)
-                    .with_context(|| format!("cannot find the images of the chart {path}"))?;
-                continue;
-            }
-            let applied = uses.applies(path);
-            if !(is_own(&(path, item)) || applied && !settled.applies(path)) {
-                continue;
-            }
-            let binding = applied || self.is_meant(path) || self.is_static_pod(path);
-            let read = match item {
-                Item::File(file) => self.file(path, file, binding, &mut reader),
-                Item::Link(_) => match files.find(path.as_bytes()) {
-                    Ok(Some((_, Item::File(file)))) => {
-                        self.file(path, &file, binding, &mut Reader::default())
-                    }
-                    _ => Ok(()),
-                },
-                Item::Folder { .. } => Ok(()),
-            };
-            read.with_context(|| format!("cannot find the images of {path}"))?;
+    fn rules(&self) -> Result<Vec<rules::Rule>> {
+        let own = self.session.context.unfiltered().text(rules::FILE)?;
+        let mut files = Vec::from_iter(own.map(|text| (rules::FILE.into(), text)));
+        for path in &self.session.options.image_rules {
+            files.push((path.display().to_string(), text::read(path, MAX_TEXT)?));
         }
-        Ok(())
+        rules::read(&files)
     }
 
-    fn is_static_pod(&self, path: &TreePath) -> bool {
-        let mut parts = self.stage.image.description.host_parts.iter();
-        parts.any(|part| part.kind == HostPartKind::StaticPod && part.file == *path)
+    /// The image's env, with a sample or the default for each input that has one.
+    fn image_env(&self) -> Env {
+        let inputs = self.stage.image.description.inputs.iter();
+        let defaults =
+            inputs.filter_map(|input| Some((input.name.clone(), input.default.clone()?)));
+        self.stage
+            .image
+            .env
+            .clone()
+            .into_iter()
+            .chain(defaults)
+            .chain(self.stage.samples.clone())
+            .collect()
     }
 
-    /// Whether what stands at `path` is there to be installed.
-    fn is_meant(&self, path: &TreePath) -> bool {
-        let mut applications = self.stage.image.description.applications.iter();
-        path.starts_with("manifests") || applications.any(|known| path.starts_with(&known.folder))
-    }
-
-    /// The image's env, and that of the application that `path` belongs to.
+    /// That, and the env of the application that `path` belongs to.
     fn env(&self, path: &TreePath) -> Env {
         let applications = self.stage.image.description.applications.iter();
         let own = applications
             .filter(|known| path.starts_with(&known.folder))
             .flat_map(|a| a.env.clone());
-        self.stage.image.env.clone().into_iter().chain(own).collect()
+        self.image_env().into_iter().chain(own).collect()
     }
 
-    /// Looks for suspects in the launch commands and the env.
+    /// Looks for suspects in the launch commands and the env that the base did not have.
     fn commands(&mut self) {
-        let (image, mut words) = (&self.stage.image, Findings::default());
-        for (text, _) in commands::all(&image.description) {
-            words.read_words(text, false);
-        }
-        for (name, value) in &image.env {
-            words.read_words(&format!("{name}={value}"), false);
-        }
-        self.take(&self.session.options.file.display().to_string(), words);
-    }
-
-    fn file<'f>(
-        &mut self,
-        path: &TreePath,
-        file: &'f File,
-        binding: bool,
-        reader: &mut Reader<'f>,
-    ) -> Result<()> {
-        let plain = path.as_bytes().strip_suffix(b".tmpl");
-        let ends = |ends: &[&str]| {
-            ends.iter().any(|end| plain.unwrap_or(path.as_bytes()).ends_with(end.as_bytes()))
+        let suspects = |image: &sealift_image::ImageContent| -> BTreeSet<Reference> {
+            let commands =
+                commands::all(&image.description).into_iter().map(|(text, _)| text.to_owned());
+            let texts =
+                commands.chain(image.env.iter().map(|(name, value)| format!("{name}={value}")));
+            texts.flat_map(|text| names::in_words(&text, false)).collect()
         };
-        let is_list = path.starts_with("manifests/imageList") || path.starts_with("images/shim");
-        let is_archives = path.starts_with("images/skopeo/tar.txt");
-        let is_manifest = ends(&[".yaml", ".yml"])
-            || self.is_static_pod(path)
-            || binding && (plain.is_some() || ends(&[".json"]) && holds_objects(file)?);
-        let is_bystander = (is_manifest || ends(&[".sh"])) && file.size <= MAX_BYSTANDER;
-        if !(is_list || is_archives || is_bystander || is_manifest && binding) {
-            return Ok(());
-        }
-        let (name, mut text) = (path.to_string(), read_text(reader, file)?);
-        if plain.is_some() {
-            text = manifest::fill_in(&text, &self.env(path));
-        }
-        let mut found = Findings::default();
-        if is_list {
-            found.images.extend(lists::lines(&name, &text, str::parse::<Reference>)?);
-        } else if is_archives {
-            for (source, image) in lists::lines(&name, &text, archive_line)? {
-                self.need(image, &name).source = Some(source);
+        let suspects = &suspects(&self.stage.image) - &suspects(&self.stage.inherited);
+        self.take(
+            &self.session.options.file.display().to_string(),
+            Findings { suspects, ..Findings::default() },
+        );
+    }
+
+    /// A name that was rendered from a sample is not the one that a site will ask for.
+    fn distrust_samples(&mut self) {
+        let samples: Vec<(String, String)> =
+            self.samples().map(|(name, sample)| (name.into(), sample.into())).collect();
+        for found in self.found.values_mut() {
+            for (input, sample) in samples.iter().filter(|(_, sample)| !sample.is_empty()) {
+                let is_part = |name: &Reference| {
+                    format!("/{}/", name.qualified())
+                        .replace([':', '@'], "/")
+                        .contains(&format!("/{}/", sample.replace([':', '@'], "/")))
+                };
+                let made: Vec<Reference> =
+                    found.bundled().filter(|name| is_part(name)).cloned().collect();
+                for name in made {
+                    found.doubts.insert(format!("{name} seems to depend on the input {input}"));
+                    found.images.remove(&name);
+                    found.inferred.insert(name);
+                }
             }
-        } else if ends(&[".sh"]) {
-            found.read_words(&text, false);
-        } else {
-            found.read_manifests(&text);
-            if !binding {
-                found = Findings { suspects: found.images, ..Findings::default() };
+        }
+    }
+
+    fn finish(self) -> Result<Needs> {
+        let Self { session, stage, mut needs, found, mut optional } = self;
+        for (file, found) in &found {
+            for name in found.bundled() {
+                let need = needs.images.entry(name.clone()).or_default();
+                need.reasons.insert(file.clone());
+                need.is_certain |= found.images.contains(name);
+            }
+            found
+                .doubts
+                .iter()
+                .for_each(|doubt| session.gaps.add(Gap::unknown_images(file, doubt)));
+        }
+        let ignored = Ignored::read(session, stage)?;
+        needs.images.retain(|name, _| !ignored.has(name));
+        let inherited = stage.image.description.container_images.iter().map(|image| &image.name);
+        let bundled: BTreeSet<&Reference> = needs.images.keys().chain(inherited).collect();
+        let is_open = |name: &&Reference| {
+            // A name with no version is settled by any version.
+            let is_same = |other: &&Reference| other.repository() == name.repository();
+            !(bundled.contains(name)
+                || ignored.has(name)
+                || name.tag() == Some("latest") && bundled.iter().any(is_same))
+        };
+        let mut said = BTreeSet::new();
+        for (file, found) in found {
+            for name in
+                found.suspects.iter().filter(is_open).filter(|name| said.insert((*name).clone()))
+            {
+                let remedy =
+                    format!("add `IMAGE {name}` if it is needed, or else `IMAGE --ignore {name}`");
+                session.gaps.add(
+                    Gap::new(
+                        &file,
+                        format!("looks like an image, and is not bundled: {name}"),
+                        remedy,
+                    )
+                    .or_review(&file),
+                );
+            }
+            optional.entry(file).or_default().extend(found.switched_off);
+        }
+        for (file, names) in optional {
+            // Values often keep the registry or the tag apart, or leave them to a template.
+            let is_unused = |name: &&Reference| {
+                !bundled.iter().any(|other| names::is_of(other, name.repository()))
+            };
+            let names = names
+                .iter()
+                .filter(is_open)
+                .filter(is_unused)
+                .filter(|name| said.insert((*name).clone()));
+            let names: Vec<String> = names.map(Reference::to_string).collect();
+            if !names.is_empty() {
+                let advice = "these settings do not use it; add IMAGE if a site may switch it on";
+                session.note(
+                    file,
+                    format!(
+                        "looks like an image, and is not bundled: {}; {advice}",
+                        names.join(", ")
+                    ),
+                );
             }
         }
-        self.take(&name, found);
-        Ok(())
+        Ok(needs)
     }
 }
 
-/// sealos's `docker-archive:FILE@NAME`, with FILE beside the list.
-fn archive_line(line: &str) -> Result<(ImageSource, Reference)> {
-    match line
-        .split_once('@')
-        .map(|(source, name)| Ok::<_, Error>((source.parse()?, name)))
-        .transpose()?
-    {
-        Some((ImageSource::Archive { path, tag }, name)) => {
-            Ok((ImageSource::Archive { path: format!("images/skopeo/{path}"), tag }, name.parse()?))
+/// The container images that the user wants left out.
+struct Ignored {
+    names: Vec<Reference>,
+    /// From `IMAGE --ignore` with no tag, which is for every version.
+    repositories: Vec<Reference>,
+}
+
+impl Ignored {
+    fn read(session: &Session, stage: &Stage) -> Result<Self> {
+        let (mut names, mut repositories) = (session.options.ignored_images.clone(), Vec::new());
+        for path in &session.options.ignored_image_lists {
+            names.extend(lists::lines(
+                &path.display().to_string(),
+                &text::read(path, MAX_TEXT)?,
+                str::parse,
+            )?);
         }
-        _ => Err(Error::input("write docker-archive:FILE@NAME or oci-archive:FILE@NAME")),
+        for word in &stage.ignored {
+            let has_version =
+                word.text.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+            if has_version { &mut names } else { &mut repositories }.push(word.parse()?);
+        }
+        Ok(Self { names, repositories })
     }
-}
 
-pub(crate) fn read_text<'f>(reader: &mut Reader<'f>, file: &'f File) -> Result<String> {
-    decode(&reader.whole(file, MAX_TEXT)?)
-}
-
-/// A comment in another encoding must not hide the images around it.
-fn decode(bytes: &[u8]) -> Result<String> {
-    text::decode(bytes).or_else(|_| text::decode(String::from_utf8_lossy(bytes).as_bytes()))
+    fn has(&self, name: &Reference) -> bool {
+        let is_same = |other: &Reference| {
+            (other.registry(), other.repository()) == (name.registry(), name.repository())
+        };
+        self.names.contains(name) || self.repositories.iter().any(is_same)
+    }
 }
 
 /// Whether `path` is YAML or JSON that holds Kubernetes objects, and not settings for a script.

@@ -1,6 +1,7 @@
-//! All that comes over the network: bases, downloads and repositories. Each is pinned in the
-//! lock file and kept in the cache, and what is pinned and cached is not asked for again.
+//! All that comes over the network: bases, downloads, charts and repositories. Each is pinned in
+//! the lock file and kept in the cache, and what is pinned and cached is not asked for again.
 
+pub(crate) mod charts;
 mod checksums;
 pub(crate) mod git;
 
@@ -101,16 +102,7 @@ pub(crate) fn download(session: &Session, url: &str, checksum: Option<&Checksum>
             expected.or(pinned).or_else(|| cache.recall(last).filter(|_| session.options.offline));
         let blob = match wanted.and_then(|digest| cache.blob(digest)) {
             Some(blob) => blob,
-            None => {
-                let body = session.client()?.http().download(url)?;
-                let task = session.reporter.task(&name, "download");
-                let _span = task.span().entered();
-                report::waiting_for("data from the server");
-                body.size().inspect(|&size| task.set_total(size));
-                let blob = cache.add(Counted(body, |count| task.advance(count)))?;
-                task.finish(Size(blob.size).to_string());
-                blob
-            }
+            None => into_cache(session, url)?,
         };
         match (expected, pinned) {
             (Some(expected), _) => verify(blob.digest, expected)?,
@@ -121,6 +113,17 @@ pub(crate) fn download(session: &Session, url: &str, checksum: Option<&Checksum>
         Ok(cache.file(&blob))
     };
     fetch().with_context(|| format!("cannot download {name}"))
+}
+
+fn into_cache(session: &Session, url: &str) -> Result<Descriptor> {
+    let body = session.client()?.http().download(url)?;
+    let task = session.reporter.task(public(url), "download");
+    let _span = task.span().entered();
+    report::waiting_for("data from the server");
+    body.size().inspect(|&size| task.set_total(size));
+    let blob = session.cache.add(Counted(body, |count| task.advance(count)))?;
+    task.finish(Size(blob.size).to_string());
+    Ok(blob)
 }
 
 /// The digest that `checksum` promises for the file `name`.

@@ -11,8 +11,10 @@ use sealift_image::oci::Descriptor;
 use sealift_image::report::Size;
 use sealift_image::{
     Context, Digest, Error, Hasher, Result, Source, Store, Tree, TreeFile, TreePath, TreeReader,
-    Verified, layer,
+    Verified, layer, text,
 };
+
+pub(crate) const MAX_TEXT: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub(crate) struct File {
@@ -209,6 +211,15 @@ impl<'a> Reader<'a> {
         }
         self.start(file, limit)
     }
+
+    pub(crate) fn text(&mut self, file: &'a File) -> Result<String> {
+        decode(&self.whole(file, MAX_TEXT)?)
+    }
+}
+
+/// A comment in another encoding must not hide the images around it.
+pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
+    text::decode(bytes).or_else(|_| text::decode(String::from_utf8_lossy(bytes).as_bytes()))
 }
 
 /// Copies `size` bytes, in large pieces if there are many.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use sealift_image::{Digest, Error, Hasher, LinkTarget, Node, Result, Tree, TreePath};
 
 use content::Stamp;
-pub(crate) use content::{File, Reader};
+pub(crate) use content::{File, MAX_TEXT, Reader, decode};
 pub(crate) use context::{AUTH_LIST, Folder};
 pub(crate) use disk::unlock;
 pub(crate) use lookup::{Found, Source, join, name_of};
@@ -82,6 +82,13 @@ impl Files {
 
     pub(crate) fn get(&self, path: impl AsRef<[u8]>) -> Option<&Item> {
         self.0.get(path.as_ref())
+    }
+
+    /// The text of the file that `path` leads to, if any.
+    pub(crate) fn text(&self, path: impl AsRef<[u8]>) -> Result<Option<String>> {
+        let found = self.find(path.as_ref())?;
+        let file = found.as_ref().and_then(|(_, item)| item.file());
+        file.map(|file| Reader::default().text(file)).transpose()
     }
 
     /// Everything, each folder before what it holds.

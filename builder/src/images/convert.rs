@@ -5,7 +5,9 @@ use std::io;
 
 use sealift_image::oci::{self, Config, Descriptor, Index, Manifest};
 use sealift_image::report::Size;
-use sealift_image::{Context, Digest, Error, Hasher, Platform, Reference, Result, layer, parallel};
+use sealift_image::{
+    Context, Digest, Error, ErrorKind, Hasher, Platform, Reference, Result, layer, parallel,
+};
 use serde::de::DeserializeOwned;
 
 use super::origin::Origin;
@@ -15,6 +17,7 @@ use crate::session::Session;
 
 const MAX_INDEX_DEPTH: usize = 4;
 const LAYERS_AT_ONCE: usize = 3;
+const DOCKER_SUBJECT: &str = "vnd.docker.reference.digest";
 const DOCKER_CONFIG: &str = "application/vnd.docker.container.image.v1+json";
 
 pub(super) struct Converted {
@@ -86,6 +89,9 @@ pub(super) fn convert(
     let mut blobs = BTreeMap::from_iter(layers.iter().cloned());
     blobs.insert(manifest.config.digest, origin.blob(&manifest.config, drop)?);
     if keep {
+        if root.is_index() {
+            blobs.extend(attestations(session, origin, &root, &chosen)?);
+        }
         blobs.extend(documents);
         return Ok(Converted { root, blobs });
     }
@@ -97,6 +103,42 @@ pub(super) fn convert(
     let root = Descriptor::new(oci::MANIFEST, Digest::of(&bytes), bytes.len() as u64);
     blobs.insert(root.digest, File::bytes(bytes));
     Ok(Converted { root, blobs })
+}
+
+/// The blobs of what buildx lists beside `image`. A registry takes an index only with these.
+fn attestations(
+    session: &Session,
+    origin: &Origin,
+    index: &Descriptor,
+    image: &Descriptor,
+) -> Result<BTreeMap<Digest, File>> {
+    let (mut blobs, digest) = (BTreeMap::new(), image.digest.to_string());
+    let entries = read::<Index>(origin, index, &mut blobs)?.manifests;
+    let is_about_it = |entry: &&Descriptor| {
+        entry.platform.as_ref().is_some_and(|platform| platform.os == "unknown")
+            && entry.annotations.get(DOCKER_SUBJECT).is_none_or(|subject| *subject == digest)
+    };
+    for entry in entries.iter().filter(is_about_it) {
+        let whole = || {
+            let mut own = BTreeMap::new();
+            let manifest: Manifest = read(origin, entry, &mut own)?;
+            for blob in manifest.layers.iter().chain([&manifest.config]) {
+                let file = origin.blob(blob, drop)?;
+                Reader::default().open(&file)?;
+                own.insert(blob.digest, file);
+            }
+            Ok::<_, Error>(own)
+        };
+        match whole() {
+            Ok(own) => blobs.extend(own),
+            Err(error) if error.kind() == ErrorKind::Transient => return Err(error),
+            // `docker save` and many mirrors leave them out, and hosts need none.
+            Err(error) => {
+                session.note(index.digest.short(), format!("an attestation is left out: {error}"))
+            }
+        }
+    }
+    Ok(blobs)
 }
 
 fn read<T: DeserializeOwned>(

@@ -16,7 +16,9 @@ use self::convert::Converted;
 use self::origin::{Archives, Origin};
 use crate::discover::{Need, Needs, Private};
 use crate::files::{File, Files, Item};
+use crate::gaps::Gap;
 use crate::kubefile::ImageSource;
+use crate::lock::Kind;
 use crate::session::Session;
 use crate::stage::Stage;
 
@@ -52,6 +54,7 @@ pub(crate) fn bundle(
 
     let mut users = BTreeMap::<TreePath, String>::new();
     for ((name, need), image) in images.iter().zip(fetched) {
+        let Some(image) = image else { continue };
         for (digest, file) in image.blobs {
             let path = TreePath::new(path_of(digest))?;
             users.entry(path.clone()).or_default().push_str(&format!("/{name}"));
@@ -78,13 +81,14 @@ pub(crate) fn check_archives(session: &Session, needs: &Needs, platform: &Platfo
     fetch(session, &local, &[], platform).map(drop)
 }
 
-/// Tries all, so that one build names every image that is missing.
+/// Tries all, so that one build names every image that is missing. An inferred one that cannot
+/// be had is a gap.
 fn fetch(
     session: &Session,
     images: &[(Reference, Need)],
     private: &[Private],
     platform: &Platform,
-) -> Result<Vec<Converted>> {
+) -> Result<Vec<Option<Converted>>> {
     let blame = |need: &Need, error: Error| match &need.place {
         Some(place) => error.at(place.location()),
         None => error,
@@ -115,8 +119,22 @@ fn fetch(
             None => from_registry(name),
         };
         let reasons: Vec<&str> = need.reasons.iter().map(String::as_str).collect();
-        origin
-            .and_then(|origin| convert::convert(session, name, &origin, platform))
+        let converted =
+            origin.and_then(|origin| convert::convert(session, name, &origin, platform));
+        // One that has a pin was bundled before, and the same files must give the same image.
+        if let Err(error) = &converted
+            && !need.is_certain
+            && !session.lock.has(Kind::Images, &name.qualified())
+        {
+            let problem = format!("looks like an image, and is not bundled: {name}: {error}");
+            let remedy = format!(
+                "add `IMAGE --from=SOURCE {name}` if it is needed, or else `IMAGE --ignore {name}`"
+            );
+            session.gaps.add(Gap::new(reasons.join(" and "), problem, remedy));
+            session.lock.unpin(Kind::Images, &name.qualified());
+            return Ok(None);
+        }
+        converted.map(Some)
             .with_context(|| format!("cannot bundle {name}, named by {}", reasons.join(" and ")))
             .map_err(|error| match need.place {
                 Some(_) => blame(need, error),
@@ -124,7 +142,7 @@ fn fetch(
                     "build where its registry can be reached, or name one with --registry-mirror",
                 ),
                 None => error.with_help(format!(
-                    "if the cluster does not need it, pass --ignore-image {name}"
+                    "if the cluster does not need it, add `IMAGE --ignore {name}` or pass --ignore-image"
                 )),
             })
     });

@@ -23,7 +23,7 @@ pub(crate) struct Reading {
 
 impl Kubefile {
     pub(crate) fn reading(&self, asked: Option<Dialect>, context: &Evidence) -> Reading {
-        if let Some(dialect) = asked.or(self.declared) {
+        if let Some(dialect) = asked.or(self.directives.dialect) {
             return Reading { dialect: Some(dialect), stated: true, reason: "that was asked for" };
         }
         let found = self.clues(context).into_iter().find(|(holds, ..)| *holds);
@@ -51,13 +51,14 @@ impl Kubefile {
 
         let name = self.name.rsplit('/').next().unwrap_or_default();
         let has_flag = |line: &Instruction| line.text().starts_with("--");
-        let ours =
-            has(&[K::Image, K::Packages, K::StaticPod, K::Service]) || all(K::Add).any(has_flag);
+        let ours = has(&[K::Image, K::Packages, K::StaticPod, K::Service, K::Input, K::Reviewed])
+            || all(K::Add).any(has_flag);
         let docker_words = has(&[K::Env, K::Label, K::Maintainer, K::Add]);
         let docker_forms = froms.len() > 1
             || froms.iter().any(|words| words.len() > 1)
             || copies.iter().any(|words| words.len() > 2)
             || all(K::Copy).any(is_json)
+            || self.instructions().any(|line| !line.heredocs.is_empty())
             || all(K::Run).any(|line| has_flag(line) || is_json(line));
         let from_scratch = froms.iter().all(|words| words.first().is_some_and(|w| w == "scratch"));
         // Under sealos only the last CMD counts, so nobody writes two.

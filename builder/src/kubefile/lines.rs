@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sealift_image::{Error, Location, Result, text};
 
 use super::Dialect;
+use super::heredoc::{self, Heredoc};
 
 macro_rules! keywords {
     ($($name:ident)*) => {
@@ -17,7 +18,7 @@ macro_rules! keywords {
 }
 
 keywords! {
-    From Copy Add Run Arg Env Label Maintainer Cmd Image Packages
+    From Copy Add Run Arg Env Label Maintainer Cmd Image Packages Input Reviewed
     App Cni Csi AppCmds AppEnv Launch Cmds KubeVersion StaticPod Service
     Entrypoint Workdir Shell User Expose Volume StopSignal HealthCheck OnBuild
 }
@@ -78,6 +79,8 @@ pub(super) struct Instruction {
     pub(super) keyword: Keyword,
     pub(super) place: Place,
     pub(super) escape: char,
+    /// Those that follow its line.
+    pub(super) heredocs: Vec<Heredoc>,
     joined: Joined,
     /// Where the text after the keyword starts.
     start: usize,
@@ -114,12 +117,21 @@ impl Instruction {
         };
         let has_password = |url: &str| url.split('/').next().is_some_and(|host| host.contains('@'));
         place.secret = matches!(keyword, Keyword::Env | Keyword::AppEnv)
+            || keyword == Keyword::Input && text.contains("--secret") && text.contains("--default")
             || text.split("://").skip(1).any(|url| has_password(url) || url.contains('?'));
         let start = text.len() - text[word.len()..].trim_start().len();
         if start == text.len() {
             return Err(place.error(format!("nothing follows {keyword}")));
         }
-        Ok(Self { keyword, place, escape, joined, start })
+        Ok(Self { keyword, place, escape, heredocs: Vec::new(), joined, start })
+    }
+
+    /// Takes its here-documents off `rest`, which is the text after its line.
+    fn read_heredocs(&mut self, rest: &mut &str) -> Result<()> {
+        if matches!(self.keyword, Keyword::Run | Keyword::Copy | Keyword::Add) {
+            self.heredocs = self.place.blame(heredoc::read(self.text(), rest))?;
+        }
+        Ok(())
     }
 }
 
@@ -136,24 +148,39 @@ fn unknown(word: &str, place: &Place) -> Error {
     place.error(format!("unknown instruction {word:?}")).with_help(help)
 }
 
-/// The dialect that the file declares, and its instructions.
-pub(super) fn parse(name: &str, text: &str) -> Result<(Option<Dialect>, Vec<Instruction>)> {
+/// What comments such as `# dialect=old` say at the top of a file.
+#[derive(Debug, Default)]
+pub(super) struct Directives {
+    pub(super) dialect: Option<Dialect>,
+    pub(super) strict: bool,
+}
+
+pub(super) fn parse(name: &str, text: &str) -> Result<(Directives, Vec<Instruction>)> {
     let source = Arc::new(Source { name: name.into(), text: text.into() });
-    let (mut escape, mut dialect) = ('\\', None);
-    let (mut instructions, mut joined, mut next) = (Vec::new(), Joined::default(), 0);
-    for line in text.split('\n') {
-        let end = next + line.len();
-        next = end + 1;
+    let (mut escape, mut directives) = ('\\', Directives::default());
+    let (mut instructions, mut joined, mut rest) = (Vec::new(), Joined::default(), text);
+    while !rest.is_empty() {
+        let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
+        let end = text.len() - rest.len() + line.len();
+        rest = after;
         let bare = line.trim_start();
         let place = || Place { source: source.clone(), offset: end - bare.len(), secret: false };
         if let Some(comment) = bare.strip_prefix('#') {
             let at_top = instructions.is_empty() && joined.pieces.is_empty();
             let (key, value) = comment.split_once('=').filter(|_| at_top).unwrap_or_default();
+            if !at_top && comment.replace(' ', "").eq_ignore_ascii_case("strict=true") {
+                return Err(place().error("this counts only before the first instruction"));
+            }
             match (key.trim().to_lowercase().as_str(), value.trim()) {
                 ("escape", "`") => escape = '`',
                 ("escape", "\\") => escape = '\\',
                 ("escape", _) => return Err(place().error("the escape character is \\ or `")),
-                ("dialect", name) => dialect = Some(place().blame(name.parse())?),
+                ("dialect", name) => directives.dialect = Some(place().blame(name.parse())?),
+                ("strict", value) => {
+                    let strict = value.to_lowercase().parse();
+                    directives.strict =
+                        strict.map_err(|_| place().error("strict is true or false"))?;
+                }
                 _ => {}
             }
             continue;
@@ -169,11 +196,13 @@ pub(super) fn parse(name: &str, text: &str) -> Result<(Option<Dialect>, Vec<Inst
         joined.pieces.push((joined.text.len(), end - piece.len()));
         joined.text.push_str(continued.unwrap_or(piece));
         if continued.is_none() {
-            instructions.push(Instruction::new(std::mem::take(&mut joined), &source, escape)?);
+            let mut instruction = Instruction::new(std::mem::take(&mut joined), &source, escape)?;
+            instruction.read_heredocs(&mut rest)?;
+            instructions.push(instruction);
         }
     }
     if !joined.text.is_empty() {
         instructions.push(Instruction::new(joined, &source, escape)?);
     }
-    Ok((dialect, instructions))
+    Ok((directives, instructions))
 }

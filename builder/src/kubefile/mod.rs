@@ -5,6 +5,7 @@ mod commands;
 mod compile;
 mod detect;
 mod dialect;
+mod heredoc;
 mod lines;
 mod step;
 #[cfg(test)]
@@ -20,8 +21,8 @@ pub(crate) use compile::Compiler;
 pub(crate) use detect::{Evidence, Reading};
 pub use dialect::Dialect;
 pub(crate) use lines::Place;
-use lines::{Instruction, Keyword};
-pub(crate) use step::{App, Checksum, Copy, ImageSource, Part, Rules, Run, Step};
+use lines::{Directives, Instruction, Keyword};
+pub(crate) use step::{App, ChartFlags, Checksum, Copy, ImageSource, Part, Rules, Run, Step};
 pub(crate) use words::Word;
 
 const MAX_SIZE: u64 = 1 << 20;
@@ -30,8 +31,7 @@ const MAX_STAGES: usize = 128;
 #[derive(Debug)]
 pub(crate) struct Kubefile {
     name: String,
-    /// From a first line such as `# dialect=old`.
-    declared: Option<Dialect>,
+    directives: Directives,
     /// What stands before the first FROM.
     preamble: Vec<Instruction>,
     stages: Vec<Stage>,
@@ -50,11 +50,12 @@ impl Kubefile {
     }
 
     pub(crate) fn parse(name: &str, text: &str) -> Result<Self> {
-        let (declared, instructions) = lines::parse(name, text)?;
+        let (directives, instructions) = lines::parse(name, text)?;
         let args = instructions.iter().filter(|line| line.keyword == Keyword::Arg);
         let args = args.flat_map(|line| line.text().split([' ', '\t', ',']));
         let args = args.filter_map(|pair| pair.split('=').next()).map(Into::into).collect();
-        let mut file = Self { name: name.into(), declared, preamble: vec![], stages: vec![], args };
+        let mut file =
+            Self { name: name.into(), directives, preamble: vec![], stages: vec![], args };
         for instruction in instructions {
             match (instruction.keyword, file.stages.last_mut()) {
                 (Keyword::From, _) => file.stages.push(Stage { from: instruction, body: vec![] }),
@@ -79,6 +80,10 @@ impl Kubefile {
     /// Compiles every stage, needed or not, for the faults that need no context and no base.
     pub(crate) fn check(&self, reading: &Reading, args: &BTreeMap<String, String>) -> Result<()> {
         Compiler::new(self, reading, args, &Platform::local())?.check()
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.directives.strict
     }
 
     /// Whether any ARG declares `name`.

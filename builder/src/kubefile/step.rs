@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use sealift_image::description::{Capability, HostPartKind};
-use sealift_image::{Digest, Error, Platform, Reference, Result};
+use sealift_image::{Digest, Error, Input, Platform, Reference, Result};
 
 use super::Word;
 
@@ -19,6 +19,14 @@ pub(crate) enum Step {
         name: Reference,
         from: Option<ImageSource>,
     },
+    /// Neither bundles this container image nor warns of it.
+    IgnoreImage(Word),
+    Input {
+        input: Input,
+        sample: Option<String>,
+    },
+    /// Accepts the warnings about completeness that have this subject.
+    Reviewed(Word),
     App(App),
     AppCommand {
         name: Word,
@@ -51,6 +59,16 @@ pub(crate) struct App {
     pub(crate) from: Option<Word>,
     pub(crate) namespace: Option<String>,
     pub(crate) provides: Option<Capability>,
+    pub(crate) chart: ChartFlags,
+}
+
+/// helm's own flags, with its meanings.
+#[derive(Debug, Default)]
+pub(crate) struct ChartFlags {
+    /// The URL of a chart repository, of whose charts the first source names one.
+    pub(crate) repo: Option<Word>,
+    pub(crate) version: Option<Word>,
+    pub(crate) skip_schema_validation: bool,
 }
 
 /// A static pod or a service.
@@ -77,6 +95,8 @@ pub(crate) struct Copy {
     pub(crate) unpack: Option<bool>,
     /// A source that matches nothing is no fault.
     pub(crate) optional: bool,
+    /// The text of each source that is a here-document, by its name.
+    pub(crate) heredocs: BTreeMap<String, String>,
 }
 
 impl Copy {
@@ -91,6 +111,7 @@ impl Copy {
             checksum: None,
             unpack: Some(false),
             optional: false,
+            heredocs: BTreeMap::new(),
         }
     }
 }

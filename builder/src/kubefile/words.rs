@@ -139,6 +139,21 @@ impl Variables {
         let text = Expansion { variables: self, word, chars, escape }.until(None, 0);
         Ok(word.with(word.place.blame(text)?))
     }
+
+    /// Replaces the variables of a here-document, in which quotes are plain text.
+    pub(super) fn expand_text(&mut self, word: &Word) -> Result<String> {
+        let chars = word.text.chars().peekable();
+        let mut expansion = Expansion { variables: self, word, chars, escape: '\\' };
+        let mut text = String::new();
+        while let Some(c) = expansion.chars.next() {
+            match c {
+                '$' => text += &word.place.blame(expansion.variable(0))?,
+                '\\' => text.push(expansion.chars.next_if(|&e| e == c || e == '$').unwrap_or(c)),
+                _ => text.push(c),
+            }
+        }
+        Ok(text)
+    }
 }
 
 struct Expansion<'a> {

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use sealift_image::description::{Action, Application, Capability, Launch};
 use sealift_image::foreign::capability_label;
-use sealift_image::{Error, ImageContent, Result, TreePath, text};
+use sealift_image::{ImageContent, Result, TreePath, text};
 
-use super::copy;
-use crate::discover;
-use crate::files::{Files, Item, Reader};
+use super::actions::{self, Brought, Overlay};
+use super::{charts, copy};
+use crate::chart::is_chart;
+use crate::files::{Item, Reader, Source, join};
 use crate::kubefile::{App, Copy, Place, Word};
 use crate::session::Session;
 use crate::stage::Stage;
@@ -16,8 +17,8 @@ use crate::stage::Stage;
 /// What can be settled only at the end of a stage, since later lines may add to it.
 #[derive(Default)]
 pub(super) struct Pending {
-    /// Each application of this stage, and what its sources put into its folder, in order.
-    declared: Vec<(Word, Vec<TreePath>)>,
+    /// Each application of this stage, with its sources in order.
+    declared: Vec<(Word, Vec<Brought>)>,
     launched: Vec<Word>,
     /// The line that dropped the base's launch list.
     pub(super) replaced: Option<Place>,
@@ -29,7 +30,7 @@ impl Pending {
         session: &Session,
         stage: &mut Stage,
         from: Option<&Stage>,
-        App { name, sources, namespace, provides, .. }: App,
+        App { name, sources, namespace, provides, chart, .. }: App,
     ) -> Result<()> {
         if let Some((earlier, _)) = self.declared.iter().find(|(known, _)| known.text == name.text)
         {
@@ -37,19 +38,35 @@ impl Pending {
             return Err(name.place.error(message).with_help("list all its sources on one line"));
         }
         let folder = TreePath::new(format!("application/apps/{}", name.text))?;
-        let copy = Copy::into_folder(sources, name.with(folder.to_string()));
         let (mut placed, mut seen) = (Vec::new(), BTreeSet::new());
-        for (word, paths) in
-            copy.sources.iter().zip(copy::each_source(session, stage, from, &copy)?)
-        {
-            for path in paths {
-                // Replacing a chart's values is what a second source is often for.
-                let is_file = stage.files.get(&path).is_some_and(|item| !item.is_folder());
-                if !seen.insert(path.clone()) && is_file && path.name() != b"values.yaml" {
-                    session.warn(&word.place, format!("this replaces {path} of an earlier source"));
+        for (at, word) in sources.into_iter().enumerate() {
+            let place = word.place.clone();
+            let brought = match charts::remote(&word, at == 0, &chart)? {
+                Some(remote) => {
+                    let path = place.blame(charts::fetch(
+                        session,
+                        stage,
+                        &remote,
+                        &folder,
+                        remote.name,
+                    ))?;
+                    Brought { paths: Vec::from_iter(path), overlay: None, word }
                 }
-                placed.push(path);
+                None => place.blame(bring(session, stage, from, &folder, word))?,
+            };
+            for path in &brought.paths {
+                // Replacing a chart's values is what a second source is often for.
+                let is_file = stage.files.get(path).is_some_and(|item| !item.is_folder());
+                if !seen.insert(path.clone()) && is_file && path.name() != b"values.yaml" {
+                    session.warn(&place, format!("this replaces {path} of an earlier source"));
+                }
             }
+            placed.push(brought);
+        }
+        let own_charts =
+            std::iter::once(&folder).chain(&seen).filter(|path| is_chart(&stage.files, path));
+        for path in Vec::from_iter(own_charts.filter(|_| chart.skip_schema_validation)) {
+            name.place.blame(charts::drop_remote_schemas(session, &mut stage.files, path))?;
         }
         if let Some(capability) = provides {
             stage.image.labels.insert(capability_label(capability, &name.text), "true".into());
@@ -81,8 +98,12 @@ impl Pending {
         for (name, placed) in &self.declared {
             let application = find(&mut stage.image, name)?;
             if application.actions.is_empty() {
-                application.actions =
-                    name.place.blame(actions(&stage.files, &application.folder, placed))?;
+                application.actions = name.place.blame(actions::derive(
+                    session,
+                    &mut stage.files,
+                    &application.folder,
+                    placed,
+                ))?;
             }
             for action in &application.actions {
                 if let Action::Script(path) = action
@@ -127,6 +148,38 @@ impl Pending {
     }
 }
 
+/// Copies one source into `folder`, with what its charts and its kustomization need from elsewhere.
+fn bring(
+    session: &Session,
+    stage: &mut Stage,
+    from: Option<&Stage>,
+    folder: &TreePath,
+    word: Word,
+) -> Result<Brought> {
+    let copy = Copy::into_folder(vec![word.clone()], word.with(folder.to_string()));
+    let paths = copy::each_source(session, stage, from, &copy)?.concat();
+    let source: &dyn Source = from.map_or(&session.context, |stage| &stage.files);
+    let Ok(Some((origin, Item::Folder { .. }))) = source.find(word.text.as_bytes()) else {
+        return Ok(Brought { word, paths, overlay: None });
+    };
+    if paths.iter().any(|path| path.name() == b"Chart.yaml") {
+        charts::add_dependencies(session, stage, folder, source, &origin)?;
+    } else {
+        for path in &paths {
+            if stage.files.get(path.join("Chart.yaml")?).is_some() {
+                charts::add_dependencies(
+                    session,
+                    stage,
+                    path,
+                    source,
+                    &join(&origin, path.name()),
+                )?;
+            }
+        }
+    }
+    Ok(Brought { overlay: Overlay::read(source, &origin)?, word, paths })
+}
+
 pub(super) fn find<'a>(image: &'a mut ImageContent, name: &Word) -> Result<&'a mut Application> {
     let applications = &mut image.description.applications;
     if let Some(found) = applications.iter().position(|known| known.name == name.text) {
@@ -144,45 +197,4 @@ pub(super) fn find<'a>(image: &'a mut ImageContent, name: &Word) -> Result<&'a m
 pub(super) fn command(image: &mut ImageContent, name: &Word, command: String) -> Result<()> {
     find(image, name)?.actions = vec![Action::Command(command)];
     Ok(())
-}
-
-/// A chart is installed. Otherwise manifests are applied and scripts run in the order of the
-/// sources, and anything else is material for them.
-fn actions(files: &Files, folder: &TreePath, placed: &[TreePath]) -> Result<Vec<Action>> {
-    if discover::is_chart(files, folder) {
-        return Ok(vec![Action::Chart(folder.clone())]);
-    }
-    if files.get(folder.join("kustomization.yaml")?).is_some() {
-        return Ok(vec![Action::Command("kubectl apply -k .".into())]);
-    }
-    let (mut actions, mut seen) = (Vec::new(), BTreeSet::new());
-    for top in placed {
-        let mut charts: Vec<&TreePath> = Vec::new();
-        for path in std::iter::once(top).chain(files.below(top).map(|(path, _)| path)) {
-            if charts.iter().any(|chart| path.starts_with(chart)) {
-                continue;
-            }
-            let name = path.as_bytes().strip_suffix(b".tmpl").unwrap_or(path.as_bytes());
-            let action = if discover::is_chart(files, path) {
-                charts.push(path);
-                Action::Chart(path.clone())
-            } else if files.get(path).is_none_or(Item::is_folder) {
-                continue;
-            } else if name.ends_with(b".sh") {
-                Action::Script(TreePath::new(name)?)
-            } else if discover::is_manifest(files, path)? {
-                Action::Manifest(TreePath::new(name)?)
-            } else {
-                continue;
-            };
-            if seen.insert(name) {
-                actions.push(action);
-            }
-        }
-    }
-    if actions.iter().filter(|action| matches!(action, Action::Chart(_))).count() > 1 {
-        return Err(Error::input(format!("{folder} holds several charts"))
-            .with_help("give each chart an APP of its own, or say how they start with APPCMDS"));
-    }
-    Ok(actions)
 }

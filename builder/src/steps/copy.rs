@@ -4,6 +4,7 @@ use sealift_image::{Context, Error, Result, TreePath};
 
 use crate::fetch::{self, git};
 use crate::files::{AUTH_LIST, File, Files, Item, Reader, Source, join, name_of};
+use crate::gaps::Gap;
 use crate::kubefile::{Checksum, Copy, Rules, Word};
 use crate::session::Session;
 use crate::stage::Stage;
@@ -60,6 +61,10 @@ pub(super) fn one_source(
     }
     let (files, several) = (&mut stage.files, copy.sources.len() > 1);
     let mut target = Target { session, files, copy, several, word, placed: Vec::new() };
+    if let Some(text) = copy.heredocs.get(&word.text) {
+        target.file(word.text.as_bytes(), File::bytes(text), false)?;
+        return Ok(target.placed);
+    }
     if git::is_repository(&word.text) {
         target.folder(b"", &git::files(session, &word.text)?, b"")?;
         return Ok(target.placed);
@@ -113,7 +118,10 @@ impl Target<'_> {
     fn file(&mut self, name: &[u8], mut file: File, unpack: bool) -> Result<()> {
         if unpack {
             match unpack::archive(&self.session.cache, &file)? {
-                Some(archive) => return self.folder(b"", &archive, b""),
+                Some(archive) => {
+                    self.name_capabilities(&file)?;
+                    return self.folder(b"", &archive, b"");
+                }
                 None if self.copy.unpack == Some(true) => {
                     let name = String::from_utf8_lossy(name);
                     return Err(Error::input(format!(
@@ -186,6 +194,21 @@ impl Target<'_> {
         };
         let path = TreePath::new(self.path(name, false)?)?;
         self.files.put(path, link).map(|()| true)
+    }
+
+    fn name_capabilities(&self, archive: &File) -> Result<()> {
+        let names = unpack::with_capabilities(&self.session.cache, archive)?;
+        if !names.is_empty() {
+            let problem = format!(
+                "an image keeps no file capabilities, so they are dropped from {}",
+                names.join(", ")
+            );
+            let remedy =
+                "grant them by AmbientCapabilities= in a unit, or by setcap on a copy on the host";
+            let gap = Gap::new(&self.word.place, problem, remedy);
+            self.session.gaps.add(gap.then_review(&fetch::public(&self.word.text)));
+        }
+        Ok(())
     }
 
     fn withhold(&self) {

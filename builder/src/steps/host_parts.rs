@@ -28,7 +28,7 @@ pub(super) fn declare(
         ([path], Some(file)) => (path, file),
         _ => return Err(first.error("the first source must be one file")),
     };
-    let text = first.blame(discover::read_text(&mut Reader::default(), file))?;
+    let text = first.blame(Reader::default().text(file))?;
     first.blame(match kind {
         HostPartKind::StaticPod => discover::check_pod(&text),
         HostPartKind::Service if text.lines().any(|line| line.trim() == "[Service]") => Ok(()),

@@ -1,9 +1,12 @@
 //! Carrying out steps. A stage is built only once another needs it.
 
+mod actions;
 mod apps;
 mod architecture;
+mod charts;
 mod copy;
 mod host_parts;
+mod inputs;
 mod run;
 
 use std::collections::BTreeMap;
@@ -17,7 +20,7 @@ use crate::files::Files;
 use crate::kubefile::{Compiler, Step, Word};
 use crate::session::Session;
 use crate::stage::Stage;
-use crate::version_range::VersionRange;
+use crate::version_range::{RANGE_LABEL, VersionRange};
 use crate::{fetch, packages};
 
 /// The stage that becomes the image, before it has container images or layers.
@@ -146,7 +149,7 @@ impl<'a> Stages<'a> {
         let platform = header.platform.as_ref().unwrap_or(self.platform);
         let mut stage = Arc::unwrap_or_clone(self.source(&header.base, number, platform)?);
         let mut apps = apps::Pending::default();
-        let (mut ranges, mut runs) = (Vec::new(), 0);
+        let (mut ranges, mut inputs, mut runs) = (Vec::new(), Vec::new(), 0);
         for (place, step) in self.compiler.steps(number, &stage.image.env)? {
             let (session, image) = (self.session, &mut stage.image);
             match step {
@@ -187,6 +190,9 @@ impl<'a> Stages<'a> {
                 Step::Env(name, value) => drop(image.env.insert(name, value)),
                 Step::Label(name, value) => drop(image.labels.insert(name, value)),
                 Step::Image { name, from } => stage.wanted.push((place, name, from)),
+                Step::IgnoreImage(name) => stage.ignored.push(name),
+                Step::Reviewed(subject) => stage.reviewed.push(subject),
+                Step::Input { input, sample } => inputs.push((place, input, sample)),
                 Step::App(app) => {
                     let from = self.origin(app.from.as_ref(), number)?;
                     place.blame(apps.declare(session, &mut stage, from.as_deref(), app))?;
@@ -216,6 +222,7 @@ impl<'a> Stages<'a> {
             }
         }
         apps.finish(self.session, &mut stage)?;
+        inputs::declare(&mut stage, inputs)?;
         for (place, range) in ranges {
             place.blame(require_kubernetes(&mut stage.image, range, &header.base.text))?;
         }
@@ -237,6 +244,6 @@ fn require_kubernetes(image: &mut ImageContent, range: String, base: &str) -> Re
             "KUBEVERSION asks for {range}, and {base} has Kubernetes {version}"
         )));
     }
-    image.labels.insert("app.alpha.sealer.io/supported-kube-version".into(), range);
+    image.labels.insert(RANGE_LABEL.into(), range);
     Ok(())
 }

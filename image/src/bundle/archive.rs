@@ -151,7 +151,13 @@ impl Archive {
         let mut images = Vec::new();
         for mut root in index.manifests.into_iter().filter(|e| e.is_index() || e.is_manifest()) {
             let mut notes = std::mem::take(&mut root.annotations);
-            if notes.contains_key(CONTAINERD_SUBJECT) {
+            // Hauler and cosign list these under the name of the image that they are about.
+            let is_about_another = |kind: &String| {
+                ["/sigs", "/atts", "/sboms", "/referrers"].iter().any(|word| kind.contains(word))
+            };
+            if notes.contains_key(CONTAINERD_SUBJECT)
+                || notes.get("kind").is_some_and(is_about_another)
+            {
                 continue;
             }
             self.listed.insert(root.digest, root.clone());

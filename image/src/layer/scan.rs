@@ -81,6 +81,12 @@ pub(super) fn scan(
         let Some(path) = inside(&name)?.filter(|_| kind != EntryType::XGlobalHeader) else {
             continue;
         };
+        if let Some(name) = sparse_name(&mut item)? {
+            return Err(Error::failed(format!(
+                "{name} is a sparse file, which a cluster image cannot hold"
+            ))
+            .with_help("make the archive again without --sparse; bsdtar needs --no-read-sparse"));
+        }
         let mode = item.header().mode()? & 0o7777;
         let link = item.link_name_bytes().unwrap_or_default().into_owned();
         let entry = match (path.name().strip_prefix(WHITEOUT), kind) {
@@ -111,7 +117,7 @@ pub(super) fn scan(
             }
             _ => {
                 return Err(Error::failed(format!(
-                    "{path} is a device, a pipe or a sparse file, which a cluster image cannot hold"
+                    "{path} is a device or a pipe, which a cluster image cannot hold"
                 )));
             }
         };
@@ -126,6 +132,20 @@ pub(super) fn scan(
         return Err(Error::damaged(format!("content does not match digest {diff_id}")));
     }
     Ok(entries)
+}
+
+/// In pax, a sparse file passes for a plain one, with another name and its map of holes as content.
+fn sparse_name(item: &mut tar::Entry<impl Read>) -> Result<Option<String>> {
+    let mut name = item.path_bytes().into_owned();
+    let mut is_sparse = item.header().entry_type() == EntryType::GNUSparse;
+    // The reader stumbles over a binary value with a newline in it, such as an extended attribute.
+    for extension in item.pax_extensions()?.into_iter().flatten().flatten() {
+        is_sparse |= extension.key_bytes().starts_with(b"GNU.sparse.");
+        if extension.key_bytes() == b"GNU.sparse.name" {
+            name = extension.value_bytes().into();
+        }
+    }
+    Ok(is_sparse.then(|| String::from_utf8_lossy(&name).into_owned()))
 }
 
 /// A tar name as a path in the tree, or `None` for the top folder itself.

@@ -55,16 +55,111 @@ impl InstallChart {
             .run(self.command("helm").args(["version", "--short"]))?
             .text()
             .starts_with("v3.");
+        let own_values = self.own_values(machine)?;
+        let values: Vec<&str> =
+            own_values.iter().flat_map(|file| ["-f", file]).chain(["-f", "-"]).collect();
+        self.upgrade_definitions(machine, &values).context("cannot upgrade its crds/")?;
         let upgrade = self
             .command("helm")
             .args(["upgrade", "--install", release, chart, "-n", namespace, "--create-namespace"])
             .arg(format!("--timeout={}s", self.timeout.as_secs()))
-            .args(self.own_values(machine)?.iter().flat_map(|file| ["-f", file]))
-            .args(["-f", "-"])
+            .args(&values)
             .args(["--server-side=true", "--force-conflicts"].into_iter().filter(|_| !is_helm_3));
         waiting_for(format_args!("helm to install {release}"));
         run_quietly(machine, upgrade.stdin(self.values.to_string()))?;
         serde_json::to_string(&self.objects(machine)?).context("cannot write JSON")
+    }
+
+    /// helm installs `crds/` with a new release, and never looks at it again.
+    fn upgrade_definitions(&self, machine: &Machine, values: &[&str]) -> Result<()> {
+        let Self { release, chart, namespace, .. } = self;
+        let selector = format!("owner=helm,name={release}");
+        let revisions = self
+            .command("kubectl")
+            .args(["get", "secret", "-o", "name", "-n", namespace, "-l", &selector]);
+        if run_quietly(machine, revisions)?.is_empty() {
+            return Ok(());
+        }
+        let all = run_quietly(machine, self.command("helm").args(["show", "crds", chart]))?;
+        if all.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        // Only rendering shows which subcharts are on. Another application may own the others' definitions.
+        let template = self.command("helm").args([
+            "template",
+            release,
+            chart,
+            "-n",
+            namespace,
+            "--include-crds",
+        ]);
+        let template = template.args(values).args(self.capabilities(machine, &all)?);
+        let rendered = run_quietly(machine, template.stdin(self.values.to_string()))?;
+        let definitions = from_crds(&String::from_utf8_lossy(&rendered));
+        if !definitions.lines().any(|line| line.starts_with("kind:")) {
+            return Ok(());
+        }
+        let apply = [
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--field-manager=sealift",
+            "-o",
+            "name",
+            "-f",
+            "-",
+        ];
+        let applied = run_quietly(machine, self.command("kubectl").args(apply).stdin(definitions))?;
+        let applied = String::from_utf8_lossy(&applied);
+        let names: Vec<&str> =
+            applied.lines().filter(|name| name.starts_with("customresourcedefinition")).collect();
+        if !names.is_empty() {
+            waiting_for(format_args!("the definitions of {release}"));
+            let wait = self.command("kubectl").args([
+                "wait",
+                "--for=condition=Established",
+                "--timeout=60s",
+            ]);
+            run_quietly(machine, wait.args(names))?;
+        }
+        Ok(())
+    }
+
+    /// The flags that tell `helm template` of the cluster, and of what `definitions` add to it.
+    fn capabilities(&self, machine: &Machine, definitions: &[u8]) -> Result<Vec<String>> {
+        let version =
+            run_quietly(machine, self.command("kubectl").args(["get", "--raw", "/version"]))?;
+        let version: Value = oci::parse(&version, "the API server's version")?;
+        // It fails while an aggregated API is down, and lists the others.
+        let table = machine
+            .try_run(self.command("kubectl").args(["api-resources", "--no-headers"]))?
+            .text();
+        let mut kinds: Vec<(String, String)> = Vec::new();
+        for row in table.lines() {
+            if let [.., api, _, kind] = row.split_whitespace().collect::<Vec<_>>()[..] {
+                kinds.push((api.into(), kind.into()));
+            }
+        }
+        // These only add to what is known, so one that is too large to read is passed over.
+        for document in String::from_utf8_lossy(definitions)
+            .split("\n---")
+            .flat_map(|it| yaml_documents(it, "crds"))
+            .flatten()
+        {
+            let (spec, text) =
+                (&document["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+            let versions = spec["versions"].as_array().into_iter().flatten();
+            kinds.extend(versions.map(|it| {
+                (
+                    format!("{}/{}", text(&spec["group"]), text(&it["name"])),
+                    text(&spec["names"]["kind"]),
+                )
+            }));
+        }
+        let apis = kinds.iter().map(|(api, kind)| format!("--api-versions={api},{api}/{kind}"));
+        Ok(apis
+            .chain(version["gitVersion"].as_str().map(|it| format!("--kube-version={it}")))
+            .collect())
     }
 
     fn command(&self, program: &str) -> Command {
@@ -111,5 +206,29 @@ impl InstallChart {
             run_quietly(machine, get.stdin(manifest))
         })?;
         Ok(objects_in(&found)?.iter().filter_map(ObjectName::of).collect())
+    }
+}
+
+/// The documents of `helm template` that came from a `crds/` folder.
+fn from_crds(rendered: &str) -> String {
+    let files = rendered.split("\n# Source: ").filter_map(|file| file.split_once('\n'));
+    let is_in_crds =
+        |path: &str| format!("/{path}").contains("/crds/") && !path.contains("/templates/");
+    files.filter(|(path, _)| is_in_crds(path)).map(|(_, text)| format!("---\n{text}\n")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_files_of_a_crds_folder_are_definitions_to_upgrade() {
+        let rendered = "---\n# Source: a/crds/two.yaml\nkind: One\n---\nkind: Two\n---\n\
+                        # Source: a/charts/crds/templates/job.yaml\nkind: Job\n---\n\
+                        # Source: a/charts/crds/crds/three.yaml\nkind: Three\n";
+        let definitions = from_crds(rendered);
+        let kinds: Vec<&str> =
+            definitions.lines().filter_map(|line| line.strip_prefix("kind: ")).collect();
+        assert_eq!(kinds, ["One", "Two", "Three"]);
     }
 }

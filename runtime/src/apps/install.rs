@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::launcher::Launcher;
 use super::prune;
+use super::unbundled::{self, Watch};
 use crate::agent::chart::InstallChart;
 use crate::agent::request::Request;
 use crate::host::user_script::UserScript;
@@ -41,10 +42,28 @@ pub(crate) struct Launching<'a> {
 
 impl Launching<'_> {
     pub(crate) async fn run(&mut self, objects_only: bool) -> Result<()> {
+        let launcher = self.launcher;
+        let Some(api) = &launcher.api else { return self.act(objects_only).await };
+        // Kept until this launch has shown that they are no longer missing.
+        self.made.missing_images.clone_from(&self.before.missing_images);
+        self.clear_the_way().await?;
+        let watch = Watch::start(api, launcher.record, &self.before.missing_images).await?;
+        let (failed, cause) = match self.act(objects_only).await {
+            Ok(()) => {
+                let may_make_pods = self.made.all().any(ObjectName::suggests_operator);
+                (watch.outcome(may_make_pods, launcher.timeout).await?, None)
+            }
+            Err(error) => match watch.failed().await {
+                Ok(failed) if !failed.is_empty() => (failed, Some(error)),
+                _ => return Err(error),
+            },
+        };
+        self.made.missing_images = failed.iter().map(|pull| pull.image.clone()).collect();
+        if failed.is_empty() { Ok(()) } else { Err(unbundled::explain(&failed, cause)) }
+    }
+
+    async fn act(&mut self, objects_only: bool) -> Result<()> {
         let Self { launcher, application, config, .. } = *self;
-        if launcher.api.is_some() {
-            self.clear_the_way().await?;
-        }
         let (folder, env) = (self.path(&application.folder), &application.env);
         if let Some(commands) = &config.commands {
             for text in commands.iter().filter(|_| !objects_only) {

@@ -1,6 +1,8 @@
 //! kubeadm's documents, brought to the shape of v1beta4. kubeadm itself checks their values,
 //! before it changes a host.
 
+use std::collections::BTreeSet;
+
 use sealift_image::Result;
 use serde_json::{Value, json};
 
@@ -40,6 +42,11 @@ impl Reader {
                 }
             }
         }
+        // `sealos gen` writes this list twice over, which the kubelet refuses.
+        if let Some(Value::Array(items)) = json.get_mut("enforceNodeAllocatable") {
+            let mut seen = BTreeSet::new();
+            items.retain(|item| seen.insert(item.to_string()));
+        }
         let endpoint = document.text_at("controlPlaneEndpoint")?.strip_prefix(API_NAME);
         if endpoint.is_some_and(|port| !["", ":6443"].contains(&port)) {
             self.unused(
@@ -65,6 +72,25 @@ impl Reader {
         }
         self.set_kubeadm(kind, &json);
         Ok(())
+    }
+
+    /// `sealos gen` names a file that only sealos's own bases put on a host.
+    pub(super) fn check_audit_policy(&mut self) {
+        const POLICY: &str = "/etc/kubernetes/audit-policy.yml";
+        let settings = &self.file.cluster.settings;
+        let flags = settings
+            .kubeadm
+            .get("ClusterConfiguration")
+            .and_then(|it| it["apiServer"]["extraArgs"].as_array());
+        let is_named = flags.into_iter().flatten().any(|flag| flag["value"] == POLICY);
+        let is_provided = settings.control_plane_files().any(|(path, _)| path == POLICY)
+            || settings.hooks.iter().any(|hook| hook.run.contains("audit-policy.yml"));
+        if is_named && !is_provided {
+            self.file.warnings.push(format!(
+                "audit-policy-file names {POLICY}, which only a base that sealos built brings; with any other, \
+                 `apply` stops unless the hosts have it\n  help: add it in a ControlPlaneFiles document, or take the audit flags out"
+            ));
+        }
     }
 
     pub(super) fn set_kubeadm(&mut self, kind: &str, json: &Value) {

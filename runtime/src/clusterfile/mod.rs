@@ -26,6 +26,7 @@ use std::path::{Path, PathBuf};
 use sealift_image::{Error, Location, Result, text};
 use serde_json::Value;
 
+pub use self::kubekey::manifest::KubekeyManifest;
 use self::materials::check_hook;
 use crate::spec::cluster::Cluster;
 use crate::spec::hook::Hook;
@@ -95,12 +96,19 @@ impl ClusterFile {
             }
         }
         // Other documents speak of the Cluster's hosts.
-        documents.sort_by_key(|(kind, ..)| *kind != "Cluster");
+        documents.sort_by_key(|(kind, ..)| !["Cluster", "Inventory"].contains(kind));
         let mut reader = Reader::new(options.syntax_only);
         let mut kinds = Vec::new();
         for (kind, document, path) in &documents {
             if kinds.contains(kind) && !["Config", "Plugin", "KubeSphere"].contains(kind) {
                 return Err(document.error(format!("this is the second {kind} in the file")));
+            }
+            if kinds.contains(&"Cluster") && *kind == "Inventory"
+                || kinds.contains(&"Inventory") && *kind == "Cluster"
+            {
+                return Err(
+                    document.error("a Cluster and an Inventory both list the hosts; keep one")
+                );
             }
             kinds.push(kind);
             reader.path = path.to_path_buf();
@@ -129,10 +137,26 @@ fn kind_of(document: &Yaml) -> Result<&'static str> {
     {
         return Ok("KubeSphere");
     }
-    if version == "kubekey.kubesphere.io/v1" {
-        return Err(
-            written.error("this is a file of KubeKey 4, and sealift reads those of KubeKey 1 to 3")
-        );
+    match (version.split('/').next().unwrap_or_default(), name) {
+        ("kubekey.kubesphere.io", "Inventory") => return Ok("Inventory"),
+        ("kubekey.kubesphere.io", "Manifest") => {
+            return Err(written
+                .error("a Manifest of KubeKey says what to bundle, and names no hosts")
+                .with_help("`sealift convert` makes a Kubefile of it"));
+        }
+        _ if version == "kubekey.kubesphere.io/v1" => {
+            return Err(written
+                .error(format!("sealift reads the Inventory of KubeKey 4, and not its {name}"))
+                .with_help(
+                    "the image decides the versions; write other settings as kubeadm's documents",
+                ));
+        }
+        ("k0sctl.k0sproject.io", _) => {
+            return Err(written
+                .error("this is a file of k0sctl, and sealift does not install k0s")
+                .with_help("`sealift init --masters HOSTS --nodes HOSTS` writes a Clusterfile"));
+        }
+        _ => {}
     }
     if version.starts_with("sealift.io/") && version != "sealift.io/v1" {
         return Err(written
@@ -173,6 +197,7 @@ impl Reader {
         match kind {
             "Cluster" if is_kubekeys => self.kubekey(document),
             "Cluster" => self.sealer(document),
+            "Inventory" => self.inventory(document),
             "Config" => self.config(document),
             "Plugin" => self.plugin(document),
             "Application" => self.application(document),
@@ -194,6 +219,7 @@ impl Reader {
     fn finish(mut self) -> Result<ClusterFile> {
         self.named_hooks.sort_by(|a, b| a.name.cmp(&b.name));
         self.file.cluster.settings.hooks.append(&mut self.named_hooks);
+        self.check_audit_policy();
         let mut errors = Vec::new();
         for hook in self.file.cluster.settings.hooks.iter().filter(|_| !self.syntax_only) {
             match check_hook(hook) {

@@ -17,11 +17,12 @@ use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::spec::names::{Label, Name, parse_addresses};
 use crate::yaml::Yaml;
 
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 24] = [
     "image",
     "hosts",
     "ssh",
     "env",
+    "inputs",
     "cmd",
     "command",
     "cmd_args",
@@ -58,6 +59,7 @@ impl Reader {
         spec.list("hosts").iter().try_for_each(|group| self.hosts(group, old))?;
         self.first_version(spec)?;
         spec.list("hooks").iter().try_for_each(|item| self.hook(item))?;
+        spec.optional("inputs", |inputs| self.inputs(inputs))?;
         spec.optional("registry", |registry| self.registry(registry))?;
         spec.optional("containerRuntime", |runtime| {
             runtime.only(&["type", "endpoint"])?;
@@ -102,6 +104,25 @@ impl Reader {
                 kubelet: folder("kubelet")?,
                 etcd: folder("etcd")?,
             };
+        }
+        Ok(())
+    }
+
+    /// Each is text, or `{file: PATH}`.
+    fn inputs(&mut self, inputs: &Yaml) -> Result<()> {
+        for (name, value) in inputs.entries()? {
+            let mut given = std::mem::take(&mut self.file.cluster.inputs);
+            match value.text() {
+                Ok(text) => name.checked(|name| given.give(name, text))?,
+                Err(_) => {
+                    let (name, file) = (name.text()?, value.only(&["file"])?.require("file")?);
+                    file.checked(|path| match self.syntax_only {
+                        true => given.give(name, ""),
+                        false => given.give_file(name, &self.beside(path)?),
+                    })?;
+                }
+            }
+            self.file.cluster.inputs = given;
         }
         Ok(())
     }

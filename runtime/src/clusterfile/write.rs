@@ -70,6 +70,7 @@ impl ClusterFile {
             "hosts": self.cluster.hosts.iter().map(host).collect::<Value>(),
             "ssh": ssh(&self.cluster.ssh),
             "env": env(&settings.env),
+            "inputs": self.cluster.inputs.given.0,
             "cmd": settings.commands,
             "appNames": settings.applications,
             "dataRoot": self.cluster.data_root,

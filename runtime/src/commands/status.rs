@@ -1,10 +1,12 @@
 //! The wanted cluster against the one that is found.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use sealift_image::description::Launch;
 use sealift_image::{Digest, Reference, Result};
-use sealift_transfer::HostAddress;
+use sealift_transfer::{Command, HostAddress};
 use serde::Serialize;
 
 use crate::host::certificates::Certificate;
@@ -19,7 +21,7 @@ use crate::session::transport::{SshTransport, Transport};
 use crate::spec::host::Role;
 use crate::spec::options::Options;
 use crate::state::components::Cause;
-use crate::state::paths::BASE_SLOT;
+use crate::state::paths::{BASE_SLOT, MISSES};
 use crate::state::record::Member;
 use crate::state::upgrade::RestorePhase;
 
@@ -39,6 +41,9 @@ pub struct Status {
     pub applications: Vec<ApplicationStatus>,
     /// Those of the cluster as a whole.
     pub problems: Vec<String>,
+    /// Container images that hosts have asked the mirrors for, and that no image has bundled. A
+    /// host may have got them elsewhere, so they are no drift.
+    pub missing_images: BTreeSet<String>,
     /// Whether anything at all is not as wanted.
     pub drift: bool,
 }
@@ -144,9 +149,25 @@ impl ClusterClient {
             hosts,
             applications,
             problems,
+            missing_images: missing_images(&planned).await,
             drift,
         })
     }
+}
+
+async fn missing_images(planned: &PlannedChange) -> BTreeSet<String> {
+    let record = &planned.desired.record;
+    let hosts = record
+        .masters()
+        .filter(|_| record.is_running())
+        .flat_map(|master| planned.session.host(&master.address));
+    // A mirror that has missed nothing has no such file, and a host that is lost is reported already.
+    let lists = join_all(hosts.map(|host| host.try_run(Command::new("cat").arg(MISSES)))).await;
+    let lists: Vec<String> = lists.into_iter().flatten().map(|output| output.text()).collect();
+    let asked = lists.iter().flat_map(|list| list.lines());
+    let launches = record.applications.iter().flat_map(|it| &it.missing_images).map(String::as_str);
+    let is_missing = |name: &&str| !name.parse().is_ok_and(|name| record.bundles(&name));
+    asked.chain(launches).filter(is_missing).map(Into::into).collect()
 }
 
 fn application(launch: &ObservedLaunch) -> Option<ApplicationStatus> {

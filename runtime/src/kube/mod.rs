@@ -7,6 +7,7 @@ pub(crate) mod kubectl;
 pub(crate) mod node;
 pub(crate) mod object;
 pub(crate) mod pod;
+pub(crate) mod pulls;
 pub(crate) mod readiness;
 pub(crate) mod static_pod;
 pub(crate) mod version;

@@ -45,6 +45,12 @@ impl ObjectName {
         self.kind.ends_with("WebhookConfiguration") || self.kind == "APIService"
     }
 
+    /// Whether it gives an operator its rights or its orders.
+    pub(crate) fn suggests_operator(&self) -> bool {
+        let is_custom = self.group().contains('.') && !self.group().ends_with(".k8s.io");
+        is_custom || self.kind.ends_with("RoleBinding")
+    }
+
     /// Jobs and pods end, and are then cleared away, without anything being wrong.
     pub(super) fn is_passing(&self) -> bool {
         matches!((self.group(), self.kind.as_str()), ("batch", "Job") | ("", "Pod"))

@@ -7,7 +7,7 @@ use tracing::Instrument;
 
 use super::change::{Change, Install};
 use super::desired::DesiredState;
-use super::desired::skew::{check_etcd_patch, has_had_other_members};
+use super::desired::skew::{check_etcd_patch, has_had_several_etcd_members};
 use super::observe::look_at_hosts;
 use crate::distribution::{self, NodeHost};
 use crate::host::finding::Severity;
@@ -45,7 +45,9 @@ impl ClusterClient {
                 .for_each(|(_, step)| step.images.push((name.clone(), root.clone())));
         }
         let [_, .., (_, last)] = &mut steps[..] else { return Ok(vec![install]) };
+        let offers = install.cluster.inputs.as_offers(&install.cluster.settings.env);
         *last = Install { images: std::mem::take(&mut last.images), ..install };
+        steps.iter_mut().rev().skip(1).for_each(|(_, step)| step.cluster.inputs = offers.clone());
 
         let task = self.reporter.task(&self.cluster, "check the whole upgrade");
         let check = async {
@@ -98,7 +100,7 @@ impl ClusterClient {
             .flatten()
             .and_then(|it| it.etcd_version());
         if let Some((had, wanted)) =
-            had.zip(distribution.etcd_version()).filter(|_| has_had_other_members(record))
+            had.zip(distribution.etcd_version()).filter(|_| has_had_several_etcd_members(record))
         {
             check_etcd_patch(&had, &wanted)?;
         }

@@ -10,13 +10,13 @@ use sealift_image::foreign::{self, Maker};
 use sealift_image::oci::{self, Descriptor};
 use sealift_image::signature::{self, PublicKey};
 use sealift_image::{
-    Context, Digest, Error, Image, Platform, Reference, Result, Store, Tree, TreePath, containers,
-    text,
+    Context, Digest, Error, Image, Input, Platform, Reference, Result, Store, Tree, TreePath,
+    containers, text,
 };
 
 use super::detect;
 use crate::clusterfile;
-use crate::spec::cluster::Settings;
+use crate::spec::cluster::{AppConfig, Settings};
 use crate::spec::env::Env;
 use crate::spec::hook::Hook;
 use crate::spec::patch::FileEdit;
@@ -66,6 +66,9 @@ impl ClusterImage {
         }
         // An image's PATH is a container's, and means nothing on a host.
         let env = platforms[0].env.iter().filter(|(name, _)| *name != "PATH" && Env::is_name(name));
+        let inputs = platforms[0].description.inputs.iter();
+        let env =
+            env.chain(inputs.filter_map(|input| Some((&input.name, input.default.as_ref()?))));
         let installed = InstalledImage {
             slot: BASE_SLOT.into(),
             name: name.clone(),
@@ -236,6 +239,23 @@ impl ClusterImage {
         self.platforms.iter().map(|image| self.whole_tree(image)).collect()
     }
 
+    pub(crate) fn inputs(&self) -> &[Input] {
+        &self.image().description.inputs
+    }
+
+    /// The site's settings for `application`, with the inputs that go into its chart's values.
+    pub(crate) fn config(&self, application: &str, record: &Record) -> AppConfig {
+        let mut config = record.settings.configs.get(application).cloned().unwrap_or_default();
+        for input in self.inputs() {
+            if let Some(text) =
+                record.inputs.get(&input.name).map(|it| &it.value).or(input.default.as_ref())
+            {
+                input.set_in(config.values.get_or_insert(serde_json::json!({})), application, text);
+            }
+        }
+        config
+    }
+
     pub(crate) fn application(&self, name: &str) -> Result<&Application> {
         let applications = &self.image().description.applications;
         applications.iter().find(|application| application.name == name).ok_or_else(|| {
@@ -273,13 +293,11 @@ impl ClusterImage {
         let configs =
             record.settings.configs.iter().filter(|(name, _)| self.application(name).is_ok());
         let configs: Vec<_> = configs.collect();
-        Ok(Digest::of(&oci::to_bytes(&(
-            self.installed.digest,
-            list,
-            &record.settings.env,
-            configs,
-            &self.edits,
-        ))?))
+        let mut env = record.settings.env.clone();
+        let inputs =
+            self.inputs().iter().filter_map(|input| record.inputs.get_key_value(&input.name));
+        env.0.extend(inputs.map(|(name, input)| (name.clone(), input.value.clone())));
+        Ok(Digest::of(&oci::to_bytes(&(self.installed.digest, list, env, configs, &self.edits))?))
     }
 
     /// The name of the pod network that `item` launches, if it is one.

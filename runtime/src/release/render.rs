@@ -91,10 +91,7 @@ pub(crate) fn file(
         for application in applications.filter(|app| path.starts_with(&app.folder)) {
             env.0.extend(application.env.clone());
             let config = record.settings.configs.get(&application.name).map(|config| &config.env);
-            [&record.settings.env, &member.env]
-                .into_iter()
-                .chain(config)
-                .for_each(|it| env.extend(it));
+            [&record.env(), &member.env].into_iter().chain(config).for_each(|it| env.extend(it));
         }
         let text = edited(source, &|| read(source))?.unwrap_or_default();
         go::render_with_env(&text, &source.to_string(), &env).map(Some)

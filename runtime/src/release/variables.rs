@@ -32,10 +32,9 @@ impl Variables<'_> {
         let shared =
             |image: &&InstalledImage| image.slot == BASE_SLOT && image.maker == Some(Maker::Sealos);
         let images = record.images.iter().filter(|image| image.slot == slot || shared(image));
-        images
-            .map(|image| &image.env)
-            .chain([&record.settings.env, &member.env])
-            .for_each(|it| env.extend(it));
+        images.for_each(|image| env.extend(&image.env));
+        env.extend(&record.env());
+        env.extend(&member.env);
         env
     }
 }

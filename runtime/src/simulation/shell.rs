@@ -14,7 +14,7 @@ use super::world::{Cordon, Data, HostId, Machine, Node, World, address, host_in}
 use crate::kube::node::CORDONED;
 use crate::shell::Shell;
 use crate::state::clock::now;
-use crate::state::paths::RECORD;
+use crate::state::paths::{MISSES, RECORD};
 use crate::state::revision::Revision;
 
 impl Shell for Link {
@@ -77,6 +77,7 @@ fn answer(state: &mut State, host: HostId, command: &Command) -> Result<String> 
                 text.strip_prefix("./start ").map(Into::into);
             Ok(String::new())
         }
+        ("cat", [MISSES]) => Ok(String::new()),
         ("cat" | "dd", [path, ..]) => read(machine, path),
         ("sha256sum", [path]) => Ok(Digest::of(read(machine, path)?.as_bytes()).hex()),
         ("uploading the backup", _) => {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::env::Env;
 use super::hook::Hook;
 use super::host::{HostSpec, Role, Ssh};
+use super::inputs::Inputs;
 use super::names::{HostPath, Name};
 use super::patch::FileEdit;
 use super::rke2::Rke2Settings;
@@ -21,6 +22,7 @@ pub struct Cluster {
     pub ssh: Ssh,
     pub data_root: Option<HostPath>,
     pub settings: Settings,
+    pub inputs: Inputs,
 }
 
 /// What holds for the whole cluster.

@@ -4,6 +4,7 @@ pub(crate) mod cluster;
 pub(crate) mod env;
 pub(crate) mod hook;
 pub(crate) mod host;
+pub(crate) mod inputs;
 pub(crate) mod kubeadm;
 pub(crate) mod live_settings;
 pub(crate) mod names;

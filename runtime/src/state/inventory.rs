@@ -1,5 +1,7 @@
 //! What has been launched, and the objects that it made.
 
+use std::collections::BTreeSet;
+
 use sealift_image::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,9 @@ pub(crate) struct InstalledApplication {
     pub(crate) chart_objects: Vec<ObjectName>,
     /// Where its Helm release is, if it has one.
     pub(crate) chart_namespace: Option<String>,
+    /// The container images that its last launch failed for want of.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) missing_images: BTreeSet<String>,
 }
 
 impl InstalledApplication {

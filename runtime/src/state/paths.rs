@@ -87,6 +87,9 @@ impl Paths {
     }
 }
 
+/// The container images that this host's mirror was asked for since it started, and lacks.
+pub(crate) const MISSES: &str = "/run/sealift-mirror-misses";
+
 /// What a host keeps outside the cluster's directory.
 pub(crate) const STATE: &str = "/etc/sealift";
 pub(crate) const RECEIPT: &str = "/etc/sealift/receipt.json";

@@ -21,6 +21,7 @@ use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
 use crate::spec::hook::{Hook, Occasion};
 use crate::spec::host::{HostSpec, Role};
+use crate::spec::inputs::InputValues;
 use crate::spec::live_settings::LiveSettings;
 use crate::spec::names::{HostPath, Name};
 use crate::spec::taint::Taint;
@@ -47,6 +48,8 @@ pub(crate) struct Record {
     #[serde(default)]
     pub(crate) former: BTreeSet<HostAddress>,
     pub(crate) settings: Settings,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) inputs: InputValues,
     /// PEM. Once set, only images that it has signed are taken.
     pub(crate) signing_key: Option<String>,
     /// By slot.
@@ -238,6 +241,7 @@ impl Record {
             members: Vec::new(),
             former: BTreeSet::new(),
             settings: Settings::default(),
+            inputs: InputValues::new(),
             signing_key: None,
             launched: BTreeMap::new(),
             applications: Vec::new(),
@@ -261,6 +265,7 @@ impl Record {
         let has_files = |it: &Self| it.settings.control_plane_files().next().is_some();
         let is_new = self.previous_settings.is_some()
             || self.restoring.is_some()
+            || !self.inputs.is_empty()
             || has_files(self)
             || self.kubernetes.as_ref().is_some_and(|it| it.components.has_changed_settings())
             || self
@@ -303,6 +308,13 @@ impl Record {
             }
             _ => true,
         }
+    }
+
+    /// The cluster's env, with the values of its inputs.
+    pub(crate) fn env(&self) -> Env {
+        let mut env = self.settings.env.clone();
+        env.0.extend(self.inputs.iter().map(|(name, input)| (name.clone(), input.value.clone())));
+        env
     }
 
     pub(crate) fn paths(&self) -> Paths {
@@ -357,6 +369,12 @@ impl Record {
         digests(self) == digests(other)
     }
 
+    /// Whether any of its images has this container image. A mirror finds a digest under any name.
+    pub(crate) fn bundles(&self, name: &Reference) -> bool {
+        let mut all = self.kubernetes.iter().flat_map(|it| &it.container_images);
+        all.any(|(has, digest)| has == name || name.digest() == Some(*digest))
+    }
+
     pub(crate) fn has_workers(&self) -> bool {
         self.members.iter().any(|member| !member.is_master())
     }
@@ -398,7 +416,8 @@ impl Record {
         }
     }
 
-    /// Replaces each env value and registry password in `text` that is long enough to be a secret.
+    /// Replaces in `text` each secret input, and each env value and registry password that is long
+    /// enough to be a secret.
     pub(crate) fn redact(&self, text: &str) -> String {
         self.secrets().iter().fold(text.into(), |text: String, (line, name)| {
             text.replace(line, &format!("${{{name}}}"))
@@ -423,6 +442,11 @@ impl Record {
             .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
             .filter(|(line, _)| line.len() >= 6)
             .collect();
+        // These are known to be secrets, however short they are.
+        for (name, input) in self.inputs.iter().filter(|(_, input)| input.secret) {
+            let lines = input.value.lines().map(str::trim).filter(|line| !line.is_empty());
+            secrets.extend(lines.map(|line| (line, name.as_str())));
+        }
         secrets.sort_by_key(|(line, _)| (std::cmp::Reverse(line.len()), *line));
         secrets.dedup();
         secrets

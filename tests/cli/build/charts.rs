@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::support::{Message, Server};
 
 fn with_chart(folder: &str) -> User {
     let user = User::new();
@@ -25,7 +26,7 @@ fn with_chart(folder: &str) -> User {
 
 #[test]
 #[ignore = "needs helm"]
-fn hooks_upgrades_and_subcharts_count_and_values_that_are_off_draw_a_warning() {
+fn hooks_upgrades_and_subcharts_count_and_values_that_are_off_are_named() {
     let user = with_chart("chart");
     let (found, warnings) = user.finds("FROM scratch\nAPP shop local://chart\nLAUNCH shop");
     assert_eq!(found, ["db:1", "hook:7", "migrate:1", "release:shop", "web:one"]);
@@ -72,4 +73,164 @@ fn without_helm_a_chart_fails_the_build_instead_of_losing_its_images() {
     user.write("Kubefile", "FROM scratch\nAPP shop local://chart");
     Ran::of(user.command("sealift build --offline -t a:1").env("PATH", user.path("nowhere")))
         .fails(1, &["no helm on PATH"]);
+}
+
+const KUBERNETES: &str = "FROM scratch\nLABEL io.sealift.kubernetes-version=v1.30.1";
+
+fn definition(kind: &str) -> String {
+    format!(
+        "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {{name: x}}\n\
+         spec: {{group: a.test, names: {{kind: {kind}}}, versions: [{{name: v1, served: true}}]}}\n"
+    )
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_chart_sees_its_namespace_its_kubernetes_and_the_apis_of_what_comes_before_it() {
+    let user = User::new();
+    let has =
+        |api: &str, image: &str| pod_if(&format!(".Capabilities.APIVersions.Has \"{api}\""), image);
+    let kinds = ["Inherited", "Applied", "Templated", "Own", "Later"];
+    let template =
+        kinds.map(|kind| has(&format!("a.test/v1/{kind}"), &kind.to_lowercase())).concat()
+            + &has("policy/v1/PodDisruptionBudget", "old-api")
+            + &has("networking.k8s.io/v1/ServiceCIDR", "new-api")
+            + &pod_if("true", "{{ .Release.Namespace }}:{{ .Capabilities.KubeVersion.Minor }}");
+    user.chart("web", "", &template).write("web/crds/own.yaml", definition("Own"));
+    user.chart("first", "", &definition("Inherited")).chart("second", "", &definition("Templated"));
+    user.write("applied.yaml", definition("Applied")).write("later.yaml", definition("Later"));
+    user.builds(&format!("{KUBERNETES}\nAPP first first\nLAUNCH first"), "-t base:v1").succeeds();
+    let (found, _) = user.finds(
+        "FROM base:v1\nAPP later later.yaml\nAPP --namespace=shop a-web web\nAPP second second applied.yaml\n\
+         LAUNCH first second a-web later",
+    );
+    let found: Vec<&str> = found.iter().map(|name| name.trim_end_matches(":latest")).collect();
+    assert_eq!(found, ["applied", "inherited", "old-api", "own", "shop:30", "templated"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn with_no_base_a_chart_is_rendered_for_a_version_that_it_allows_and_a_dependence_on_it_is_said() {
+    let user = User::new();
+    user.chart(
+        "web",
+        "kubeVersion: '>=1.20.0-0 <1.25.0-0'",
+        &pod(&["tool:{{ .Capabilities.KubeVersion.Minor }}"]),
+    );
+    let (found, warnings) = user.finds("FROM scratch\nAPP web web\nLAUNCH web");
+    assert!(
+        found == ["tool:24"] && warnings.contains("LABEL io.sealift.kubernetes-version="),
+        "{found:?} {warnings}"
+    );
+    let (found, warnings) = user.finds("FROM scratch\nKUBEVERSION 1.22\nAPP web web\nLAUNCH web");
+    assert!(found == ["tool:22"] && !warnings.contains("warning"), "{found:?} {warnings}");
+    user.builds(&format!("{KUBERNETES}\nAPP web web"), "")
+        .fails(1, &["a version of the chart that suits"]);
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn values_manifests_and_scripts_beside_a_chart_count_whatever_its_form() {
+    let user = User::new();
+    user.chart("web", "", &pod(&["web:{{ .Values.tag }}"])).write("web/values.yaml", "tag: own");
+    user.write("web/hack.sh", "false").write("web/files/a.tmpl", "{{ .Chart.Name }}");
+    user.write(
+        "web/templates/file.yaml",
+        pod(&[r#"{{ tpl (.Files.Get "files/a.tmpl") . }}-file:1"#]),
+    );
+    user.write("web.values.yaml", "tag: beside").write("my-values.yaml", "tag: mine");
+    user.write("more.yaml", pod(&["more:1"])).write("check.sh", "true");
+    user.types("helm package web").succeeds();
+    for (source, chart) in
+        [("web", "application/apps/shop"), ("web-1.0.0.tgz", "application/apps/shop/web-1.0.0.tgz")]
+    {
+        let file = format!(
+            "{KUBERNETES}\nAPP shop {source} web.values.yaml more.yaml check.sh\nLAUNCH shop"
+        );
+        let (found, warnings) = user.finds(&file);
+        assert_eq!(found, ["more:1", "web:beside", "web-file:1"]);
+        assert_eq!(warnings.contains("hack.sh is not run"), source == "web", "{warnings}");
+        user.builds(&file, "--build-mode lite").succeeds();
+        let actions = json!([
+            {"chart": chart}, {"manifest": "application/apps/shop/more.yaml"}, {"script": "application/apps/shop/check.sh"},
+        ]);
+        assert_eq!(user.built_description()["applications"][0]["actions"], actions);
+        assert_eq!(user.built_file(&format!("{chart}.values.yaml")), "tag: beside");
+
+        let with = |values: &str| {
+            user.finds(&format!("{KUBERNETES}\nAPP shop {source} {values}\nLAUNCH shop"))
+        };
+        assert_eq!(with("my-values.yaml").0[0], "web:mine");
+        let (found, warnings) = with("my-values.yaml web.values.yaml");
+        assert!(
+            found[0] == "web:beside"
+                && warnings.contains("is not installed with application/apps/shop/my-values.yaml"),
+            "{warnings}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn an_annotation_adds_the_images_that_the_values_do_not_decide_on() {
+    let user = User::new();
+    let listed = "annotations:\n  artifacthub.io/images: |\n    - image: r.test/engine:1\n    - image: r.test/metrics:1\n";
+    let values = "global: {registry: r.test}\nweb: {image: {repository: shop/web, tag: '1'}}\n\
+                  metrics: {enabled: false, image: r.test/metrics:1}";
+    user.chart("web", listed, &pod(&["r.test/shop/web:1"])).write("web/values.yaml", values);
+    let (found, said) =
+        user.finds(&format!("# strict=true\n{KUBERNETES}\nAPP web web\nLAUNCH web"));
+    assert_eq!(found, ["r.test/engine:1", "r.test/shop/web:1"]);
+    assert!(said.contains("not bundled: r.test/metrics:1;"), "{said}");
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_lookup_near_an_image_and_a_remote_schema_are_said_unless_their_subchart_is_off() {
+    let (user, server) = (User::new(), Server::start(|_| Message::answer(200, "{}")));
+    let dependency = "dependencies: [{name: db, version: 1.0.0, condition: db.enabled}]";
+    user.chart("web", dependency, "").write("web/values.yaml", "db: {enabled: false}");
+    user.chart("db", "", &(pod(&["db:1"]) + &pod_if(r#"lookup "v1" "Node" "" """#, "agent:1")));
+    user.types("helm package db").succeeds();
+    user.write(
+        "db/values.schema.json",
+        json!({"$ref": format!("http://{}/a.json", server.address)}).to_string(),
+    );
+    user.shell("mkdir web/charts; tar czf web/charts/db.tgz db").succeeds();
+    let file = |flag: &str| format!("{KUBERNETES}\nAPP {flag} web web\nLAUNCH web");
+    assert!(!user.finds(&file("")).1.contains("warning"));
+
+    let (_, warnings) = user.write("web/values.yaml", "db: {enabled: true}").finds(&file(""));
+    for words in [
+        "charts/db/templates/main.yaml: its images may depend on lookup",
+        "/a.json at every install",
+    ] {
+        assert_eq!(warnings.matches(words).count(), 1, "{warnings}");
+    }
+    let mended =
+        file("--skip-schema-validation") + "\nREVIEWED application/apps/web/charts/db/templates";
+    user.builds(&mended, "--strict --build-mode lite").succeeds();
+    assert!(user.listing().contains("charts/db/Chart.yaml") && !user.listing().contains("schema"));
+    assert!(server.seen("", "").is_empty());
+}
+
+#[test]
+#[ignore = "needs helm"]
+fn a_script_s_own_variables_reach_helm_and_those_that_are_unknown_are_said() {
+    let user = with_chart("web");
+    let script = "OPTIONS=${OPTIONS:-\"--set metrics.enabled=true\"}\nexport TAG=two\n\
+                  helm upgrade -i a web $OPTIONS --set tag=$TAG --set password=$PASSWORD $EXTRA";
+    let (found, warnings) = user
+        .write("go.sh", script)
+        .finds("FROM scratch\nCOPY web web\nCOPY go.sh .\nCMDS [\"bash go.sh\"]");
+    assert!(found.contains(&"metrics:1".into()) && found.contains(&"web:two".into()), "{found:?}");
+    assert!(
+        warnings.contains("go.sh: helm is given $EXTRA") && !warnings.contains("PASSWORD"),
+        "{warnings}"
+    );
+    user.builds(
+        "FROM scratch\nCOPY web web\nCOPY go.sh .\nCMDS [\"bash go.sh\"]\nREVIEWED '$EXTRA'",
+        "--strict --build-mode lite",
+    )
+    .succeeds();
 }

@@ -25,7 +25,7 @@ impl User {
         );
     }
 
-    fn publish(&self, name: &str, content: &str) {
+    pub(super) fn publish(&self, name: &str, content: &str) {
         self.container(
             name,
             content.as_bytes(),
@@ -312,4 +312,50 @@ fn skopeo_s_formats_go_in_and_skopeo_reads_what_comes_out() {
             .shell(&format!("{copy}; for blob in {name}/*; do tar xOf $blob file || true; done"));
         assert_eq!(read.succeeds().stdout, "web");
     }
+}
+
+/// Unpacks a saved image into the layout `layout`, and gives its first platform's manifest and
+/// one that stands for a note about it.
+fn layout_with_a_note(user: &User) -> [Value; 2] {
+    user.archive("web.tar", b"web");
+    let root = user.shell("mkdir layout; tar -C layout -xf web.tar; rm layout/sealift.json; cat layout/index.json").json();
+    let path = root["manifests"][0]["digest"].as_str().unwrap().replace(':', "/");
+    let mut platforms = user.shell(&format!("cat layout/blobs/{path}")).json()["manifests"].take();
+    [platforms[0].take(), platforms[1].take()]
+}
+
+#[test]
+fn a_signature_that_hauler_lists_under_an_image_s_name_is_not_taken_for_the_image() {
+    let user = User::new();
+    let [mut image, mut note] = layout_with_a_note(&user);
+    for (entry, kind) in [(&mut image, "dev.hauler/image"), (&mut note, "dev.hauler/sigs")] {
+        entry["annotations"] = json!({"kind": kind, "io.containerd.image.name": "r.test/web:1"});
+    }
+    user.write(
+        "layout/index.json",
+        json!({"schemaVersion": 2, "manifests": [note, image]}).to_string(),
+    );
+    user.builds("FROM scratch\nIMAGE --from=oci:layout r.test/web:1", "--platform linux/amd64")
+        .succeeds();
+}
+
+#[test]
+#[ignore = "needs docker-registry"]
+fn an_image_pinned_to_an_index_with_an_attestation_reaches_the_site_s_registry() {
+    let (user, registry) = (User::new(), Registry::start());
+    let [image, mut note] = layout_with_a_note(&user);
+    note["platform"] = json!({"os": "unknown", "architecture": "unknown"});
+    note["annotations"] = json!({"vnd.docker.reference.digest": image["digest"]});
+    let index = json!({"schemaVersion": 2, "mediaType": oci::INDEX, "manifests": [image, note]})
+        .to_string();
+    let root = oci::Descriptor::of(oci::INDEX, index.as_bytes());
+    user.write(format!("layout/blobs/sha256/{}", root.digest.hex()), index);
+    user.write("layout/index.json", json!({"schemaVersion": 2, "manifests": [root]}).to_string());
+    let file = format!("FROM scratch\nIMAGE --from=oci:layout r.test/web:1@{}", root.digest);
+    user.builds(&file, "--platform linux/amd64").succeeds();
+    user.types(&format!(
+        "sealift push --plain-http built:v1 --container-images {}",
+        registry.name("site")
+    ))
+    .succeeds();
 }

@@ -174,3 +174,22 @@ fn a_destination_follows_links_inside_the_image() {
     let file = "FROM scratch\nCOPY f f\nCOPY f f/g";
     user.builds(file, "--dialect new").fails(2, &["Kubefile:3", "f is no folder"]);
 }
+
+#[test]
+fn a_sparse_file_is_refused_by_its_name_in_every_form_of_tar() {
+    let user = User::new();
+    for format in ["gnu", "posix --sparse-version=0.0", "posix --sparse-version=0.1", "posix"] {
+        user.shell(&format!("truncate -s 1M disk.img; echo end >>disk.img; tar --sparse --format={format} -cf a.tar disk.img")).succeeds();
+        user.builds("FROM scratch\nADD a.tar .", "")
+            .fails(1, &[": disk.img is a sparse file", "without --sparse"]);
+    }
+}
+
+#[test]
+fn capabilities_that_an_archive_s_files_lose_are_named() {
+    let user = User::new();
+    user.touch("ping plain").shell("tar --format=posix --pax-option=SCHILY.xattr.security.capability:=1 -cf a.tar ping; tar -rf a.tar plain").succeeds();
+    user.builds("FROM scratch\nADD a.tar .", "")
+        .warns(&["capabilities, so they are dropped from ping\n"]);
+    user.builds("FROM scratch\nADD a.tar .\nREVIEWED a.tar", "--strict").succeeds();
+}

@@ -3,10 +3,15 @@
 mod applications;
 mod cache;
 mod charts;
+mod completeness;
 mod containers;
 mod copy;
 mod downloads;
+mod heredocs;
+mod inputs;
+mod kustomize;
 mod packages;
+mod remote_charts;
 mod run;
 mod stages;
 mod validate;
@@ -70,6 +75,16 @@ impl User {
         self.built().description.container_images.iter().map(|i| i.name.to_string()).collect()
     }
 
+    /// Writes a chart named after its `folder`, with `more` in its `Chart.yaml` and one template.
+    fn chart(&self, folder: &str, more: &str, template: &str) -> &Self {
+        let name = folder.rsplit('/').next().unwrap();
+        self.write(
+            format!("{folder}/Chart.yaml"),
+            format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n{more}"),
+        )
+        .write(format!("{folder}/templates/main.yaml"), template)
+    }
+
     /// Writes files whose content is their name.
     fn touch(&self, paths: &str) -> &Self {
         paths.split(' ').fold(self, |user, path| user.write(path, path))
@@ -92,4 +107,9 @@ impl Ran {
 fn pod(images: &[&str]) -> String {
     let containers: String = images.iter().map(|image| format!("  - image: {image}\n")).collect();
     format!("apiVersion: v1\nkind: Pod\nspec:\n  containers:\n{containers}")
+}
+
+/// A pod that a chart has only if `test` holds.
+fn pod_if(test: &str, image: &str) -> String {
+    format!("{{{{ if {test} }}}}\n---\n{}{{{{ end }}}}\n", pod(&[image]))
 }

@@ -5,7 +5,7 @@ use crate::support::{Message, Server};
 
 const SHELL: &str = "FROM scratch AS tools\nCOPY bin bin\n";
 
-fn with_busybox() -> User {
+pub(super) fn with_busybox() -> User {
     let user = User::new();
     let links = "mkdir bin; cp /bin/busybox bin; for name in $(bin/busybox --list); do [ -e bin/$name ] || ln -s busybox bin/$name; done";
     user.shell(links).succeeds();

@@ -94,7 +94,7 @@ fn a_base_that_changed_moves_its_pin_unless_the_build_is_locked() {
     user.builds("FROM base\nLABEL a=1", "").warns(&["has changed"]);
     user.builds("FROM base\nLABEL a=1", "--locked").succeeds();
     assert_eq!(user.built_file("f"), "2");
-    user.write("Kubefile.lock", r#"{"version": 2}"#)
+    user.write("Kubefile.lock", r#"{"version": 3}"#)
         .builds("FROM base\nLABEL a=1", "")
-        .fails(2, &["format version 2"]);
+        .fails(2, &["format version 3"]);
 }

@@ -4,6 +4,7 @@ mod aliases;
 mod damage;
 mod environment;
 mod exec;
+mod inputs;
 mod interruptions;
 mod ownership;
 mod record;

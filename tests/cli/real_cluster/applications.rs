@@ -38,7 +38,7 @@ spec:
 
 impl Site {
     /// Builds `name` from a Kubefile that starts from scratch, with busybox at hand.
-    fn build(&self, name: &str, lines: &str) {
+    pub(super) fn build(&self, name: &str, lines: &str) {
         let (busybox, kubefile) = (
             format!("oci:{}/oci:busybox", shop::payload("1.34.3")),
             format!("FROM scratch\n{lines}\n"),

@@ -2,6 +2,7 @@
 //! are few, each shows several things, and they take turns.
 
 mod applications;
+mod completeness;
 mod drift;
 mod high_availability;
 mod install;

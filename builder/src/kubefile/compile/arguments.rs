@@ -11,6 +11,9 @@ use crate::kubefile::words::Cursor;
 
 type Flags = BTreeMap<&'static str, Word>;
 
+/// The flags that need no value.
+const SWITCHES: [&str; 5] = ["unpack", "link", "after-launch", "ignore", "skip-schema-validation"];
+
 impl Scope<'_> {
     /// `A=1 B=2`, or the older `A the rest of the line`.
     pub(super) fn pairs(
@@ -54,20 +57,8 @@ impl Scope<'_> {
     ) -> Result<Flags> {
         let mut flags = Flags::new();
         while let Some(flag) = cursor.flag()? {
-            let (typed, value) = match flag.text[2..].split_once('=') {
-                Some((name, value)) => (name, Some(value)),
-                None => (&flag.text[2..], None),
-            };
-            let Some(&name) = known.iter().find(|name| **name == typed) else {
-                let help = match text::nearest(typed, known) {
-                    Some(near) => format!("did you mean --{near}?"),
-                    None => format!("it has --{}", known.join(", --")),
-                };
-                let message = format!("{} has no flag --{typed}", line.keyword);
-                return Err(flag.place.error(message).with_help(help));
-            };
-            let value =
-                value.or(["unpack", "link", "after-launch"].contains(&name).then_some("true"));
+            let (name, value) = known_flag(line, &flag, known)?;
+            let value = value.or(SWITCHES.contains(&name).then_some("true"));
             let value = value.ok_or_else(|| flag.place.error(format!("write --{name}=VALUE")))?;
             if flags.insert(name, self.filled(line, &flag.with(value))?).is_some() {
                 return Err(flag.place.error(format!("--{name} is given twice")));
@@ -104,6 +95,32 @@ impl Scope<'_> {
             format!("{}/{path}", self.folder.trim_end_matches('/'))
         }
     }
+}
+
+/// The name of `flag`, and its value as it was written.
+pub(super) fn known_flag<'a>(
+    line: &Instruction,
+    flag: &'a Word,
+    known: &[&'static str],
+) -> Result<(&'static str, Option<&'a str>)> {
+    let (typed, value) = match flag.text[2..].split_once('=') {
+        Some((name, value)) => (name, Some(value)),
+        None => (&flag.text[2..], None),
+    };
+    let Some(&name) = known.iter().find(|name| **name == typed) else {
+        let help = match text::nearest(typed, known) {
+            Some(near) => format!("did you mean --{near}?"),
+            None => format!("it has --{}", known.join(", --")),
+        };
+        let message = format!("{} has no flag --{typed}", line.keyword);
+        return Err(flag.place.error(message).with_help(help));
+    };
+    Ok((name, value))
+}
+
+/// Whether a flag that needs no value is given, and not as `=false`.
+pub(super) fn is_on(flags: &Flags, name: &str) -> bool {
+    flags.get(name).is_some_and(|flag| flag.text != "false")
 }
 
 pub(super) fn texts(words: Vec<Word>) -> Vec<String> {

@@ -4,10 +4,10 @@ use sealift_image::Result;
 use sealift_image::description::{Capability, HostPartKind};
 
 use super::Scope;
-use super::arguments::{texts, usage};
+use super::arguments::{is_on, texts, usage};
 use crate::kubefile::lines::{Instruction, Keyword};
 use crate::kubefile::words::Cursor;
-use crate::kubefile::{App, Dialect, Part, Step, Word, commands};
+use crate::kubefile::{App, ChartFlags, Dialect, Part, Step, Word, commands};
 
 impl Scope<'_> {
     pub(super) fn command(&mut self, line: &Instruction) -> Result<Vec<Step>> {
@@ -61,7 +61,11 @@ impl Scope<'_> {
         let mut cursor = Cursor::new(line);
         let mut flags = match line.keyword {
             Keyword::AppEnv | Keyword::AppCmds => Default::default(),
-            _ => self.flags(line, &mut cursor, &["from", "namespace"])?,
+            _ => self.flags(
+                line,
+                &mut cursor,
+                &["from", "namespace", "repo", "version", "skip-schema-validation"],
+            )?,
         };
         let name = cursor.word()?.ok_or_else(|| usage(line, "NAME ..."))?;
         let name = self.filled(line, &name)?;
@@ -94,7 +98,20 @@ impl Scope<'_> {
                 .error(format!("{:?} is not a name for a namespace", wrong.text)));
         }
         let (sources, namespace) = (self.sources(line, &mut cursor)?, namespace.map(|it| it.text));
-        Ok(Step::App(App { name, sources, from: flags.remove("from"), namespace, provides }))
+        let chart = ChartFlags {
+            skip_schema_validation: is_on(&flags, "skip-schema-validation"),
+            repo: flags.remove("repo"),
+            version: flags.remove("version"),
+        };
+        let is_remote =
+            chart.repo.is_some() || sources.iter().any(|it| it.text.starts_with("oci://"));
+        if let Some(version) = chart.version.as_ref().filter(|_| !is_remote) {
+            return Err(version.place.error("--version is for a chart from --repo or oci://"));
+        }
+        if let Some(repo) = chart.repo.as_ref().filter(|it| !it.text.contains("://")) {
+            return Err(repo.place.error("--repo is the URL of a chart repository"));
+        }
+        Ok(Step::App(App { name, sources, from: flags.remove("from"), namespace, provides, chart }))
     }
 
     pub(super) fn host_part(&mut self, line: &Instruction) -> Result<Step> {
@@ -119,7 +136,7 @@ impl Scope<'_> {
             (_, None) => HostPartKind::StaticPod,
             (_, Some(second)) => return Err(second.place.error("a static pod has one manifest")),
         };
-        let after_launch = flags.get("after-launch").is_some_and(|it| it.text != "false");
+        let after_launch = is_on(&flags, "after-launch");
         Ok(Step::HostPart(Part {
             name,
             kind,
@@ -136,11 +153,13 @@ impl Scope<'_> {
             match source.text.split_once("://") {
                 Some(("local", path)) => source.text = path.into(),
                 None | Some(("http" | "https", _)) => {}
+                Some(("oci", _))
+                    if !matches!(line.keyword, Keyword::StaticPod | Keyword::Service) => {}
                 Some((scheme, _)) => {
                     return Err(source
                         .place
                         .error(format!("cannot fetch from {scheme}://"))
-                        .with_help("a source is local://PATH, or an http:// or https:// URL"));
+                        .with_help("a source is local://PATH, an http:// or https:// URL, or a chart at oci://"));
                 }
             }
         }

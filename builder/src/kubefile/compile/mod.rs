@@ -1,6 +1,7 @@
 //! Instructions to steps.
 
 mod arguments;
+mod input;
 mod launch;
 mod tree;
 
@@ -9,7 +10,7 @@ use std::collections::BTreeMap;
 use sealift_image::foreign::references_to_shell;
 use sealift_image::{Platform, Result};
 
-use self::arguments::{texts, usage};
+use self::arguments::{is_on, texts, usage};
 use super::lines::{Instruction, Keyword};
 use super::words::{Cursor, Variables, is_name_char};
 use super::{Dialect, Kubefile, Place, Reading, Step, Word};
@@ -236,14 +237,9 @@ impl Scope<'_> {
             K::Cmd | K::Entrypoint => self.command(line)?,
             K::Launch | K::Cmds => self.launch(line)?,
             K::App | K::Cni | K::Csi | K::AppCmds | K::AppEnv => vec![self.application(line)?],
-            K::Image => {
-                let flags = self.flags(line, &mut cursor, &["from"])?;
-                let [name] = &cursor.words()?[..] else {
-                    return Err(usage(line, "[--from=SOURCE] NAME"));
-                };
-                let from = flags.get("from").map(Word::parse).transpose()?;
-                vec![Step::Image { name: self.filled(line, name)?.parse()?, from }]
-            }
+            K::Image => vec![self.image(line)?],
+            K::Input => self.input(line)?,
+            K::Reviewed => self.list(line, &mut cursor)?.into_iter().map(Step::Reviewed).collect(),
             K::StaticPod | K::Service => vec![self.host_part(line)?],
             K::Packages => vec![self.packages(line)?],
             K::KubeVersion => {
@@ -257,6 +253,19 @@ impl Scope<'_> {
         };
         self.steps.extend(steps.into_iter().map(|step| (line.place.clone(), step)));
         Ok(())
+    }
+
+    fn image(&mut self, line: &Instruction) -> Result<Step> {
+        let mut cursor = Cursor::new(line);
+        let flags = self.flags(line, &mut cursor, &["from", "ignore"])?;
+        let (from, ignore) =
+            (flags.get("from").map(Word::parse).transpose()?, is_on(&flags, "ignore"));
+        let name = match &cursor.words()?[..] {
+            [name] if !(ignore && from.is_some()) => self.filled(line, name)?,
+            _ => return Err(usage(line, "[--from=SOURCE] NAME, or IMAGE --ignore NAME")),
+        };
+        let parsed = name.parse()?;
+        Ok(if ignore { Step::IgnoreImage(name) } else { Step::Image { name: parsed, from } })
     }
 
     fn arg(&mut self, line: &Instruction) -> Result<Vec<Step>> {

@@ -1,5 +1,7 @@
 //! The instructions that fill the tree.
 
+use std::collections::BTreeMap;
+
 use sealift_image::{Digest, Platform, Result};
 
 use super::Scope;
@@ -18,6 +20,7 @@ impl Scope<'_> {
         };
         let mut flags = self.flags(line, &mut cursor, known)?;
         let mut words = self.list(line, &mut cursor)?;
+        let heredocs = self.heredoc_sources(line, &mut words)?;
         let mut steps = Vec::new();
         if self.is(Dialect::Old) && words.len() > 2 {
             words.truncate(2);
@@ -57,8 +60,41 @@ impl Scope<'_> {
             mode: mode.transpose()?,
             checksum,
             unpack: if add { unpack.transpose()? } else { Some(false) },
+            heredocs,
         }));
         Ok(steps)
+    }
+
+    /// Gives the line's here-documents by name, and leaves the bare names in `words`.
+    fn heredoc_sources(
+        &mut self,
+        line: &Instruction,
+        words: &mut Vec<Word>,
+    ) -> Result<BTreeMap<String, String>> {
+        let mut texts = BTreeMap::new();
+        for heredoc in &line.heredocs {
+            let text = match heredoc.is_literal {
+                true => heredoc.text.clone(),
+                false => self
+                    .variables
+                    .expand_text(&Word { text: heredoc.text.clone(), place: line.place.clone() })?,
+            };
+            if texts.insert(heredoc.name.clone(), text).is_some() {
+                return Err(line
+                    .place
+                    .error(format!("two here-documents are named {}", heredoc.name)));
+            }
+        }
+        if !texts.is_empty() {
+            words.retain(|word| !["<<", "<<-"].contains(&word.text.as_str()));
+            for word in words.iter_mut().filter(|word| word.text.starts_with("<<")) {
+                word.text = word.text.trim_start_matches(['<', '-']).into();
+            }
+            if words.last().is_some_and(|last| texts.contains_key(&last.text)) {
+                return Err(usage(line, "<<END DESTINATION"));
+            }
+        }
+        Ok(texts)
     }
 
     pub(super) fn run(&mut self, line: &Instruction) -> Result<Step> {
@@ -71,7 +107,7 @@ impl Scope<'_> {
         };
         let command = match (cursor.json()?, cursor.rest().text) {
             (Some(words), _) if !words.is_empty() => texts(words),
-            (None, text) if !text.is_empty() => [&self.shell[..], &[text]].concat(),
+            (None, text) if !text.is_empty() => [&self.shell[..], &[script(line, text)]].concat(),
             _ => return Err(usage(line, "COMMAND")),
         };
         let mut env = self.variables.args.clone();
@@ -103,6 +139,25 @@ impl Scope<'_> {
         let top = source.with("");
         let source = Copy { checksum, unpack: None, ..Copy::into_folder(vec![source], top) };
         Ok(Step::Packages { source, systems, platform, install: words.collect() })
+    }
+}
+
+/// The shell text of a RUN. A here-document that stands alone is the script itself.
+fn script(line: &Instruction, command: String) -> String {
+    let is_alone = |name: &str| {
+        command.starts_with("<<") && command.trim_matches(['<', '-', ' ', '"', '\'']) == name
+    };
+    match &line.heredocs[..] {
+        [only] if is_alone(&only.name) => {
+            match only.text.lines().next().and_then(|it| it.strip_prefix("#!")) {
+                // On a descriptor of its own, so that the script's commands do not read it as input.
+                Some(program) => {
+                    format!("{program} /proc/self/fd/3 3<<'{0}'\n{1}{0}", only.name, only.text)
+                }
+                None => only.text.clone(),
+            }
+        }
+        all => all.iter().fold(command, |script, it| format!("{script}\n{}{}", it.text, it.name)),
     }
 }
 

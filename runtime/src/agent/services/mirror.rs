@@ -25,7 +25,8 @@ use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::peers::Peers;
+use super::misses::Misses;
+use super::peers::{Peers, RELAYED};
 use super::{KEYS, MIRROR_PORT, ServiceConfig, notify_ready, proxy};
 use crate::state::legacy::LEGACY_REGISTRIES;
 
@@ -54,9 +55,12 @@ pub(super) async fn serve(config: &ServiceConfig, reporter: &Reporter) -> Result
     notify_ready()?;
     let mirror = Mirror { root: config.root.clone().into(), reporter: reporter.clone() };
     let routes = axum::Router::new().route("/v2/", get("{}")).route("/v2/{*path}", get(answer));
-    axum::serve(Clients { accepted, address }, routes.with_state(Arc::new((mirror, peers))))
-        .await
-        .context("the mirror stopped")
+    axum::serve(
+        Clients { accepted, address },
+        routes.with_state(Arc::new((mirror, peers, Misses::new(Path::new("/"))?))),
+    )
+    .await
+    .context("the mirror stopped")
 }
 
 /// Only a host that holds the cluster's client certificate gets in.
@@ -110,14 +114,14 @@ struct Origin {
 }
 
 async fn answer(
-    State(state): State<Arc<(Mirror, Peers)>>,
+    State(state): State<Arc<(Mirror, Peers, Misses)>>,
     method: Method,
     uri: Uri,
     UrlPath(path): UrlPath<String>,
     Query(Origin { ns }): Query<Origin>,
     headers: HeaderMap,
 ) -> Response {
-    let (mirror, peers) = &*state;
+    let (mirror, peers, misses) = &*state;
     let found = match mirror.find(&path, ns.as_deref(), &headers).await {
         Ok(None) => peers.ask(&method, &uri, &headers).await,
         found => found,
@@ -125,6 +129,12 @@ async fn answer(
     match found {
         Ok(Some(response)) => response,
         Ok(None) => {
+            // The mirror that was asked first knows whether any has it.
+            if !headers.contains_key(RELAYED)
+                && let Err(error) = misses.note(&path, ns.as_deref())
+            {
+                mirror.reporter.warn(format!("cannot note that {path} is missing: {error}"));
+            }
             let body = r#"{"errors":[{"code":"NAME_UNKNOWN","message":"not bundled"}]}"#;
             (StatusCode::NOT_FOUND, [(header::CONTENT_TYPE, "application/json")], body)
                 .into_response()

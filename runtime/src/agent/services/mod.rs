@@ -5,6 +5,7 @@
 //! mirror, and the default pod network.
 
 mod mirror;
+mod misses;
 pub(super) mod network;
 mod node;
 mod peers;

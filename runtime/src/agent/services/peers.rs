@@ -14,7 +14,7 @@ use super::{KEYS, MIRROR_PORT, ServiceConfig};
 use crate::state::paths::Paths;
 
 /// Marks a request from another mirror, which is not passed on again.
-const RELAYED: &str = "sealift-relayed";
+pub(super) const RELAYED: &str = "sealift-relayed";
 
 pub(super) struct Peers {
     client: reqwest::Client,

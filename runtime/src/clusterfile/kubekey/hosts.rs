@@ -11,6 +11,20 @@ use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::spec::names::{CONTROL_PLANE, Label, MAX_HOSTS};
 use crate::yaml::Yaml;
 
+/// Where a file says each thing about a host, under whatever keys.
+pub(super) struct Written<'a> {
+    pub(super) host: &'a Yaml,
+    pub(super) name: &'a Yaml,
+    /// A host that is left out needs none.
+    pub(super) address: Result<&'a Yaml>,
+    pub(super) internal_address: Option<&'a Yaml>,
+    pub(super) port: Option<&'a Yaml>,
+    pub(super) user: Option<&'a Yaml>,
+    pub(super) password: Option<&'a Yaml>,
+    pub(super) key_file: Option<&'a Yaml>,
+    pub(super) key_text: Option<&'a Yaml>,
+}
+
 impl Reader {
     pub(super) fn kubekey_hosts(&mut self, spec: &Yaml) -> Result<()> {
         let mut hosts: Vec<(&str, &Yaml)> = Vec::new();
@@ -50,8 +64,44 @@ impl Reader {
         }
     }
 
-    fn kubekey_host(&mut self, host: &Yaml, mut roles: Vec<String>, stacked: bool) -> Result<()> {
-        let name = fields::host_name(host.require("name")?)?;
+    fn kubekey_host(&mut self, host: &Yaml, roles: Vec<String>, stacked: bool) -> Result<()> {
+        let name = host.require("name")?;
+        let keys = [
+            "address",
+            "internalAddress",
+            "port",
+            "user",
+            "password",
+            "privateKeyPath",
+            "privateKey",
+        ];
+        let [address, internal_address, port, user, password, key_file, key_text] =
+            keys.map(|key| host.get(key));
+        let address = address.map_or_else(|| host.require("internalAddress"), Ok);
+        self.take_host(
+            Written {
+                host,
+                name,
+                address,
+                internal_address,
+                port,
+                user,
+                password,
+                key_file,
+                key_text,
+            },
+            roles,
+            stacked,
+        )
+    }
+
+    pub(super) fn take_host(
+        &mut self,
+        found: Written,
+        mut roles: Vec<String>,
+        stacked: bool,
+    ) -> Result<()> {
+        let (host, name) = (found.host, fields::host_name(found.name)?);
         let mut take = |role: &str| roles.extract_if(.., |has| has == role).count() > 0;
         let (master, etcd, registry) = (take("master"), take("etcd"), take("registry"));
         if registry {
@@ -81,34 +131,40 @@ impl Reader {
             );
             return Ok(());
         }
-        let ips = host.text_at("internalAddress")?.split(',').filter(|ip| !ip.trim().is_empty());
+        let ips = found
+            .internal_address
+            .map_or(Ok(""), Yaml::text)?
+            .split(',')
+            .filter(|ip| !ip.trim().is_empty());
         let ips = ips.map(|ip| ip.trim().parse::<IpAddr>()).collect::<Result<Vec<_>, _>>();
-        let ips = ips.map_err(|_| host.error("internalAddress is not an IP address"))?;
+        let ips = ips.map_err(|_| {
+            found.internal_address.unwrap_or(host).error("this is not an IP address")
+        })?;
         if ips.len() > 1 {
             self.unused(host, "the second internalAddress", "a Node registers with one address");
         }
-        let written = host.get("address").map_or_else(|| host.require("internalAddress"), Ok)?;
+        let written = found.address?;
         let place = written.text()?.split(',').next().unwrap_or("");
         // Hosts behind one address differ by their ports.
         let address =
-            match host.get("port").filter(|port| !port.is_unset()).map(fields::port).transpose()? {
+            match found.port.filter(|port| !port.is_unset()).map(fields::port).transpose()? {
                 Some(port) if port != 22 && place.contains(':') => format!("[{place}]:{port}"),
                 Some(port) if port != 22 => format!("{place}:{port}"),
                 _ => place.into(),
             };
         let role = if master { Role::Master } else { Role::Node };
         let mut spec = HostSpec::new(written.checked(|_| address.parse())?, role);
-        spec.name = Some(host.require("name")?.checked(|name| name.to_lowercase().parse())?);
+        spec.name = Some(found.name.checked(|name| name.to_lowercase().parse())?);
         spec.node_ip = ips.first().copied();
         spec.labels = fields::labels(host)?;
         spec.extra_roles = roles;
         spec.taints
             .extend((master && worker).then(|| format!("{CONTROL_PLANE}-").parse()).transpose()?);
         spec.ssh = Ssh {
-            user: host.optional("user", fields::string)?,
-            key_file: host.optional("privateKeyPath", |key| key.checked(|key| self.beside(key)))?,
-            key_text: host.optional("privateKey", fields::string)?.map(Into::into),
-            password: host.optional("password", fields::string)?.map(Into::into),
+            user: found.user.map(fields::string).transpose()?,
+            key_file: found.key_file.map(|key| key.checked(|key| self.beside(key))).transpose()?,
+            key_text: found.key_text.map(fields::string).transpose()?.map(Into::into),
+            password: found.password.map(fields::string).transpose()?.map(Into::into),
             ..Ssh::default()
         };
         let settings = &mut self.file.cluster.settings;

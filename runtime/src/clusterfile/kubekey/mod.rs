@@ -1,7 +1,9 @@
-//! KubeKey's `Cluster` document, v1alpha1 and v1alpha2.
+//! KubeKey's documents. This file has its `Cluster`, v1alpha1 and v1alpha2.
 
 mod hosts;
+mod inventory;
 mod kubernetes;
+pub(super) mod manifest;
 
 use std::path::PathBuf;
 

@@ -29,7 +29,7 @@ impl Run<'_> {
             })
             .await?;
         }
-        let mut env = record.settings.env.clone();
+        let mut env = record.env();
         env.extend(&self.member(via)?.env);
         let launcher = Launcher {
             host: self.host(via)?,
@@ -55,7 +55,7 @@ impl Run<'_> {
                 let mut launching = Launching {
                     launcher: &launcher,
                     application: content.application(name)?,
-                    config: &record.settings.configs.get(name).cloned().unwrap_or_default(),
+                    config: &content.config(name, record),
                     before,
                     made: blank.clone(),
                 };

@@ -2,6 +2,7 @@
 
 pub(super) mod adopt;
 mod images;
+mod inputs;
 mod maintenance;
 pub(super) mod mode;
 mod settings;
@@ -220,6 +221,7 @@ impl DesiredState {
 
         self.take_settings(install)?;
         let contents = self.take_images(&install.images, store)?;
+        self.take_inputs(&install.cluster, &contents)?;
         self.note_move()?;
         self.check_way_back(store)?;
         self.note_new_settings();
@@ -227,12 +229,7 @@ impl DesiredState {
         if self.record.previous_settings.is_some() {
             self.scope = &self.all_hosts() - &self.leaving;
         }
-        for name in self.record.settings.configs.keys() {
-            let mut lacks = contents.iter().map(|content| content.application(name).err());
-            if let Some(Some(error)) = lacks.next().filter(|_| lacks.all(|lack| lack.is_some())) {
-                self.warnings.push(format!("the settings for {name} have no effect: {error}"));
-            }
-        }
+        self.check_configs(&contents)?;
         Ok(contents)
     }
 

@@ -56,7 +56,7 @@ pub(crate) fn check_etcd_patch(had: &Version, wanted: &Version) -> Result<()> {
 
 /// The faults behind [`LEAST_ETCD`] come from changes of membership. The record does not say
 /// which role a deleted host had, so one control-plane host alone is only warned.
-pub(crate) fn has_had_other_members(record: &Record) -> bool {
+pub(crate) fn has_had_several_etcd_members(record: &Record) -> bool {
     record.masters().count() > 1
 }
 

@@ -4,7 +4,7 @@ use super::{Hosts, Planner};
 use crate::distribution;
 use crate::host::finding::{Finding, Severity};
 use crate::kube::version::minor;
-use crate::reconcile::desired::skew::{check_etcd_patch, check_step, has_had_other_members};
+use crate::reconcile::desired::skew::{check_etcd_patch, check_step, has_had_several_etcd_members};
 use crate::state::components::Component;
 use crate::state::upgrade::WayBack;
 
@@ -140,7 +140,7 @@ impl Planner<'_> {
             } else if let Err(error) = check_etcd_patch(had, wanted)
                 && replaces_etcd
             {
-                let is_at_risk = has_had_other_members(record)
+                let is_at_risk = has_had_several_etcd_members(record)
                     && running.iter().all(|it| minor(it) < minor(wanted));
                 refuse(error, if is_at_risk { Severity::Error } else { Severity::Warning });
             }

@@ -17,7 +17,7 @@ const MAX_REPEATED_TIMES: usize = 50;
 
 /// An alias shares its anchor's node, so a document is never larger than its text.
 #[derive(Debug)]
-pub(super) enum Yaml {
+pub(crate) enum Yaml {
     Text(String),
     List(Vec<Rc<Yaml>>),
     /// Keys and values by turns.
@@ -26,10 +26,15 @@ pub(super) enum Yaml {
 
 impl Yaml {
     /// The first document of `text`. An error gives a line and never its content.
-    pub(super) fn parse(text: &str) -> Result<Rc<Self>> {
+    pub(crate) fn parse(text: &str) -> Result<Rc<Self>> {
         if text.len() > MAX_SIZE {
             return Err(Error::input("it is larger than 4 MiB"));
         }
+        Self::parse_large(text)
+    }
+
+    /// As [`Self::parse`], where the caller has a limit of its own.
+    pub(crate) fn parse_large(text: &str) -> Result<Rc<Self>> {
         // Each node travels with its height, which aliases could pile up without any nesting.
         let mut open: Vec<(usize, Vec<Rc<Self>>, usize)> = Vec::new();
         let mut anchors = HashMap::new();
@@ -93,37 +98,42 @@ impl Yaml {
     }
 
     /// A scalar that is not null.
-    pub(super) fn text(&self) -> Option<&str> {
+    pub(crate) fn text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text.trim()).filter(|text| !["", "~", "null"].contains(text)),
             _ => None,
         }
     }
 
-    pub(super) fn items(&self) -> &[Rc<Self>] {
+    pub(crate) fn items(&self) -> &[Rc<Self>] {
         if let Self::List(items) = self { items } else { &[] }
     }
 
-    pub(super) fn pairs(&self) -> impl Iterator<Item = (&str, &Self)> {
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&str, &Self)> {
         let held: &[_] = if let Self::Map(held) = self { held } else { &[] };
         held.chunks_exact(2).map(|pair| (pair[0].text().unwrap_or_default(), &*pair[1]))
     }
 
-    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Self> {
         let own = self.pairs().find(|(name, _)| *name == key);
         let merged = self.pairs().filter(|(name, _)| *name == "<<");
         let mut merged = merged.flat_map(|(_, map)| map.pairs());
         own.or_else(|| merged.find(|(name, _)| *name == key)).map(|(_, value)| value)
     }
 
+    /// The items of the list at `key`.
+    pub(crate) fn list(&self, key: &str) -> &[Rc<Self>] {
+        self.get(key).map_or(&[], Self::items)
+    }
+
     /// The text of the first of `keys` that has one.
-    pub(super) fn field(&self, keys: &[&str]) -> Option<&str> {
+    pub(crate) fn field(&self, keys: &[&str]) -> Option<&str> {
         keys.iter().find_map(|key| self.get(key)?.text())
     }
 }
 
 /// The documents of a stream, so that one that is broken does not hide the others.
-pub(super) fn documents(text: &str) -> Vec<&str> {
+pub(crate) fn documents(text: &str) -> Vec<&str> {
     let starts = text.match_indices("\n---").map(|(at, _)| at + 1);
     let starts = starts.filter(|&at| text[at + 3..].chars().next().is_none_or(char::is_whitespace));
     let cuts: Vec<usize> = [0].into_iter().chain(starts).chain([text.len()]).collect();

@@ -1,0 +1,57 @@
+//! What Kubernetes objects say that later charts and the rules for operators go by.
+
+use super::findings::Findings;
+use crate::yaml::Yaml;
+
+const MAX_FACT_DEPTH: usize = 4;
+
+impl Findings {
+    /// `object` has an `apiVersion` and a `kind`.
+    pub(super) fn note_object(&mut self, object: &Yaml, kind: &str) {
+        let Some(group) = object.field(&["apiVersion"]).and_then(|it| Some(it.split_once('/')?.0))
+        else {
+            return;
+        };
+        let spec = object.get("spec");
+        if let Some(spec) =
+            spec.filter(|_| ["CustomResourceDefinition", "APIService"].contains(&kind))
+        {
+            self.note_apis(spec);
+        } else if group.contains('.') && !group.ends_with(".k8s.io") {
+            self.facts.insert(format!("{kind}.{group}"));
+            spec.into_iter()
+                .for_each(|spec| self.note_fields(&format!("{kind}.{group} spec"), spec, 0));
+        }
+    }
+
+    fn note_apis(&mut self, spec: &Yaml) {
+        let (Some(group), kind) =
+            (spec.field(&["group"]), spec.get("names").and_then(|it| it.field(&["kind"])))
+        else {
+            return;
+        };
+        let served =
+            spec.list("versions").iter().filter(|it| it.field(&["served"]) != Some("false"));
+        for version in served.filter_map(|it| it.field(&["name"])).chain(spec.field(&["version"])) {
+            self.apis.insert(format!("{group}/{version}"));
+            self.apis.extend(kind.map(|kind| format!("{group}/{version}/{kind}")));
+        }
+    }
+
+    fn note_fields(&mut self, path: &str, map: &Yaml, depth: usize) {
+        // Aliases can make the paths of a short document many.
+        for (key, value) in map.pairs().filter(|_| depth < MAX_FACT_DEPTH) {
+            if self.facts.len() > 100_000
+                || matches!(value, Yaml::Text(_)) && value.text().is_none()
+            {
+                continue;
+            }
+            let path = format!("{path}.{key}");
+            self.facts.extend(
+                value.text().filter(|text| text.len() < 40).map(|text| format!("{path}={text}")),
+            );
+            self.note_fields(&path, value, depth + 1);
+            self.facts.insert(path);
+        }
+    }
+}
