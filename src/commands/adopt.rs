@@ -4,6 +4,7 @@ use sealift_image::Result;
 use sealift_runtime::{Change, Cluster, HostPath, Install, Settings};
 
 use super::change::How;
+use super::inputs::InputFlags;
 use super::reach::{self, Hosts, Reach};
 use crate::app::App;
 
@@ -18,6 +19,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     data_root: Option<HostPath>,
     #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
     reach: Reach,
     #[command(flatten)]
     how: How,
@@ -26,11 +29,12 @@ pub(crate) struct Args {
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let (operator, file) = args.reach.open(app)?;
     if file.cluster.settings != Settings::default() {
-        app.reporter.warn("adopt takes only hosts and logins from the file, and the other settings from the running cluster");
+        app.reporter.warn("adopt takes only hosts, logins and inputs from the file, and the other settings from the running cluster");
     }
     let mut cluster =
         Cluster { data_root: args.data_root.or(file.cluster.data_root), ..Cluster::default() };
-    cluster.hosts = file.cluster.hosts;
+    (cluster.hosts, cluster.inputs) = (file.cluster.hosts, file.cluster.inputs);
+    args.inputs.add_to(&mut cluster.inputs, app)?;
     args.hosts.add_to(&mut cluster.hosts)?;
     let images = reach::images(&operator, &[args.image])?;
     let install = Install { images, cluster, ..Install::default() };

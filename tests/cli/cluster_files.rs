@@ -157,7 +157,7 @@ spec:
   groups:
     k8s_cluster: {groups: [kube_control_plane, kube_worker]}
     kube_control_plane: {hosts: [one]}
-    kube_worker: {groups: [edge]}
+    kube_worker: {groups: [edge], vars: {connector: {port: 2200}}}
     edge: {hosts: [two], vars: {connector: {port: 2222}}}
 ";
     let ran = user
@@ -198,7 +198,7 @@ spec:
   - {arch: amd64, id: ubuntu, version: 22.10, repository: {iso: {localPath: , url: 'https://files.example/a$b.iso'}}}
   kubernetesDistributions: [{type: kubernetes, version: v1.34.3}]
   components: {helm: {version: v3.6.3}}
-  images: [docker.io/kubesphere/kube-proxy:v1.34.3, r.test/web:1]
+  images: [docker.io/kubesphere/kube-proxy:v1.34.3, r.test/team/etcd:1]
 ";
     user.write("a.yaml", manifest)
         .types("sealift validate a.yaml")
@@ -214,7 +214,7 @@ spec:
         .write("Kubefile", kubefile)
         .types("sealift validate Kubefile")
         .fails(0, &["kubernetes:v1.34.3"]);
-    assert!(valid.stdout.ends_with("dialect\n  bundles r.test/web:1\n"), "{}", valid.stdout);
+    assert!(valid.stdout.ends_with("dialect\n  bundles r.test/team/etcd:1\n"), "{}", valid.stdout);
     user.types("sealift apply -f a.yaml").fails(2, &["makes a Kubefile of it"]);
     user.write("a.yaml", manifest.replace("images", "imgaes"))
         .types("sealift validate a.yaml")
@@ -239,5 +239,17 @@ fn what_sealos_gen_writes_is_made_fit_or_warned_of() {
             .succeeds()
             .stderr,
         ""
+    );
+}
+
+#[test]
+fn convert_keeps_an_input_as_text_and_names_its_file_without_showing_it() {
+    let user = User::new();
+    user.write("password", "sesame\n")
+        .write("a.yaml", "kind: Cluster\nspec: {inputs: {PIN: 007, PASSWORD: {file: password}}}");
+    let text = user.types("sealift convert a.yaml").succeeds().stdout;
+    assert!(
+        text.contains("PIN: \"007\"") && text.contains("/password\n") && !text.contains("sesame"),
+        "{text}"
     );
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use sealift_image::description::KUBERNETES_VERSION_LABEL;
-use sealift_image::{Error, Reference, Result, TreePath};
+use sealift_image::{Error, Input, Reference, Result, TreePath};
 
 use super::commands::Install;
 use super::findings::Findings;
 use super::helm::{self, Rendered};
-use super::{Search, lookup, names, template};
+use super::{Env, Search, lookup, names, template};
 use crate::chart::{self, TOP, Unpacked};
 use crate::files::{File, Files, Item, Source, join};
 use crate::gaps::Gap;
@@ -49,7 +49,9 @@ impl Search<'_> {
         install: &Install,
         added: &BTreeSet<String>,
     ) -> Result<Findings> {
-        let Some(job) = self.job(files, install, added)? else { return Ok(Findings::default()) };
+        let Some(job) = self.job(files, install, added, &self.samples())? else {
+            return Ok(Findings::default());
+        };
         let Job { chart, schemas, versions, .. } = &job;
         let (path, render) = (&install.chart, |version| job.render(self.session, version));
         let Rendered { mut found, subcharts } =
@@ -63,6 +65,8 @@ impl Search<'_> {
             let remedy = format!("name the site's with `LABEL {KUBERNETES_VERSION_LABEL}=VERSION`");
             self.session.gaps.add(Gap::new(path, problem, remedy).or_review(&path.to_string()));
         }
+
+        self.vary_inputs(files, install, added, &mut found)?;
 
         let used = used_charts(chart, &subcharts)?;
         let shown = |inner: &TreePath| format!("{path}{}", &inner.to_string()[TOP.len()..]);
@@ -95,7 +99,9 @@ impl Search<'_> {
         install: &Install,
         added: &BTreeSet<String>,
     ) -> Result<BTreeSet<String>> {
-        let Some(job) = self.job(files, install, added)? else { return Ok(BTreeSet::new()) };
+        let Some(job) = self.job(files, install, added, &self.samples())? else {
+            return Ok(BTreeSet::new());
+        };
         let rendered = job.render(self.session, job.versions.first());
         Ok(rendered.map(|it| it.found.apis).unwrap_or_else(|error| {
             let why = helm::complaint(&error);
@@ -113,6 +119,7 @@ impl Search<'_> {
         files: &Files,
         install: &Install,
         added: &BTreeSet<String>,
+        samples: &Env,
     ) -> Result<Option<Job>> {
         let path = &install.chart;
         let mut chart = Unpacked::open(&self.session.cache, files, path)?;
@@ -128,7 +135,7 @@ impl Search<'_> {
             true => chart::copy(files, path.as_bytes(), &mut inputs, TOP.as_bytes())?,
             false => inputs.clone_from(&chart.files),
         }
-        let args = self.arguments(files, install, &about, &mut inputs)?;
+        let args = self.arguments(files, install, &about, samples, &mut inputs)?;
         // helm installs these before it renders the rest.
         for (file, _) in chart.files.below(format!("{TOP}/crds")) {
             let mut found = Findings::default();
@@ -146,9 +153,11 @@ impl Search<'_> {
         files: &Files,
         install: &Install,
         about: &Yaml,
+        samples: &Env,
         inputs: &mut Files,
     ) -> Result<Vec<String>> {
-        let (path, env) = (&install.chart, self.env(&install.chart));
+        let path = &install.chart;
+        let env: Env = self.env(path).into_iter().chain(samples.clone()).collect();
         let filled = |text: Option<String>| {
             Item::File(File::bytes(template::fill_in(&text.unwrap_or_default(), &env)))
         };
@@ -183,12 +192,11 @@ impl Search<'_> {
             }
         }
         if let Some(application) = &install.application {
-            let mut samples = serde_json::json!({});
+            let mut values = serde_json::json!({});
             for input in &self.stage.image.description.inputs {
-                let sample = self.stage.samples.get(&input.name).or(input.default.as_ref());
-                input.set_in(&mut samples, application, sample.map_or(SAMPLE, String::as_str));
+                input.set_in(&mut values, application, &samples[&input.name]);
             }
-            items.push(Item::File(File::bytes(samples.to_string())));
+            items.push(Item::File(File::bytes(values.to_string())));
         }
         for (number, item) in items.into_iter().enumerate() {
             inputs.put(TreePath::new(format!("values/{number}"))?, item)?;
@@ -256,13 +264,64 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// What inputs stand for at build time, where that is not what a site gets by default.
-    pub(super) fn samples(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.stage.image.description.inputs.iter().filter_map(|input| {
-            let sample = self.stage.samples.get(&input.name).map(String::as_str);
-            let sample = sample.or(input.default.is_none().then_some(SAMPLE));
-            Some((input.name.as_str(), sample.filter(|it| Some(*it) != input.default.as_deref())?))
-        })
+    /// What each input stands for at build time.
+    fn samples(&self) -> Env {
+        let sample = |input: &Input| {
+            self.stage
+                .samples
+                .get(&input.name)
+                .or(input.default.as_ref())
+                .map_or(SAMPLE.into(), Clone::clone)
+        };
+        self.stage
+            .image
+            .description
+            .inputs
+            .iter()
+            .map(|input| (input.name.clone(), sample(input)))
+            .collect()
+    }
+
+    /// Renders the chart with other values for the inputs, to see whether a site can change its images.
+    fn vary_inputs(
+        &self,
+        files: &Files,
+        install: &Install,
+        added: &BTreeSet<String>,
+        found: &mut Findings,
+    ) -> Result<()> {
+        let other = |sample: &str| match sample {
+            "true" => "false".into(),
+            "false" | "" | SAMPLE => "true".into(),
+            text => format!("{text}1"),
+        };
+        let images = |samples: &Env| {
+            let Some(job) = self.job(files, install, added, samples)? else { return Ok(None) };
+            // A chart may refuse the other value, and so could a site not give it.
+            let rendered = job.render(self.session, job.versions.first()).ok();
+            Ok::<_, Error>(
+                rendered
+                    .map(|it| it.found.bundled().cloned().collect::<BTreeSet<_>>())
+                    .filter(|it| *it != found.bundled().cloned().collect()),
+            )
+        };
+        let all: Env =
+            self.samples().into_iter().map(|(name, sample)| (name, other(&sample))).collect();
+        let Some(varied) = (!all.is_empty()).then(|| images(&all)).transpose()?.flatten() else {
+            return Ok(());
+        };
+        let mut deciding = Vec::new();
+        for (name, value) in all {
+            let one = self.samples().into_iter().chain([(name.clone(), value)]).collect();
+            deciding.extend(images(&one)?.map(|_| name));
+        }
+        found.doubts.insert(format!(
+            "its images depend on what a site gives for {}",
+            deciding.join(" and ")
+        ));
+        // One that is made of a sample need not exist.
+        found.inferred.extend(found.images.extract_if(.., |name| !varied.contains(name)));
+        Ok(())
     }
 }
 

@@ -71,6 +71,7 @@ impl Install {
 pub(super) enum Open {
     Download(String),
     Chart(String),
+    Manifest(String),
     Values(String),
     Variable(String),
 }
@@ -104,6 +105,10 @@ impl Open {
                     format!("the launch needs the chart {word}, which is not in the image");
                 Gap::new(place, problem, format!("add `APP {source}` in place of the command"))
                     .or_review(word)
+            }
+            Self::Manifest(word) => {
+                unknown(format!("kubectl is given {word}, which is not in the image"))
+                    .then_review(word)
             }
             Self::Values(word) => {
                 unknown(format!("helm is given the values {word}, which are not in the image"))
@@ -198,6 +203,11 @@ impl Uses {
                 || path.parent().is_none() && self.applied.contains(&b""[..]))
     }
 
+    /// Whether `kubectl` is given this very file, which it then reads whatever its name.
+    pub(super) fn names(&self, path: &TreePath) -> bool {
+        self.applied.contains(path.as_bytes())
+    }
+
     fn read_scripts(&mut self, files: &Files, env: &Env) -> Result<()> {
         while let Some((script, folder)) = self.unread.pop() {
             let template = [&script, &b".tmpl"[..]].concat();
@@ -249,6 +259,9 @@ impl Uses {
                     ));
                 } else if let Some(arguments) = after(&["kubectl", "kustomize"]) {
                     let is_build = after(&["kustomize"]).is_some();
+                    let makes = arguments
+                        .iter()
+                        .any(|(_, word)| ["apply", "create", "replace"].contains(word));
                     for (flag, word) in arguments
                         .iter()
                         .flat_map(|(flag, list)| list.split(',').map(move |word| (*flag, word)))
@@ -256,9 +269,24 @@ impl Uses {
                         let is_kustomization =
                             matches!(flag, "-k" | "--kustomize") || is_build && flag.is_empty();
                         if is_kustomization || matches!(flag, "-f" | "--filename") {
+                            let mut paths = Vec::from_iter(find(word));
+                            if paths.is_empty() && word.contains('*') {
+                                paths = files
+                                    .matches(&String::from_utf8_lossy(&join(
+                                        &folder,
+                                        word.as_bytes(),
+                                    )))
+                                    .unwrap_or_default();
+                            }
+                            let is_lost = paths.is_empty()
+                                && makes
+                                && !["-", "/dev/stdin"].contains(&word)
+                                && !word.contains("://");
+                            open.extend(
+                                outside(word).or(is_lost.then(|| Open::Manifest(word.into()))),
+                            );
                             if is_kustomization { &mut self.kustomized } else { &mut self.applied }
-                                .extend(find(word));
-                            open.extend(outside(word));
+                                .extend(paths);
                         }
                     }
                 } else if let Some(arguments) = after(&["curl", "wget", "git"]) {
@@ -294,7 +322,9 @@ fn arguments(words: &[String]) -> Vec<(&str, &str)> {
     let (mut pairs, mut flag) = (Vec::new(), "");
     for word in words {
         match word.split_once('=') {
-            _ if !word.starts_with('-') => pairs.push((std::mem::take(&mut flag), word.as_str())),
+            _ if !word.starts_with('-') || word == "-" => {
+                pairs.push((std::mem::take(&mut flag), word.as_str()))
+            }
             Some(pair) => {
                 pairs.push(pair);
                 flag = "";

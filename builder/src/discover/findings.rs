@@ -19,8 +19,8 @@ pub(super) struct Findings {
     pub(super) doubts: BTreeSet<String>,
     /// What its definitions add to the API: `GROUP/VERSION` and `GROUP/VERSION/KIND`.
     pub(super) apis: BTreeSet<String>,
-    /// Of its custom resources: `KIND.GROUP`, alone and followed by ` PATH` and ` PATH=VALUE`.
-    pub(super) facts: BTreeSet<String>,
+    /// For each custom resource: `KIND.GROUP`, alone and followed by ` PATH` and ` PATH=VALUE`.
+    pub(super) facts: BTreeSet<BTreeSet<String>>,
 }
 
 impl Findings {

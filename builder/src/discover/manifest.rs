@@ -82,9 +82,7 @@ impl Walk<'_> {
             {
                 self.named(text, scope)
             }
-            Yaml::Text(text) if !text.contains(['\n', '{']) => {
-                self.words(text, speaks_of_images(key), scope)
-            }
+            Yaml::Text(text) if !text.contains(['\n', '{']) => self.words(text, key, scope),
             _ if !self.seen.insert((node, scope.standing)) => {}
             Yaml::Text(text) => self.embedded(text, key, scope.unsure()),
             Yaml::List(items) => self.list(items, key, scope),
@@ -107,7 +105,7 @@ impl Walk<'_> {
                 Some(root) => inner.node(&root, key, scope),
                 None => {
                     inner.lines(document, scope);
-                    inner.words(document, speaks_of_images(key), scope);
+                    inner.words(document, key, scope);
                 }
             }
         }
@@ -123,7 +121,7 @@ impl Walk<'_> {
                 Some(value) if value.contains([':', '/']) => {
                     self.named(value.trim_matches(['"', '\'']), scope)
                 }
-                _ => self.words(line, false, scope),
+                _ => self.words(line, "", scope),
             }
         }
     }
@@ -144,7 +142,7 @@ impl Walk<'_> {
         for (name, value) in
             pairs.iter().filter(|(name, value)| !is_image_key(name) || versioned(value).is_none())
         {
-            self.words(value, speaks_of_images(name), scope);
+            self.words(value, name, scope);
         }
         settings.images().for_each(|image| self.guess(&image, scope));
     }
@@ -160,7 +158,9 @@ impl Walk<'_> {
         let is_container = CONTAINERS.contains(&above);
         let says =
             |keys, word: &str| map.field(keys).is_some_and(|it| it.eq_ignore_ascii_case(word));
-        if says(&["enabled", "enable"], "false") || says(&["disabled"], "true") {
+        // The keys of a ConfigMap have nothing to do with each other.
+        if above != "data" && (says(&["enabled", "enable"], "false") || says(&["disabled"], "true"))
+        {
             scope.standing = Standing::SwitchedOff;
         }
         let has_hub = |map: &&Yaml| map.field(&["hub"]).and(map.field(&["tag"])).is_some();
@@ -176,6 +176,12 @@ impl Walk<'_> {
             Some(image) if is_container => self.named(image, scope),
             Some(image) => self.field(image, "image", map, scope),
             None => {}
+        }
+        let texts = || map.pairs().filter_map(|(key, value)| Some((key, value.text()?)));
+        if texts().any(|(key, _)| speaks_of_images(key))
+            && !texts().any(|(key, _)| is_image_key(key))
+        {
+            Settings::new(texts()).images().for_each(|image| self.guess(&image, scope));
         }
         for (key, value) in map.pairs() {
             let free_text =
@@ -244,8 +250,8 @@ impl Walk<'_> {
         }
     }
 
-    fn words(&mut self, text: &str, hinted: bool, scope: Scope) {
-        names::in_words(text, hinted)
+    fn words(&mut self, text: &str, key: &str, scope: Scope) {
+        names::in_words(text, key)
             .iter()
             .for_each(|name| self.named(&name.qualified(), scope.unsure()));
     }
@@ -409,6 +415,15 @@ mod tests {
         );
         assert_eq!(images, [""; 0]);
         assert_eq!(inferred, ["bare:latest", "noted:1", "r.test/m/proxy:3", "r.test/pulled:4"]);
+    }
+
+    #[test]
+    fn the_keys_of_a_config_map_give_names_in_parts_and_neither_logins_nor_addresses() {
+        let (_, inferred, _) = read(
+            "apiVersion: v1\nkind: ConfigMap\ndata: {enabled: 'false', X_IMAGE_REPOSITORY: r.test/x, X_IMAGE_TAG: '3', \
+             IMAGE_REGISTRY_LOGIN: 'ann:sesame', IMAGE_SERVICE: 'proxy:8080'}",
+        );
+        assert_eq!(inferred, ["r.test/x:3"]);
     }
 
     #[test]

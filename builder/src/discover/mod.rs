@@ -72,7 +72,14 @@ pub(crate) fn needs(session: &Session, stage: &Stage) -> Result<Needs> {
         search.tree(&uncopied(session, &stage.files)?)?;
     }
     let rules = search.rules()?;
-    rules::apply(session, &rules, &mut search.found, &search.needs.images.keys().collect());
+    let inherited = stage.image.description.container_images.iter().map(|image| &image.name);
+    rules::apply(
+        session,
+        &rules,
+        &mut search.found,
+        &search.needs.images.keys().collect(),
+        inherited,
+    );
     search.distrust_samples();
     search.finish()
 }
@@ -149,19 +156,12 @@ impl Search<'_> {
         rules::read(&files)
     }
 
-    /// The image's env, with a sample or the default for each input that has one.
+    /// The image's env, with the default of each input that has one.
     fn image_env(&self) -> Env {
         let inputs = self.stage.image.description.inputs.iter();
         let defaults =
             inputs.filter_map(|input| Some((input.name.clone(), input.default.clone()?)));
-        self.stage
-            .image
-            .env
-            .clone()
-            .into_iter()
-            .chain(defaults)
-            .chain(self.stage.samples.clone())
-            .collect()
+        self.stage.image.env.clone().into_iter().chain(defaults).collect()
     }
 
     /// That, and the env of the application that `path` belongs to.
@@ -180,7 +180,7 @@ impl Search<'_> {
                 commands::all(&image.description).into_iter().map(|(text, _)| text.to_owned());
             let texts =
                 commands.chain(image.env.iter().map(|(name, value)| format!("{name}={value}")));
-            texts.flat_map(|text| names::in_words(&text, false)).collect()
+            texts.flat_map(|text| names::in_script(&text)).collect()
         };
         let suspects = &suspects(&self.stage.image) - &suspects(&self.stage.inherited);
         self.take(
@@ -189,22 +189,15 @@ impl Search<'_> {
         );
     }
 
-    /// A name that was rendered from a sample is not the one that a site will ask for.
+    /// A name that a command has made of a sample is not the one that a site will ask for.
     fn distrust_samples(&mut self) {
-        let samples: Vec<(String, String)> =
-            self.samples().map(|(name, sample)| (name.into(), sample.into())).collect();
-        for found in self.found.values_mut() {
-            for (input, sample) in samples.iter().filter(|(_, sample)| !sample.is_empty()) {
-                let is_part = |name: &Reference| {
-                    format!("/{}/", name.qualified())
-                        .replace([':', '@'], "/")
-                        .contains(&format!("/{}/", sample.replace([':', '@'], "/")))
-                };
-                let made: Vec<Reference> =
-                    found.bundled().filter(|name| is_part(name)).cloned().collect();
-                for name in made {
+        // A shorter one is in many names by chance.
+        for (input, sample) in self.stage.samples.iter().filter(|(_, sample)| sample.len() >= 4) {
+            for found in self.found.values_mut() {
+                for name in Vec::from_iter(
+                    found.images.extract_if(.., |name| name.qualified().contains(sample)),
+                ) {
                     found.doubts.insert(format!("{name} seems to depend on the input {input}"));
-                    found.images.remove(&name);
                     found.inferred.insert(name);
                 }
             }
@@ -319,10 +312,16 @@ pub(crate) fn is_manifest(files: &Files, path: &TreePath) -> Result<bool> {
     let Some((_, Item::File(file))) = files.find(path.as_bytes())?.filter(|_| fits) else {
         return Ok(false);
     };
-    holds_objects(&file).with_context(|| format!("cannot read {path}"))
+    holds_objects(path, &file).with_context(|| format!("cannot read {path}"))
 }
 
-fn holds_objects(file: &File) -> Result<bool> {
+fn holds_objects(path: &TreePath, file: &File) -> Result<bool> {
     let text = decode(&Reader::default().start(file, MAX_BYSTANDER)?)?;
-    Ok(text.contains("apiVersion") && text.contains("kind"))
+    // A chart's values often have objects in them, or in their comments.
+    let is_values = String::from_utf8_lossy(path.name()).contains("values");
+    let is_at_top =
+        |line: &str| line.starts_with("kind:") || line.starts_with('{') && line.contains("kind");
+    Ok(text.contains("apiVersion")
+        && text.contains("kind")
+        && (!is_values || text.starts_with('{') || text.lines().any(is_at_top)))
 }

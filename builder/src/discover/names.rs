@@ -14,20 +14,41 @@ const OTHER_IMAGES: [&str; 10] =
 const FLOATING_TAGS: [&str; 7] =
     ["latest", "stable", "main", "master", "edge", "nightly", "alpine"];
 
-/// The names in a script, a flag or a value. `hinted` says that its own name speaks of images.
-pub(super) fn in_words(text: &str, hinted: bool) -> BTreeSet<Reference> {
+/// The names in a script, or in the value of `key`.
+pub(super) fn in_words(text: &str, key: &str) -> BTreeSet<Reference> {
     let mut names = BTreeSet::new();
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
-        let words = line.split(|c: char| c.is_whitespace() || "=,;\"'[]()".contains(c));
-        let mut after_hint = hinted;
-        for word in words.filter(|word| !word.is_empty()) {
-            let word = word.strip_prefix("docker://").unwrap_or(word);
-            names
-                .extend(versioned(word).filter(|name| after_hint || speaks_for_itself(word, name)));
-            after_hint = hinted || speaks_of_images(word);
-        }
+    for (before, word) in words(text) {
+        // `IMAGE_SERVICE=proxy:80` and `IMAGE_LOGIN=ann:sesame` name none.
+        let is_hint = |hint: &str| match word.contains('/') {
+            true => speaks_of_images(hint),
+            false => {
+                is_image_key(hint)
+                    || plain(hint).ends_with("images")
+                    || plain(hint).ends_with("img")
+            }
+        };
+        names.extend(
+            versioned(word)
+                .filter(|name| is_hint(key) || is_hint(before) || speaks_for_itself(word, name)),
+        );
     }
     names
+}
+
+/// As [`in_words`], with those that have no tag after `--image` or `image:`.
+pub(super) fn in_script(text: &str) -> BTreeSet<Reference> {
+    let untagged = words(text).filter(|(before, _)| ["--image", "image:"].contains(before));
+    untagged.filter_map(|(_, word)| unversioned(word)).chain(in_words(text, "")).collect()
+}
+
+/// Each word outside comments, with the one before it in its line.
+fn words(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(|line| {
+        let words = line.split(|c: char| c.is_whitespace() || "=,;\"'[]()".contains(c));
+        let words =
+            words.filter(|word| !word.is_empty()).map(|word| word.trim_start_matches("docker://"));
+        words.scan("", |before, word| Some((std::mem::replace(before, word), word)))
+    })
 }
 
 /// Unlike a taint such as `nvidia.com/gpu:NoSchedule`, or a Service such as `kube-system/dns:53`.

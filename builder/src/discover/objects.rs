@@ -1,5 +1,7 @@
 //! What Kubernetes objects say that later charts and the rules for operators go by.
 
+use std::collections::BTreeSet;
+
 use super::findings::Findings;
 use crate::yaml::Yaml;
 
@@ -18,9 +20,10 @@ impl Findings {
         {
             self.note_apis(spec);
         } else if group.contains('.') && !group.ends_with(".k8s.io") {
-            self.facts.insert(format!("{kind}.{group}"));
+            let mut facts = BTreeSet::from([format!("{kind}.{group}")]);
             spec.into_iter()
-                .for_each(|spec| self.note_fields(&format!("{kind}.{group} spec"), spec, 0));
+                .for_each(|spec| note_fields(&mut facts, &format!("{kind}.{group} spec"), spec, 0));
+            self.facts.insert(facts);
         }
     }
 
@@ -37,21 +40,19 @@ impl Findings {
             self.apis.extend(kind.map(|kind| format!("{group}/{version}/{kind}")));
         }
     }
+}
 
-    fn note_fields(&mut self, path: &str, map: &Yaml, depth: usize) {
-        // Aliases can make the paths of a short document many.
-        for (key, value) in map.pairs().filter(|_| depth < MAX_FACT_DEPTH) {
-            if self.facts.len() > 100_000
-                || matches!(value, Yaml::Text(_)) && value.text().is_none()
-            {
-                continue;
-            }
-            let path = format!("{path}.{key}");
-            self.facts.extend(
-                value.text().filter(|text| text.len() < 40).map(|text| format!("{path}={text}")),
-            );
-            self.note_fields(&path, value, depth + 1);
-            self.facts.insert(path);
+fn note_fields(facts: &mut BTreeSet<String>, path: &str, map: &Yaml, depth: usize) {
+    // Aliases can make the paths of a short document many.
+    for (key, value) in map.pairs().filter(|_| depth < MAX_FACT_DEPTH) {
+        if facts.len() > 10_000 || matches!(value, Yaml::Text(_)) && value.text().is_none() {
+            continue;
         }
+        let path = format!("{path}.{key}");
+        facts.extend(
+            value.text().filter(|text| text.len() < 40).map(|text| format!("{path}={text}")),
+        );
+        note_fields(facts, &path, value, depth + 1);
+        facts.insert(path);
     }
 }

@@ -148,21 +148,55 @@ fn texts(map: &Yaml, key: &str) -> Result<Vec<String>> {
     Ok(all.into_iter().map(Into::into).collect())
 }
 
-/// Adds to each file's findings what the operators in it start. `listed` has the IMAGE lines.
-pub(super) fn apply(
+impl Part {
+    /// `objects` has the facts of each custom resource, and `apis` what definitions add.
+    fn counts(&self, objects: &[BTreeSet<String>], apis: &BTreeSet<String>) -> bool {
+        let holds =
+            |fact: &String| apis.contains(fact) || objects.iter().any(|facts| facts.contains(fact));
+        let is_of_kind = |facts: &&BTreeSet<String>| {
+            self.unless
+                .iter()
+                .any(|fact| fact.split(' ').next().is_some_and(|kind| facts.contains(kind)))
+        };
+        // One resource that names its own image does not speak for the others of its kind.
+        let has_exception = self.unused.is_empty()
+            && objects
+                .iter()
+                .filter(is_of_kind)
+                .any(|facts| !self.unless.iter().any(|fact| facts.contains(fact)));
+        (self.when.is_empty() || self.when.iter().any(holds))
+            && (has_exception || !self.unless.iter().any(holds))
+    }
+
+    fn is_about(&self, found: &Findings) -> bool {
+        found.facts.iter().any(|facts| self.when.iter().any(|fact| facts.contains(fact)))
+    }
+}
+
+/// Adds to each file's findings what the operators in it start, and what those of the base start
+/// for its custom resources. `listed` has the IMAGE lines.
+pub(super) fn apply<'a>(
     session: &Session,
     rules: &[Rule],
     files: &mut BTreeMap<String, Findings>,
     listed: &BTreeSet<&Reference>,
+    inherited: impl Iterator<Item = &'a Reference>,
 ) {
-    let facts: BTreeSet<String> =
-        files.values().flat_map(|found| found.facts.iter().chain(&found.apis)).cloned().collect();
-    let operators: Vec<(String, Reference)> = files
-        .iter()
-        .flat_map(|(file, found)| found.images.iter().map(|name| (file.clone(), name.clone())))
-        .collect();
-    for (file, name) in &operators {
-        let gap = |problem: &str| {
+    let objects: Vec<BTreeSet<String>> =
+        files.values().flat_map(|found| found.facts.clone()).collect();
+    let apis: BTreeSet<String> = files.values().flat_map(|found| found.apis.clone()).collect();
+    let own = files.iter().flat_map(|(file, found)| {
+        found.images.iter().map(|name| (Some(file.clone()), name.clone()))
+    });
+    let mut operators: Vec<(Option<String>, Reference)> = own.collect();
+    // One that this stage names again has replaced the base's.
+    let is_replaced =
+        |name: &&Reference| operators.iter().any(|(_, own)| own.repository() == name.repository());
+    operators.extend(Vec::from_iter(
+        inherited.filter(|name| !is_replaced(name)).map(|name| (None, name.clone())),
+    ));
+    for (home, name) in &operators {
+        let gap = |file: &str, problem: &str| {
             let remedy = "add `IMAGE NAME` for each, as `sealift audit` lists them";
             Gap::new(file, format!("{name} is an operator, and {problem}"), remedy)
                 .then_review(name.repository())
@@ -170,8 +204,11 @@ pub(super) fn apply(
         let Some(rule) = rules.iter().find(|rule| is_of(name, &rule.operator)) else {
             let is_operator =
                 name.repository().rsplit('/').next().is_some_and(|last| last.contains("operator"));
-            if is_operator && files[file].inferred.iter().all(|other| other == name) {
-                session.gaps.add(gap("nothing says which images it starts"));
+            if let Some(file) = home
+                .as_ref()
+                .filter(|file| is_operator && files[*file].inferred.iter().all(|it| it == name))
+            {
+                session.gaps.add(gap(file, "nothing says which images it starts"));
             }
             continue;
         };
@@ -179,19 +216,17 @@ pub(super) fn apply(
             true => Some(tag),
             false => rule.versions.get(tag).map(String::as_str),
         });
-        let holds = |any: &[String]| any.iter().any(|fact| facts.contains(fact));
-        for part in rule
-            .parts
-            .iter()
-            .filter(|part| (part.when.is_empty() || holds(&part.when)) && !holds(&part.unless))
-        {
+        for part in rule.parts.iter().filter(|part| part.counts(&objects, &apis)) {
+            let about =
+                files.iter().find(|(_, found)| part.is_about(found)).map(|(file, _)| file.clone());
+            let Some(file) = &home.clone().or(about) else { continue };
             let is_unused = |name: &Reference| part.unused.iter().any(|path| is_of(name, path));
             for (other, found) in files.iter_mut() {
-                if other == file || part.when.iter().any(|fact| found.facts.contains(fact)) {
-                    found.inferred.retain(|name| !is_unused(name));
-                }
-                if part.when.iter().any(|fact| found.facts.contains(fact)) {
+                if part.is_about(found) {
                     found.images.retain(|name| !is_unused(name));
+                }
+                if other == file || part.is_about(found) {
+                    found.inferred.retain(|name| !is_unused(name));
                 }
             }
             for image in &part.images {
@@ -202,14 +237,15 @@ pub(super) fn apply(
                     Some(Ok(name)) => {
                         files.entry(file.clone()).or_default().inferred.extend([name])
                     }
-                    _ => session.gaps.add(gap(&format!(
-                        "no rule in sealift or {FILE} knows the images of this version"
-                    ))),
+                    _ => session.gaps.add(gap(
+                        file,
+                        &format!("no rule in sealift or {FILE} knows the images of this version"),
+                    )),
                 }
             }
             // An IMAGE line in place of what was dropped is the answer to the warning.
             let warning = part.warn.as_ref().filter(|_| !listed.iter().any(|name| is_unused(name)));
-            warning.into_iter().for_each(|problem| session.gaps.add(gap(problem)));
+            warning.into_iter().for_each(|problem| session.gaps.add(gap(file, problem)));
             part.note.iter().for_each(|note| session.note(file, note));
         }
     }

@@ -24,7 +24,11 @@ impl Search<'_> {
     pub(super) fn tree(&mut self, files: &Files) -> Result<()> {
         let (image, inherited) = (&self.stage.image, &self.stage.inherited);
         let uses = Both {
-            now: Uses::of(files, &image.description, &self.image_env())?,
+            now: Uses::of(
+                files,
+                &image.description,
+                &self.image_env().into_iter().chain(self.stage.samples.clone()).collect(),
+            )?,
             settled: Uses::of(files, &inherited.description, &inherited.env)?,
         };
         for (place, open) in uses.now.open.difference(&uses.settled.open) {
@@ -107,11 +111,17 @@ impl Search<'_> {
             let binding =
                 applied || self.is_meant(path) && !is_left_out || self.is_static_pod(path);
             let read = match item {
-                Item::File(file) => self.file(path, file, binding, &mut reader),
+                Item::File(file) => {
+                    self.file(path, file, binding, uses.now.names(path), &mut reader)
+                }
                 Item::Link(_) => match files.find(path.as_bytes()) {
-                    Ok(Some((_, Item::File(file)))) => {
-                        self.file(path, &file, binding, &mut Reader::default())
-                    }
+                    Ok(Some((_, Item::File(file)))) => self.file(
+                        path,
+                        &file,
+                        binding,
+                        uses.now.names(path),
+                        &mut Reader::default(),
+                    ),
                     _ => Ok(()),
                 },
                 Item::Folder { .. } => Ok(()),
@@ -252,7 +262,8 @@ impl Search<'_> {
                     && path.starts_with(&it.folder)
                     && path.to_string().contains("values")
         };
-        Ok(self.stage.image.description.applications.iter().any(is_its) && !holds_objects(file)?)
+        Ok(self.stage.image.description.applications.iter().any(is_its)
+            && !holds_objects(path, file)?)
     }
 
     fn is_static_pod(&self, path: &TreePath) -> bool {
@@ -271,6 +282,7 @@ impl Search<'_> {
         path: &TreePath,
         file: &'f File,
         binding: bool,
+        is_named: bool,
         reader: &mut Reader<'f>,
     ) -> Result<()> {
         let plain = path.as_bytes().strip_suffix(b".tmpl");
@@ -281,7 +293,8 @@ impl Search<'_> {
         let is_archives = path.starts_with("images/skopeo/tar.txt");
         let is_manifest = ends(&[".yaml", ".yml"])
             || self.is_static_pod(path)
-            || binding && (plain.is_some() || ends(&[".json"]) && holds_objects(file)?);
+            || is_named && !ends(&[".sh"])
+            || binding && (plain.is_some() || ends(&[".json"]) && holds_objects(path, file)?);
         let is_bystander = (is_manifest || ends(&[".sh"])) && file.size <= MAX_BYSTANDER;
         let is_rules = path.name() == super::rules::FILE.as_bytes();
         if !(is_list || is_archives || is_bystander || is_manifest && binding) || is_rules {
@@ -301,7 +314,7 @@ impl Search<'_> {
                 self.need(image, &name).source = Some(source);
             }
         } else if ends(&[".sh"]) {
-            found.suspects = names::in_words(&text, false);
+            found.suspects = names::in_script(&text);
         } else {
             found.read_manifests(&text);
             if self.is_values(path, file)? {

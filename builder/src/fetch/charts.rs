@@ -138,6 +138,7 @@ impl<'a> Remote<'a> {
     }
 
     /// The entry with exactly the version `wanted`, or else the newest release in that range.
+    /// As in helm, `-0` in a range lets pre-releases in.
     fn choose<'y>(&self, index: &'y Yaml, wanted: &str) -> Result<&'y Yaml> {
         let charts =
             index.get("entries").ok_or_else(|| Error::failed("its index.yaml lists no charts"))?;
@@ -159,7 +160,7 @@ impl<'a> Remote<'a> {
             None => {
                 let range: VersionRange = if wanted.is_empty() { "*" } else { wanted }.parse()?;
                 let fits = |version: &Version| {
-                    version.pre.is_empty()
+                    (version.pre.is_empty() || wanted.contains("-0"))
                         && range.allows(&version.to_string()).is_ok_and(|yes| yes)
                 };
                 entries.iter().find(|(version, _)| fits(version))

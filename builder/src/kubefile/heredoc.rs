@@ -20,7 +20,11 @@ pub(super) fn read(line: &str, rest: &mut &str) -> Result<Vec<Heredoc>> {
         let word = word.trim_start();
         let bare = word.trim_start_matches(['"', '\'', '\\']);
         let name = bare.split(|c: char| c.is_whitespace() || "\"';&|<>()".contains(c)).next();
-        let Some(name) = name.filter(|name| !name.is_empty()) else { continue };
+        let Some(name) =
+            name.filter(|name| name.starts_with(|c: char| c.is_alphabetic() || "_.!".contains(c)))
+        else {
+            continue;
+        };
         let mut text = String::new();
         loop {
             if rest.is_empty() {

@@ -137,7 +137,7 @@ pub(super) fn derive(
     {
         let has_scripts = actions.iter().any(|action| matches!(action, Action::Script(_)));
         let others = sources.iter().enumerate().filter(|(at, _)| Some(*at) != main);
-        take_values(session, files, chart, others.map(|(_, source)| source), has_scripts)?;
+        take_values(session, files, folder, chart, others.map(|(_, source)| source), has_scripts)?;
     }
     Ok(actions)
 }
@@ -195,6 +195,7 @@ fn check(session: &Session, folder: &TreePath, actions: &[Action]) -> Result<()>
 fn take_values<'a>(
     session: &Session,
     files: &mut Files,
+    folder: &TreePath,
     chart: &TreePath,
     sources: impl Iterator<Item = &'a Brought>,
     has_scripts: bool,
@@ -207,8 +208,8 @@ fn take_values<'a>(
         let is_yaml = [".yaml", ".yml"].iter().any(|end| name.ends_with(end));
         // That one has replaced the chart's own.
         let is_charts = path.starts_with(chart) && name == "values.yaml";
-        if is_yaml && name.contains("values") && !is_charts && !discover::is_manifest(files, path)?
-        {
+        let is_meant = name.contains("values") || !has_scripts && source.paths.len() == 1;
+        if is_yaml && is_meant && !is_charts && !discover::is_manifest(files, path)? {
             found.push((source, path, name));
         }
     }
@@ -220,12 +221,13 @@ fn take_values<'a>(
         chart.name(),
         chart::archive_stem(chart.name()).unwrap_or_default(),
         about.field(&["name"]).unwrap_or_default().as_bytes(),
+        folder.name(),
     ];
     let rank = |name: &str| match name.strip_suffix(".values.yaml") {
         Some(stem) => {
             Some(stems.iter().position(|it| *it == stem.as_bytes()).unwrap_or(stems.len()))
         }
-        None => (!has_scripts).then_some(stems.len() + 1),
+        None => (!has_scripts && name.contains("values")).then_some(stems.len() + 1),
     };
     found.sort_by_key(|(.., name)| rank(name).unwrap_or(usize::MAX));
     let first = rank(&found[0].2).filter(|first| !has_scripts || *first < stems.len());

@@ -24,6 +24,12 @@ pub(super) fn remote<'a>(
         None if word.text.starts_with("oci://") => Remote::of_url(&word.text),
         None => return Ok(None),
     };
+    if remote.repository.strip_prefix("oci://").is_some_and(|rest| rest.contains('@')) {
+        return Err(word
+            .place
+            .error("an oci:// URL takes no login")
+            .with_help("log in with `sealift login`"));
+    }
     if remote.name.is_empty() || remote.name.contains(['/', ':']) {
         return Err(word.place.error("this is not the name of a chart").with_help(
             "write APP NAME oci://HOST/CHART:VERSION, or APP --repo=URL --version=VERSION NAME CHART",

@@ -29,6 +29,9 @@ pub(crate) struct InstallChart {
     /// The site's.
     pub(crate) values: Value,
     pub(crate) timeout: Duration,
+    pub(crate) upgrades_definitions: bool,
+    /// The names of those that other applications made, which stay as they are.
+    pub(crate) others_definitions: Vec<String>,
 }
 
 impl InstallChart {
@@ -77,7 +80,7 @@ impl InstallChart {
         let revisions = self
             .command("kubectl")
             .args(["get", "secret", "-o", "name", "-n", namespace, "-l", &selector]);
-        if run_quietly(machine, revisions)?.is_empty() {
+        if !self.upgrades_definitions || run_quietly(machine, revisions)?.is_empty() {
             return Ok(());
         }
         let all = run_quietly(machine, self.command("helm").args(["show", "crds", chart]))?;
@@ -94,9 +97,12 @@ impl InstallChart {
             "--include-crds",
         ]);
         let template = template.args(values).args(self.capabilities(machine, &all)?);
-        let rendered = run_quietly(machine, template.stdin(self.values.to_string()))?;
-        let definitions = from_crds(&String::from_utf8_lossy(&rendered));
-        if !definitions.lines().any(|line| line.starts_with("kind:")) {
+        let template = template.stdin(self.values.to_string());
+        // Some charts render only if `lookup` finds something, but a server refuses their new kinds.
+        let rendered = run_quietly(machine, template.clone())
+            .or_else(|_| run_quietly(machine, template.arg("--dry-run=server")))?;
+        let definitions = from_crds(&String::from_utf8_lossy(&rendered), &self.others_definitions);
+        if definitions.is_empty() {
             return Ok(());
         }
         let apply = [
@@ -209,12 +215,20 @@ impl InstallChart {
     }
 }
 
-/// The documents of `helm template` that came from a `crds/` folder.
-fn from_crds(rendered: &str) -> String {
+/// The documents of `helm template` that came from a `crds/` folder, less those named in `except`.
+fn from_crds(rendered: &str, except: &[String]) -> String {
     let files = rendered.split("\n# Source: ").filter_map(|file| file.split_once('\n'));
     let is_in_crds =
         |path: &str| format!("/{path}").contains("/crds/") && !path.contains("/templates/");
-    files.filter(|(path, _)| is_in_crds(path)).map(|(_, text)| format!("---\n{text}\n")).collect()
+    let documents =
+        files.filter(|(path, _)| is_in_crds(path)).flat_map(|(_, text)| text.split("\n---"));
+    let is_wanted = |text: &&str| match yaml_documents(text, "crds").as_deref() {
+        Ok([]) => false,
+        Ok([document, ..]) => !except.iter().any(|name| document["metadata"]["name"] == **name),
+        // kubectl reads larger ones, and has the better words for one that is malformed.
+        Err(_) => true,
+    };
+    documents.filter(is_wanted).map(|text| format!("---\n{text}\n")).collect()
 }
 
 #[cfg(test)]
@@ -223,10 +237,10 @@ mod tests {
 
     #[test]
     fn only_files_of_a_crds_folder_are_definitions_to_upgrade() {
-        let rendered = "---\n# Source: a/crds/two.yaml\nkind: One\n---\nkind: Two\n---\n\
+        let rendered = "---\n# Source: a/crds/two.yaml\nkind: One\n---\nkind: Two\n---\nkind: Theirs\nmetadata: {name: a}\n---\n\
                         # Source: a/charts/crds/templates/job.yaml\nkind: Job\n---\n\
                         # Source: a/charts/crds/crds/three.yaml\nkind: Three\n";
-        let definitions = from_crds(rendered);
+        let definitions = from_crds(rendered, &["a".into()]);
         let kinds: Vec<&str> =
             definitions.lines().filter_map(|line| line.strip_prefix("kind: ")).collect();
         assert_eq!(kinds, ["One", "Two", "Three"]);

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::launcher::Launcher;
 use super::prune;
-use super::unbundled::{self, Watch};
+use super::unbundled::Watch;
 use crate::agent::chart::InstallChart;
 use crate::agent::request::Request;
 use crate::host::user_script::UserScript;
@@ -17,11 +17,13 @@ use crate::kube::kubectl::objects_in;
 use crate::kube::object::{ObjectName, as_list};
 use crate::kube::readiness::Enough;
 use crate::spec::cluster::AppConfig;
-use crate::state::inventory::InstalledApplication;
+use crate::state::inventory::{InstalledApplication, MissingImages};
 
 /// What the API says while something that the same manifest makes is still coming up.
-const NOT_YET: [&str; 6] = [
+const NOT_YET: [&str; 7] = [
     "no matches for kind",
+    // kubectl remembers a kind whose definition was deleted, and is being made again.
+    "could not find the requested resource",
     "ensure CRDs are installed",
     "failed calling webhook",
     "error looking up service account",
@@ -44,22 +46,24 @@ impl Launching<'_> {
     pub(crate) async fn run(&mut self, objects_only: bool) -> Result<()> {
         let launcher = self.launcher;
         let Some(api) = &launcher.api else { return self.act(objects_only).await };
-        // Kept until this launch has shown that they are no longer missing.
-        self.made.missing_images.clone_from(&self.before.missing_images);
+        // Another version may not need them, though its old pods are still there.
+        if let Some(missing) =
+            self.before.missing.as_ref().filter(|it| it.image == launcher.image.digest)
+        {
+            self.made.missing = Some(missing.clone());
+        }
+        self.made.chart_image = self.before.chart_image;
         self.clear_the_way().await?;
-        let watch = Watch::start(api, launcher.record, &self.before.missing_images).await?;
-        let (failed, cause) = match self.act(objects_only).await {
-            Ok(()) => {
-                let may_make_pods = self.made.all().any(ObjectName::suggests_operator);
-                (watch.outcome(may_make_pods, launcher.timeout).await?, None)
-            }
-            Err(error) => match watch.failed().await {
-                Ok(failed) if !failed.is_empty() => (failed, Some(error)),
-                _ => return Err(error),
-            },
-        };
-        self.made.missing_images = failed.iter().map(|pull| pull.image.clone()).collect();
-        if failed.is_empty() { Ok(()) } else { Err(unbundled::explain(&failed, cause)) }
+        let own = self.made.missing.iter().flat_map(|it| it.names.clone()).collect();
+        let watch = Watch::start(launcher, api, &own).await?;
+        let acted = self.act(objects_only).await;
+        let (names, outcome) =
+            watch.finish(acted, self.made.all().any(ObjectName::suggests_operator)).await;
+        if outcome.is_ok() || !names.is_empty() {
+            self.made.missing = (!names.is_empty())
+                .then_some(MissingImages { image: launcher.image.digest, names });
+        }
+        outcome
     }
 
     async fn act(&mut self, objects_only: bool) -> Result<()> {
@@ -241,7 +245,16 @@ impl Launching<'_> {
         }
         let namespace = &*self.home().unwrap_or("default").to_owned();
         self.made.chart_namespace = Some(namespace.into());
+        let Launcher { record, image, goes_back, .. } = self.launcher;
+        let others =
+            record.applications.iter().filter(|it| !it.is(&self.made.slot, &self.made.name));
+        let others =
+            others.flat_map(|it| it.all()).filter(|it| it.kind == "CustomResourceDefinition");
+        // An older definition may lack a version that objects have since been stored in.
+        let is_newer = !goes_back && self.before.chart_image != Some(image.digest);
         let install = InstallChart {
+            upgrades_definitions: is_newer,
+            others_definitions: others.map(|it| it.name.clone()).collect(),
             env: api.env.clone(),
             release: self.application.name.clone(),
             chart: self.path(chart),
@@ -250,6 +263,7 @@ impl Launching<'_> {
             timeout,
         };
         let made = self.launcher.agent.run(Request::Chart(install)).await?;
+        self.made.chart_image = Some(image.digest);
         self.made
             .chart_objects
             .extend(oci::parse::<Vec<ObjectName>>(made.as_bytes(), "the chart's objects")?);

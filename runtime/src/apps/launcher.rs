@@ -11,7 +11,7 @@ use crate::host::user_script::{UserScript, sync_disks};
 use crate::kube::kubectl::Api;
 use crate::shell::Host;
 use crate::spec::env::Env;
-use crate::state::record::Record;
+use crate::state::record::{InstalledImage, Record};
 
 pub(crate) struct Launcher<'a> {
     pub(crate) host: &'a Host,
@@ -19,7 +19,9 @@ pub(crate) struct Launcher<'a> {
     /// `None` where the image has no Kubernetes.
     pub(crate) api: Option<Api>,
     pub(crate) record: &'a Record,
-    pub(crate) slot: &'a str,
+    pub(crate) image: &'a InstalledImage,
+    /// Whether this launch returns to an earlier image.
+    pub(crate) goes_back: bool,
     /// What any of the image's scripts sees.
     pub(crate) image_env: Env,
     /// The cluster's and the host's, which beat the image's.
@@ -34,7 +36,7 @@ impl Launcher<'_> {
     }
 
     pub(super) fn top(&self) -> String {
-        self.record.paths().release(self.slot)
+        self.record.paths().release(&self.image.slot)
     }
 
     pub(super) fn api(&self) -> Result<&Api> {

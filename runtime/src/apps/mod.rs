@@ -5,4 +5,4 @@ pub(crate) mod host_workloads;
 pub(crate) mod install;
 pub(crate) mod launcher;
 pub(crate) mod prune;
-mod unbundled;
+pub(crate) mod unbundled;

@@ -7,9 +7,9 @@ use sealift_image::report::waiting_for;
 use sealift_image::{Error, Result};
 use tokio::time::Instant;
 
+use super::launcher::Launcher;
 use crate::kube::kubectl::Api;
 use crate::kube::pulls::{self, Pull};
-use crate::state::record::Record;
 
 /// How long an operator that is ready gets to make its first pods.
 const OPERATORS_DELAY: Duration = Duration::from_secs(6);
@@ -18,68 +18,98 @@ const SECOND_TRY: Duration = Duration::from_secs(15);
 /// A pod that is still starting after this has its image, or a registry that answers.
 const FIRST_TRY: Duration = Duration::from_secs(90);
 
+/// Runs a launch `command`, and fails if its pods cannot pull their images.
+pub(crate) async fn watch(
+    launcher: &Launcher<'_>,
+    command: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let Some(api) = &launcher.api else { return command.await };
+    let watch = Watch::start(launcher, api, &BTreeSet::new()).await?;
+    watch.finish(command.await, false).await.1
+}
+
 /// Tells the pods of one launch from those that were waiting before it.
 pub(super) struct Watch<'a> {
+    launcher: &'a Launcher<'a>,
     api: &'a Api,
-    record: &'a Record,
     others: BTreeSet<String>,
 }
 
 impl<'a> Watch<'a> {
     /// `own` has the images that the application lacked last time.
     pub(super) async fn start(
+        launcher: &'a Launcher<'a>,
         api: &'a Api,
-        record: &'a Record,
         own: &BTreeSet<String>,
     ) -> Result<Self> {
         let waiting = pulls::pending(api).await?.into_iter().map(|pull| pull.image);
-        Ok(Self { api, record, others: waiting.filter(|image| !own.contains(image)).collect() })
+        Ok(Self { launcher, api, others: waiting.filter(|image| !own.contains(image)).collect() })
+    }
+
+    /// Gives the images that the launch lacks, and its outcome once that is taken into account.
+    pub(super) async fn finish(
+        &self,
+        launched: Result<()>,
+        may_make_pods: bool,
+    ) -> (BTreeSet<String>, Result<()>) {
+        let pulls =
+            if launched.is_ok() { self.settled(may_make_pods).await } else { self.pending().await };
+        let failed = match pulls {
+            Ok(pulls) => pulls.into_iter().filter(|pull| pull.has_failed),
+            Err(error) => return (BTreeSet::new(), launched.and(Err(error))),
+        };
+        // Nothing must stand in the way back.
+        let (own, others): (Vec<Pull>, Vec<Pull>) = failed
+            .partition(|pull| self.is_own(pull) && (launched.is_err() || !self.launcher.goes_back));
+        for Pull { pod, image, .. } in others.iter().take(3) {
+            self.launcher
+                .reporter
+                .warn(format!("Pod {pod} cannot pull {image}, which no image has bundled"));
+        }
+        let names = own.iter().map(|pull| pull.image.clone()).collect();
+        (names, if own.is_empty() { launched } else { Err(explain(&own, launched.err())) })
+    }
+
+    fn is_own(&self, pull: &Pull) -> bool {
+        !self.others.contains(&pull.image)
     }
 
     async fn pending(&self) -> Result<Vec<Pull>> {
         let mut pulls = pulls::pending(self.api).await?;
-        pulls.retain(|pull| {
-            !self.others.contains(&pull.image)
-                && !pull.name().is_some_and(|name| self.record.bundles(&name))
-        });
+        pulls.retain(|pull| !pull.name().is_some_and(|name| self.launcher.record.bundles(&name)));
         Ok(pulls)
     }
 
-    pub(super) async fn failed(&self) -> Result<Vec<Pull>> {
-        Ok(self.pending().await?.into_iter().filter(|pull| pull.has_failed).collect())
-    }
-
-    /// Waits until each new pod has its images, and gives the pulls that keep failing.
-    pub(super) async fn outcome(
-        &self,
-        may_make_pods: bool,
-        timeout: Duration,
-    ) -> Result<Vec<Pull>> {
-        let (start, mut failing_since) = (Instant::now(), None);
+    /// Waits until each new pod has its images or keeps failing, and gives all pulls that are left.
+    async fn settled(&self, may_make_pods: bool) -> Result<Vec<Pull>> {
+        let (start, timeout, mut failing_since) = (Instant::now(), self.launcher.timeout, None);
+        // Other tools' images do not list what they bundle, so a pod that starts slowly is no sign.
+        let first_try =
+            if self.launcher.image.maker.is_some() { Duration::ZERO } else { FIRST_TRY };
         loop {
-            let (failed, starting): (Vec<Pull>, Vec<Pull>) =
-                self.pending().await?.into_iter().partition(|pull| pull.has_failed);
-            let waited = start.elapsed();
-            if let Some(pull) = failed.first() {
-                if failing_since.get_or_insert(Instant::now()).elapsed() >= SECOND_TRY
-                    || waited >= timeout
-                {
-                    return Ok(failed);
+            let (pulls, waited) = (self.pending().await?, start.elapsed());
+            let own =
+                pulls.iter().filter(|pull| self.is_own(pull)).max_by_key(|pull| pull.has_failed);
+            let goes_on = match own {
+                Some(pull) if pull.has_failed => {
+                    failing_since.get_or_insert(Instant::now()).elapsed() < SECOND_TRY
                 }
-                waiting_for(format_args!("Pod {} to pull {}", pull.pod, pull.image));
-            } else if let Some(pull) = starting.first().filter(|_| waited < FIRST_TRY.min(timeout))
-            {
-                waiting_for(format_args!("Pod {} to pull {}", pull.pod, pull.image));
-            } else if !may_make_pods || waited >= OPERATORS_DELAY.min(timeout) {
-                return Ok(Vec::new());
+                Some(_) if waited < first_try => true,
+                _ => may_make_pods && waited < OPERATORS_DELAY,
+            };
+            if !goes_on || waited >= timeout {
+                return Ok(pulls);
             }
+            own.inspect(|pull| {
+                waiting_for(format_args!("Pod {} to pull {}", pull.pod, pull.image))
+            });
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 }
 
 /// `cause` is the failure that these pulls explain, if the launch had one.
-pub(super) fn explain(failed: &[Pull], cause: Option<Error>) -> Error {
+fn explain(failed: &[Pull], cause: Option<Error>) -> Error {
     let images: BTreeSet<&str> = failed.iter().map(|pull| pull.image.as_str()).collect();
     let lines: Vec<String> = images.iter().map(|image| format!("`IMAGE {image}`")).collect();
     let problem = format!(

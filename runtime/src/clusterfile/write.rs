@@ -8,6 +8,7 @@ use super::{ClusterFile, prune};
 use crate::spec::cluster::Settings;
 use crate::spec::env::Env;
 use crate::spec::host::{HostSpec, Ssh};
+use crate::spec::inputs::Inputs;
 use crate::spec::kubeadm::{FILES_KIND, api_version};
 use crate::yaml::to_yaml;
 
@@ -70,7 +71,7 @@ impl ClusterFile {
             "hosts": self.cluster.hosts.iter().map(host).collect::<Value>(),
             "ssh": ssh(&self.cluster.ssh),
             "env": env(&settings.env),
-            "inputs": self.cluster.inputs.given.0,
+            "inputs": inputs(&self.cluster.inputs),
             "cmd": settings.commands,
             "appNames": settings.applications,
             "dataRoot": self.cluster.data_root,
@@ -110,6 +111,12 @@ fn ssh(ssh: &Ssh) -> Value {
 
 fn env(env: &Env) -> Value {
     env.0.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+/// What was kept out of the file stays out.
+fn inputs(Inputs { given, files, .. }: &Inputs) -> Value {
+    let value = |name, text| files.get(name).map_or(json!(text), |path| json!({"file": path}));
+    given.0.iter().map(|(name, text)| (name.clone(), value(name, text))).collect()
 }
 
 fn registry(settings: &Settings) -> Value {

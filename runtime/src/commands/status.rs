@@ -165,7 +165,12 @@ async fn missing_images(planned: &PlannedChange) -> BTreeSet<String> {
     let lists = join_all(hosts.map(|host| host.try_run(Command::new("cat").arg(MISSES)))).await;
     let lists: Vec<String> = lists.into_iter().flatten().map(|output| output.text()).collect();
     let asked = lists.iter().flat_map(|list| list.lines());
-    let launches = record.applications.iter().flat_map(|it| &it.missing_images).map(String::as_str);
+    let launches = record
+        .applications
+        .iter()
+        .flat_map(|it| &it.missing)
+        .flat_map(|it| &it.names)
+        .map(String::as_str);
     let is_missing = |name: &&str| !name.parse().is_ok_and(|name| record.bundles(&name));
     asked.chain(launches).filter(is_missing).map(Into::into).collect()
 }

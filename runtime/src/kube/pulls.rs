@@ -22,7 +22,7 @@ impl Pull {
 
 /// Only these fields, as the whole list can take hundreds of megabytes.
 const COLUMNS: &str = concat!(
-    r#"-o=jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name}"#,
+    r#"-o=jsonpath={range .items[*]}{.metadata.namespace}/{.metadata.name}|{.spec.nodeName}|{.spec.containers[*].image}|"#,
     r#"{range .status['initContainerStatuses','containerStatuses'][*]} {.image}={.state.waiting.reason}{end}{"\n"}{end}"#
 );
 
@@ -34,8 +34,12 @@ pub(crate) async fn pending(api: &Api) -> Result<Vec<Pull>> {
 
 fn parse(table: &str) -> Vec<Pull> {
     let mut pulls = Vec::new();
-    for (pod, containers) in table.lines().filter_map(|row| row.split_once(' ')) {
-        for (image, reason) in containers.split(' ').filter_map(|it| it.rsplit_once('=')) {
+    for row in table.lines() {
+        let [pod, node, images, states] = row.split('|').collect::<Vec<_>>()[..] else { continue };
+        // Its kubelet has yet to report on it.
+        let unreported = images.split(' ').filter(|_| !node.is_empty() && states.is_empty());
+        let states = states.split(' ').filter_map(|it| it.rsplit_once('='));
+        for (image, reason) in states.chain(unreported.map(|image| (image, "ContainerCreating"))) {
             let has_failed = match reason {
                 "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
                     true
@@ -57,9 +61,16 @@ mod tests {
     #[test]
     fn a_container_that_runs_or_waits_for_something_else_is_no_pull() {
         let pulls = parse(
-            "a/unscheduled\na/web init:1= db:1=ImagePullBackOff x:1=CreateContainerConfigError y:1=PodInitializing\n",
+            "a/unscheduled||u:1|\na/new|one|n:1|\na/web|one|db:1| init:1= db:1=ImagePullBackOff x:1=CreateContainerConfigError y:1=PodInitializing\n",
         );
         let found: Vec<_> = pulls.iter().map(|it| (it.image.as_str(), it.has_failed)).collect();
-        assert_eq!(found, [("docker.io/library/db:1", true), ("docker.io/library/y:1", false)]);
+        assert_eq!(
+            found,
+            [
+                ("docker.io/library/n:1", false),
+                ("docker.io/library/db:1", true),
+                ("docker.io/library/y:1", false)
+            ]
+        );
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sealift_image::{Error, Input, Result, text};
+use sealift_image::{ChartValue, Error, Input, Result, text};
 use serde::{Deserialize, Serialize};
 
 use super::env::Env;
@@ -21,6 +21,8 @@ pub struct Inputs {
     pub(crate) given: Env,
     /// Each counts if an image declares it, and `given` and the cluster's env lack it.
     pub(crate) offered: Env,
+    /// Where those of `given` that came from files did.
+    pub(crate) files: BTreeMap<String, PathBuf>,
     pub(crate) prompt: Option<Prompt>,
 }
 
@@ -32,6 +34,7 @@ impl Inputs {
     /// Gives the text of a file, less the line end that an editor or `echo` puts after a single line.
     pub fn give_file(&mut self, name: &str, path: &Path) -> Result<()> {
         let text = text::read(path, MAX_FILE)?;
+        self.files.insert(name.into(), path.into());
         self.give(
             name,
             text.strip_suffix('\n').filter(|line| !line.contains('\n')).unwrap_or(&text),
@@ -52,7 +55,7 @@ impl Inputs {
     pub(crate) fn as_offers(&self, env: &Env) -> Self {
         let mut offered = self.offered.clone();
         [env, &self.given].into_iter().for_each(|values| offered.extend(values));
-        Self { given: Env::default(), offered, prompt: self.prompt.clone() }
+        Self { offered, prompt: self.prompt.clone(), ..Self::default() }
     }
 }
 
@@ -77,6 +80,9 @@ pub(crate) type InputValues = BTreeMap<String, InputValue>;
 pub(crate) struct InputValue {
     pub(crate) value: String,
     pub(crate) secret: bool,
+    /// Kept here, so that `rollback` needs only the previous image.
+    #[serde(default, rename = "chartValues", skip_serializing_if = "Vec::is_empty")]
+    pub(crate) chart_values: Vec<ChartValue>,
 }
 
 impl fmt::Debug for InputValue {

@@ -26,9 +26,18 @@ pub(crate) struct InstalledApplication {
     pub(crate) chart_objects: Vec<ObjectName>,
     /// Where its Helm release is, if it has one.
     pub(crate) chart_namespace: Option<String>,
-    /// The container images that its last launch failed for want of.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) missing_images: BTreeSet<String>,
+    /// The cluster image that its chart was last installed from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) chart_image: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) missing: Option<MissingImages>,
+}
+
+/// The container images that the last launch from the cluster image `image` failed for want of.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct MissingImages {
+    pub(crate) image: Digest,
+    pub(crate) names: BTreeSet<String>,
 }
 
 impl InstalledApplication {

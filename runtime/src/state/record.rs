@@ -416,11 +416,13 @@ impl Record {
         }
     }
 
-    /// Replaces in `text` each secret input, and each env value and registry password that is long
-    /// enough to be a secret.
+    /// Replaces in `text` each secret input, env value and registry password that is long enough to
+    /// be a secret.
     pub(crate) fn redact(&self, text: &str) -> String {
         self.secrets().iter().fold(text.into(), |text: String, (line, name)| {
-            text.replace(line, &format!("${{{name}}}"))
+            let (mark, quoted) =
+                (format!("${{{name}}}"), serde_json::Value::from(*line).to_string());
+            text.replace(line, &mark).replace(&quoted[1..quoted.len() - 1], &mark)
         })
     }
 
@@ -442,9 +444,9 @@ impl Record {
             .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
             .filter(|(line, _)| line.len() >= 6)
             .collect();
-        // These are known to be secrets, however short they are.
+        // These are known to be secrets. A line such as `}` is in too much else to be taken out.
         for (name, input) in self.inputs.iter().filter(|(_, input)| input.secret) {
-            let lines = input.value.lines().map(str::trim).filter(|line| !line.is_empty());
+            let lines = input.value.lines().map(str::trim).filter(|line| line.len() >= 4);
             secrets.extend(lines.map(|line| (line, name.as_str())));
         }
         secrets.sort_by_key(|(line, _)| (std::cmp::Reverse(line.len()), *line));

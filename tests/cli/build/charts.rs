@@ -138,7 +138,8 @@ fn values_manifests_and_scripts_beside_a_chart_count_whatever_its_form() {
         "web/templates/file.yaml",
         pod(&[r#"{{ tpl (.Files.Get "files/a.tmpl") . }}-file:1"#]),
     );
-    user.write("web.values.yaml", "tag: beside").write("my-values.yaml", "tag: mine");
+    user.write("web.values.yaml", "tag: beside").write("other.yaml", "tag: other");
+    user.write("my-values.yaml", "tag: mine\nextra:\n- apiVersion: v1\n  kind: Secret");
     user.write("more.yaml", pod(&["more:1"])).write("check.sh", "true");
     user.types("helm package web").succeeds();
     for (source, chart) in
@@ -161,6 +162,9 @@ fn values_manifests_and_scripts_beside_a_chart_count_whatever_its_form() {
             user.finds(&format!("{KUBERNETES}\nAPP shop {source} {values}\nLAUNCH shop"))
         };
         assert_eq!(with("my-values.yaml").0[0], "web:mine");
+        assert!(
+            with("other.yaml").1.contains("is not installed with application/apps/shop/other.yaml")
+        );
         let (found, warnings) = with("my-values.yaml web.values.yaml");
         assert!(
             found[0] == "web:beside"

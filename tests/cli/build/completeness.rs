@@ -96,3 +96,47 @@ fn rules_name_what_an_operator_has_compiled_in_and_an_unknown_version_or_operato
             .fails(2, &["more.yaml", words]);
     }
 }
+
+#[test]
+fn a_rule_looks_at_each_resource_and_knows_the_operators_of_the_base() {
+    let user = User::new();
+    let cluster = |spec: &str| {
+        format!("---\napiVersion: postgresql.cnpg.io/v1\nkind: Cluster\nspec: {{{spec}}}\n")
+    };
+    let named =
+        pod(&["r.test/cloudnative-pg/cloudnative-pg:1.30.0"]) + &cluster("imageName: r.test/own:1");
+    let has_default = |text: &str| {
+        user.write("a.yaml", text).finds(APPLICATION).0.concat().contains("postgresql:18")
+    };
+    assert!(!has_default(&named) && has_default(&(named + &cluster("instances: 1"))));
+
+    user.archive("operator.tar", b"operator");
+    user.builds(
+        "FROM scratch\nIMAGE --from=oci-archive:operator.tar quay.io/tigera/operator:v1.42.3",
+        "-t base:v1",
+    )
+    .succeeds();
+    user.write("a.yaml", "apiVersion: operator.tigera.io/v1\nkind: Goldmane");
+    assert_eq!(
+        user.finds(&APPLICATION.replace("scratch", "base:v1")),
+        (vec!["quay.io/calico/goldmane:v3.32.1".into()], String::new())
+    );
+}
+
+#[test]
+fn what_a_script_hands_to_kubectl_is_read_or_said_to_be_unknown() {
+    let user = User::new();
+    user.write("d/pod.txt", pod(&["text:1"])).write("d/a.yaml", pod(&["matched:1"]));
+    let script = "cd d\nkubectl apply -f pod.txt -f *.yaml\nkubectl delete -f gone.yaml\nkubectl apply -f \"$URL\"\n\
+                  kubectl apply -f - <<END\n  image: redis\nEND\n";
+    let (found, warnings) = user
+        .write("go.sh", script)
+        .finds("FROM scratch\nCOPY d d\nCOPY go.sh .\nCMDS [\"bash go.sh\"]");
+    assert_eq!(found, ["matched:1", "text:1"]);
+    assert!(
+        warnings.contains("kubectl is given $URL")
+            && warnings.contains("not bundled: redis:latest"),
+        "{warnings}"
+    );
+    assert_eq!(warnings.matches("warning").count(), 2, "{warnings}");
+}

@@ -16,7 +16,7 @@ impl User {
         self.shell(&format!("export SEALIFT_HOME=$HOME/maker-home; {build}; {then}")).succeeds();
     }
 
-    fn archive(&self, file: &str, content: &[u8]) {
+    pub(super) fn archive(&self, file: &str, content: &[u8]) {
         self.container(
             "made:1",
             content,

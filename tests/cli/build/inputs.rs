@@ -52,15 +52,27 @@ fn inspect_lists_inherited_inputs_and_hides_a_secret_s_default() {
 }
 
 #[test]
-fn an_image_whose_name_comes_from_a_sample_is_not_taken_for_known() {
+#[ignore = "needs helm"]
+fn images_that_a_site_s_value_decides_on_are_not_taken_for_known() {
     let user = User::new();
-    user.write("a.yaml.tmpl", pod(&["web:{{ .TAG }}", "db:{{ .DB }}"]));
-    let (found, warnings) = user.finds("FROM scratch\nINPUT --sample=v9 TAG A tag\nINPUT --default=2 DB A tag\nAPP a a.yaml.tmpl\nLAUNCH a");
-    assert_eq!(found, ["db:2", "web:v9"]);
+    user.write("a.yaml.tmpl", pod(&["web:v{{ .TAG }}", "db:{{ .DB }}"]));
+    let (found, warnings) = user.finds("FROM scratch\nINPUT --sample=9 TAG A tag\nINPUT --default=2 DB A tag\nAPP a a.yaml.tmpl\nLAUNCH a");
     assert!(
-        warnings.contains("web:v9 seems to depend on the input TAG") && !warnings.contains("db:2"),
+        found == ["db:2"] && warnings.contains(r#"which image "web:v{{...}}" is"#),
         "{warnings}"
     );
+
+    user.chart(
+        "web",
+        "",
+        &(pod(&["web:1"]) + &pod_if(r#"eq (toString .Values.extra) "true""#, "extra:1")),
+    );
+    let file =
+        "FROM scratch\nAPP web web\nLAUNCH web\nINPUT --sample=1 --value=web:pin PIN A number\n";
+    assert!(!user.finds(file).1.contains("warning"));
+    let (_, warnings) =
+        user.finds(&format!("{file}INPUT --default=false --value=web:extra EXTRA A switch"));
+    assert!(warnings.contains("its images depend on what a site gives for EXTRA\n"), "{warnings}");
 }
 
 #[test]
@@ -70,6 +82,8 @@ fn a_line_that_cannot_work_is_refused_with_its_place() {
     for (line, words) in [
         ("INPUT A", "a description must follow"),
         ("INPUT A --secret The password", "flags must precede"),
+        ("INPUT A The password --value=web:a", "flags must precede"),
+        ("COPY <<END a\n$B\nEND", "the input B has no value at build time"),
         ("INPUT a-b Text", "not a name for an environment variable"),
         ("INPUT PATH Text", "sets PATH itself"),
         ("INPUT --secert A Text", "did you mean --secret?"),

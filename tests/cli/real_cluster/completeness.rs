@@ -39,7 +39,7 @@ spec:
 "#;
 
 fn definition(kind: &str, short_name: &str) -> String {
-    let (plural, schema) = (kind.to_lowercase(), "{openAPIV3Schema: {type: object}}");
+    let (plural, schema) = (kind.to_lowercase() + "s", "{openAPIV3Schema: {type: object}}");
     format!(
         "---\napiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {{name: {plural}.a.example}}\n\
          spec:\n  group: a.example\n  scope: Namespaced\n  names: {{kind: {kind}, plural: {plural}, shortNames: [{short_name}]}}\n  \
@@ -77,6 +77,13 @@ fn slow_a_site_s_password_reaches_a_chart_and_an_unbundled_image_fails_the_launc
     site.sealift("upgrade db:v2").succeeds();
     assert_eq!(site.kubectl("get secret db -o jsonpath={.data.password} | base64 -d"), PASSWORD);
     assert_eq!(site.kubectl("get crd -o jsonpath={..spec.names.shortNames}"), r#"["new"] ["vw"]"#);
+
+    // The definitions stay as they are, since objects may have been stored by them.
+    site.sealift("rollback").succeeds();
+    assert_eq!(
+        site.kubectl("get crd tables.a.example -o jsonpath={..spec.names.shortNames}"),
+        r#"["new"]"#
+    );
 
     let audit = |images: &str| {
         let kubeconfig = user.home().join("clusters/my-cluster/kubeconfig");

@@ -10,6 +10,7 @@ use crate::kubefile::{Step, Word};
 
 const FORM: &str =
     "[--secret] [--default=V] [--pattern=RE] [--sample=V] [--value=APP:KEY.PATH] NAME DESCRIPTION";
+const FLAGS: [&str; 5] = ["secret", "default", "pattern", "sample", "value"];
 /// Launch commands find their programs and the cluster by these.
 const RESERVED: [&str; 3] = ["PATH", "HOME", "KUBECONFIG"];
 
@@ -17,8 +18,7 @@ impl Scope<'_> {
     pub(super) fn input(&mut self, line: &Instruction) -> Result<Vec<Step>> {
         let (mut cursor, mut input, mut sample) = (Cursor::new(line), Input::default(), None);
         while let Some(flag) = cursor.flag()? {
-            let known = ["secret", "default", "pattern", "sample", "value"];
-            let (name, value) = known_flag(line, &flag, &known)?;
+            let (name, value) = known_flag(line, &flag, &FLAGS)?;
             let mut expanded = |text| {
                 Ok::<_, sealift_image::Error>(
                     self.variables.expand(&flag.with(text), line.escape)?.text,
@@ -55,7 +55,11 @@ impl Scope<'_> {
         }
         let description = cursor.rest();
         if description.text.is_empty()
-            || description.text.split(' ').any(|word| word == "--secret")
+            || description
+                .text
+                .split([' ', '\t', '='])
+                .filter_map(|word| word.strip_prefix("--"))
+                .any(|flag| FLAGS.contains(&flag))
             || description.text.starts_with("--")
         {
             let error = description
@@ -64,6 +68,7 @@ impl Scope<'_> {
             return Err(error.with_help(format!("write INPUT {FORM}")));
         }
         (input.name, input.description) = (name.text, unquoted(&description.text).into());
+        self.inputs.push(input.name.clone());
         line.place.blame(input.check_pattern())?;
         for (flag, value) in [("--default", &input.default), ("--sample", &sample)] {
             let checked = value.iter().try_for_each(|value| input.check(value));

@@ -150,6 +150,7 @@ impl<'a> Compiler<'a> {
             shell: vec!["/bin/sh".into(), "-c".into()],
             last: BTreeMap::new(),
             lists: Vec::new(),
+            inputs: Vec::new(),
             steps: Vec::new(),
         }
     }
@@ -165,6 +166,8 @@ struct Scope<'a> {
     last: BTreeMap<bool, (Place, Vec<String>)>,
     /// LAUNCH and CMDS, once they were seen.
     lists: Vec<Keyword>,
+    /// The names of the INPUT lines so far.
+    inputs: Vec<String>,
     steps: Vec<(Place, Step)>,
 }
 

@@ -79,6 +79,17 @@ impl Scope<'_> {
                     .variables
                     .expand_text(&Word { text: heredoc.text.clone(), place: line.place.clone() })?,
             };
+            if let Some(Word { text: name, .. }) =
+                self.variables.unset.iter().find(|it| self.inputs.contains(&it.text))
+            {
+                return Err(line
+                    .place
+                    .error(format!("the input {name} has no value at build time"))
+                    .with_help(format!(
+                        "to leave it for the site, write \\${name}, or <<\"{}\"",
+                        heredoc.name
+                    )));
+            }
             if texts.insert(heredoc.name.clone(), text).is_some() {
                 return Err(line
                     .place

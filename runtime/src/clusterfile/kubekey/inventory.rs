@@ -28,7 +28,7 @@ struct Group<'a> {
 }
 
 impl Reader {
-    pub(in crate::clusterfile) fn inventory(&mut self, document: &Yaml) -> Result<()> {
+    pub(in crate::clusterfile) fn inventory<'a>(&mut self, document: &'a Yaml) -> Result<()> {
         let spec = fields::spec(document)?.ok_or_else(|| document.error("spec is missing here"))?;
         spec.only(&["hosts", "groups", "vars"])?;
         self.file.name =
@@ -39,8 +39,10 @@ impl Reader {
         let groups = groups(spec.require("groups")?, &mut hosts)?;
         let shared =
             groups.iter().map(|group| group.body).chain([spec]).filter_map(|it| it.get("vars"));
-        for variables in listed.iter().map(|(_, host)| host).chain(shared) {
+        listed.iter().try_for_each(|(_, host)| self.check_variables(host))?;
+        for variables in shared {
             self.check_variables(variables)?;
+            self.unused_keys(variables, &["labels"], "only a host's own are read");
         }
         for (name, host) in hosts {
             let own: Vec<&Group> = groups
@@ -48,7 +50,17 @@ impl Reader {
                 .filter(|group| name.text().is_ok_and(|it| group.hosts.contains(it)))
                 .collect();
             let variable = |path: &str| {
-                let mut of_groups = own.iter().filter_map(|group| group.body.get("vars")?.at(path));
+                let names_it = |group: &&&Group| {
+                    group.body.list("hosts").iter().any(|it| it.text().ok() == name.text().ok())
+                };
+                let has = |group: &&Group<'a>| group.body.get("vars")?.at(path);
+                let mut of_groups: Vec<&Yaml> =
+                    own.iter().filter(names_it).filter_map(has).collect();
+                // The groups that name it win over those around them.
+                if of_groups.is_empty() {
+                    of_groups.extend(own.iter().filter_map(has));
+                }
+                let mut of_groups = of_groups.into_iter();
                 match (host.at(path), of_groups.next()) {
                     (None, Some(first)) => {
                         match of_groups.find(|other| other.text().ok() != first.text().ok()) {
@@ -61,7 +73,11 @@ impl Reader {
                 }
             };
             let connector = |key: &str| variable(&format!("connector.{key}"));
-            let internal_address = variable("internal_ipv4")?.or(variable("internal_ipv6")?);
+            let (ipv4, ipv6) = (variable("internal_ipv4")?, variable("internal_ipv6")?);
+            if let Some(second) = ipv4.and(ipv6) {
+                self.unused(second, "internal_ipv6", "a Node registers with one address");
+            }
+            let internal_address = ipv4.or(ipv6);
             let address = connector("host")?.unwrap_or(name);
             let is_local = connector("type")?
                 .map_or(address.text()? == "localhost", |it| it.text().is_ok_and(|it| it != "ssh"));
@@ -125,7 +141,12 @@ fn groups<'a>(written: &'a Yaml, hosts: &mut Vec<(&'a Yaml, &'a Yaml)>) -> Resul
         while let Some(inner) = left.pop() {
             for item in inner.only(&["hosts", "groups", "vars"])?.list("hosts") {
                 let name = item.text()?;
-                if !known.contains(name) && text::nearest(name, &listed).is_some() {
+                // `node3` beside `node1` is one more host, and `ndoe1` is a slip.
+                let stem =
+                    |name: &str| name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned();
+                if !known.contains(name)
+                    && text::nearest(name, &listed).is_some_and(|near| stem(near) != stem(name))
+                {
                     return Err(item.unknown("host", name, &listed));
                 }
                 hosts.extend(known.insert(name).then_some((item, item)));

@@ -18,6 +18,9 @@ const IN_THE_BASE: [&str; 7] = [
     "etcd",
 ];
 
+/// Others' images of those names, such as `bitnami/etcd`, are for applications.
+const OWNERS: [&str; 4] = ["kubesphere", "kubesphereio", "coredns", "google_containers"];
+
 /// What KubeKey's `kind: Manifest` comes to.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -55,11 +58,10 @@ impl KubekeyManifest {
         }
         for item in spec.list("images") {
             let name: Reference = item.checked(|name| name.trim().parse())?;
-            let is_in_base = name
-                .repository()
-                .rsplit('/')
-                .next()
-                .is_some_and(|last| IN_THE_BASE.contains(&last));
+            let (owner, last) =
+                name.repository().rsplit_once('/').unwrap_or(("", name.repository()));
+            let is_in_base = IN_THE_BASE.contains(&last)
+                && (OWNERS.contains(&owner) || name.registry() == "registry.k8s.io");
             let start = if is_in_base { "# The base has its own: " } else { "" };
             lines.push(format!("{start}IMAGE {}", name.qualified()));
         }

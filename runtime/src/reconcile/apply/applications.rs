@@ -7,7 +7,7 @@ use sealift_transfer::HostAddress;
 use super::Run;
 use crate::apps::install::Launching;
 use crate::apps::launcher::Launcher;
-use crate::apps::prune;
+use crate::apps::{prune, unbundled};
 use crate::distribution;
 use crate::kube::object::ObjectName;
 use crate::state::inventory::{InstalledApplication, Launched};
@@ -36,14 +36,17 @@ impl Run<'_> {
             agent: self.agent(via)?,
             api: self.api().ok(),
             record,
-            slot,
+            image: &content.installed,
+            goes_back: self.planned.desired.mode.goes_back(),
             image_env: distribution::variables(record)?.env(slot, self.member(via)?),
             env,
             timeout: self.planned.options.timeout,
             reporter: &self.planned.session.client.reporter,
         };
         match content.launch_list(&record.settings)?.get(index) {
-            Some(Launch::Command(text)) => launcher.command(text).await?,
+            Some(Launch::Command(text)) => {
+                unbundled::watch(&launcher, launcher.command(text)).await?
+            }
             Some(Launch::Application(name)) => {
                 let blank = InstalledApplication {
                     slot: slot.into(),

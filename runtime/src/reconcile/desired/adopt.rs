@@ -262,6 +262,7 @@ impl DesiredState {
         self.record.members.clone_from(&survey.members);
         self.scope = self.all_hosts();
         let contents = self.take_images(&install.images, store)?;
+        self.take_inputs(&install.cluster, &contents)?;
         let kubernetes =
             self.record.kubernetes.as_mut().filter(|it| it.legacy_base.is_none()).ok_or_else(
                 || {

@@ -84,9 +84,7 @@ impl DesiredState {
                 .push("the settings stay as they are, since Secrets are encrypted by them".into());
         }
         record.images.clone_from(&previous.record.images);
-        // A value that has changed since stays, as the cluster's env does.
-        record.inputs =
-            previous.record.inputs.clone().into_iter().chain(record.inputs.clone()).collect();
+
         record.settings.set_live(live);
         record.previous_settings = None;
         if let (Some(kubernetes), Some(earlier)) =
@@ -94,6 +92,7 @@ impl DesiredState {
         {
             kubernetes.own_network = earlier.own_network;
         }
+        self.return_inputs_to_values(&previous.record.settings);
         Ok(())
     }
 

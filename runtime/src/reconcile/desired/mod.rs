@@ -116,6 +116,7 @@ impl DesiredState {
                     desired.record.images.iter().map(|image| ClusterImage::reopen(store, image));
                 let mut contents = images.collect::<Result<Vec<_>>>()?;
                 render::share_out(&desired.record.settings.edits, &mut contents)?;
+                desired.check_env(&contents)?;
                 contents
             }
             Change::Remove(_) => {
