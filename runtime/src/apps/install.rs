@@ -12,7 +12,7 @@ use super::unbundled::Watch;
 use crate::agent::chart::InstallChart;
 use crate::agent::request::Request;
 use crate::host::user_script::UserScript;
-use crate::kube::health::await_ready;
+use crate::kube::health::{await_ready, await_steady};
 use crate::kube::kubectl::objects_in;
 use crate::kube::object::{ObjectName, as_list};
 use crate::kube::readiness::Enough;
@@ -40,6 +40,8 @@ pub(crate) struct Launching<'a> {
     pub(crate) before: &'a InstalledApplication,
     /// What it has made so far, which counts even if it fails.
     pub(crate) made: InstalledApplication,
+    /// How many of its objects have been seen to stay ready.
+    pub(crate) steady: usize,
 }
 
 impl Launching<'_> {
@@ -271,14 +273,17 @@ impl Launching<'_> {
     }
 
     /// Waits until all that it has made is ready, and its webhooks have someone to call.
-    async fn settle(&self) -> Result<()> {
+    async fn settle(&mut self) -> Result<()> {
         let objects: Vec<ObjectName> = self.made.all().cloned().collect();
         if objects.is_empty() {
             return Ok(());
         }
         let (api, timeout) = (self.launcher.api()?, self.launcher.timeout);
         let deadline = Instant::now() + timeout;
-        await_ready(api, &objects, Enough::All, timeout).await?;
+        match std::mem::replace(&mut self.steady, objects.len()) == objects.len() {
+            true => await_ready(api, &objects, Enough::All, timeout).await?,
+            false => await_steady(api, &objects, timeout).await?,
+        }
         while objects.iter().any(ObjectName::stands_in_the_way) {
             match prune::without_backend(api)
                 .await?

@@ -12,6 +12,9 @@ use super::kubectl::Api;
 use super::object::{ObjectName, as_list};
 use super::readiness::{self, Enough, Readiness};
 
+/// The kubelet reports an exit within about two seconds.
+const STEADY: Duration = Duration::from_secs(3);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Health {
     pub(crate) missing: Vec<ObjectName>,
@@ -79,8 +82,28 @@ pub(crate) async fn await_ready(
     enough: Enough,
     timeout: Duration,
 ) -> Result<()> {
+    wait(api, objects, enough, Duration::ZERO, timeout).await
+}
+
+/// As [`await_ready`], and until the workloads have stayed so for a moment. A container with no
+/// probe is ready each time that it starts, even if it exits at once.
+pub(crate) async fn await_steady(
+    api: &Api,
+    objects: &[ObjectName],
+    timeout: Duration,
+) -> Result<()> {
+    wait(api, objects, Enough::All, STEADY, timeout).await
+}
+
+async fn wait(
+    api: &Api,
+    objects: &[ObjectName],
+    enough: Enough,
+    steady: Duration,
+    timeout: Duration,
+) -> Result<()> {
     let deadline = Instant::now() + timeout;
-    let mut waiting = objects.to_vec();
+    let (mut waiting, mut ready_since) = (objects.to_vec(), None);
     loop {
         let late = Instant::now() > deadline;
         match look(api, &waiting, enough).await {
@@ -92,7 +115,14 @@ pub(crate) async fn await_ready(
                     missing[0]
                 )));
             }
-            Ok(Health { unready, .. }) if unready.is_empty() => return Ok(()),
+            Ok(Health { unready, .. }) if unready.is_empty() => {
+                waiting = objects.iter().filter(|it| it.keeps_running()).cloned().collect();
+                if waiting.is_empty()
+                    || ready_since.get_or_insert(Instant::now()).elapsed() >= steady
+                {
+                    return Ok(());
+                }
+            }
             Ok(Health { unready, failed, .. }) if failed || late => {
                 let (first, why) = &unready[0];
                 let namespaces = unready.iter().filter_map(|(name, _)| name.namespace.as_deref());
@@ -112,7 +142,8 @@ pub(crate) async fn await_ready(
             }
             Ok(Health { unready, .. }) => {
                 waiting_for(format_args!("{}: {}", unready[0].0, unready[0].1));
-                waiting = unready.into_iter().map(|(name, _)| name).collect()
+                waiting = unready.into_iter().map(|(name, _)| name).collect();
+                ready_since = None;
             }
         }
         tokio::time::sleep(Duration::from_millis(700)).await;

@@ -51,6 +51,14 @@ impl ObjectName {
         is_custom || self.kind.ends_with("RoleBinding")
     }
 
+    /// Whether it has containers that are started again when they exit.
+    pub(super) fn keeps_running(&self) -> bool {
+        matches!(
+            (self.group(), self.kind.as_str()),
+            ("apps", "Deployment" | "StatefulSet" | "DaemonSet") | ("", "Pod")
+        )
+    }
+
     /// Jobs and pods end, and are then cleared away, without anything being wrong.
     pub(super) fn is_passing(&self) -> bool {
         matches!((self.group(), self.kind.as_str()), ("batch", "Job") | ("", "Pod"))

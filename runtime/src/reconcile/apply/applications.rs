@@ -61,6 +61,7 @@ impl Run<'_> {
                     config: &content.config(name, record),
                     before,
                     made: blank.clone(),
+                    steady: 0,
                 };
                 let result = launching.run(mend).await;
                 self.note_objects(before, launching.made, result.is_ok()).await?;
