@@ -73,6 +73,15 @@ fn a_failure_at_any_point_leaves_the_old_file_or_the_new() {
 }
 
 #[test]
+fn lines_are_taken_out_on_a_full_disk_and_nothing_stays_unsynced() {
+    let (root, disk) = disk();
+    disk.write("/hosts", b"old\nours\n", 0o644).unwrap();
+    let full = Faulty::new(Native::new(root.path()).unwrap(), Some((Fault::NoSpace, 0)));
+    Disk::new(full.clone()).edit("/hosts", b"old\n").unwrap();
+    assert_eq!((disk.read_text("/hosts").unwrap(), full.unsynced()), ("old\n".into(), vec![]));
+}
+
+#[test]
 fn emptying_keeps_what_it_is_told_to_and_follows_no_symlink() {
     let (_root, disk) = disk();
     for file in ["/d/a/kept", "/d/a/gone", "/d/a-b/gone", "/outside/file"] {

@@ -133,7 +133,9 @@ impl Disk {
         match replaced {
             // Taking lines out needs no space, and is part of freeing some.
             Err(_) if is_full && content.len() <= old.len() => {
-                self.edit_in_place(path, &old, content)
+                self.edit_in_place(path, &old, content)?;
+                // The first try's file must not come back.
+                self.sync_parent(path)
             }
             replaced => replaced,
         }
