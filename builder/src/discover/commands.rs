@@ -6,121 +6,10 @@ use std::collections::BTreeSet;
 use sealift_image::description::{Action, Application, Launch};
 use sealift_image::{Description, Result, TreePath};
 
+use super::install::{Install, SKIP_SCHEMA, helm};
+use super::open::{Open, outside};
 use super::{Env, MAX_BYSTANDER, shell};
-use crate::chart::is_chart;
-use crate::fetch;
 use crate::files::{Files, Item, Reader, Source, join};
-use crate::gaps::Gap;
-
-const SETTERS: &[&str] = &["--set", "--set-string", "--set-json", "--set-literal"];
-const HELM_VALUE_FLAGS: &[&str] = &[
-    "-f",
-    "--values",
-    "-n",
-    "--namespace",
-    "--version",
-    "--repo",
-    "--timeout",
-    "--kubeconfig",
-    "--kube-context",
-    "--set-file",
-    "--description",
-    "--history-max",
-    "--username",
-    "--password",
-    "--ca-file",
-    "--post-renderer",
-    "-o",
-    "--output",
-];
-const SKIP_SCHEMA: &str = "--skip-schema-validation";
-/// A value with one of these in its key may decide which images a chart uses.
-const STEERING: [&str; 6] = ["image", "tag", "registry", "repository", "version", "enable"];
-
-/// One way in which a chart is installed.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Install {
-    /// The one that it is the chart of, if sealift installs it.
-    pub(super) application: Option<String>,
-    /// In place of `values`.
-    pub(super) takes_values_beside: bool,
-    pub(super) skips_schema: bool,
-    pub(super) chart: TreePath,
-    pub(super) release: String,
-    pub(super) values: Vec<TreePath>,
-    /// `--set=a=b` and the like.
-    pub(super) flags: Vec<String>,
-}
-
-impl Install {
-    pub(super) fn plain(chart: &TreePath, release: &str) -> Self {
-        Self {
-            application: None,
-            takes_values_beside: false,
-            skips_schema: false,
-            chart: chart.clone(),
-            release: release.into(),
-            values: Vec::new(),
-            flags: Vec::new(),
-        }
-    }
-}
-
-/// What a command takes from somewhere else than the image.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Open {
-    Download(String),
-    Chart(String),
-    Manifest(String),
-    Values(String),
-    Variable(String),
-}
-
-impl Open {
-    /// Whether it holds even if the build has skipped some files.
-    pub(super) fn is_beyond_files(&self) -> bool {
-        matches!(self, Self::Download(_))
-            || matches!(self, Self::Chart(word) if word.contains("://"))
-    }
-
-    pub(super) fn gap(&self, place: &str) -> Gap {
-        let unknown =
-            |problem| Gap::new(place, problem, "add `IMAGE NAME` for each image that it brings");
-        match self {
-            Self::Download(url) => {
-                let remedy = format!("add `ADD {url} FOLDER/`, and use that copy");
-                Gap::new(place, format!("the launch needs the network, for {url}"), remedy)
-                    .or_review(url)
-            }
-            Self::Chart(word) if word.contains('$') => {
-                unknown(format!("cannot tell which chart {word} is")).then_review(word)
-            }
-            Self::Chart(word) => {
-                let source = if word.contains("://") {
-                    format!("NAME {word}")
-                } else {
-                    "--repo=URL NAME CHART".into()
-                };
-                let problem =
-                    format!("the launch needs the chart {word}, which is not in the image");
-                Gap::new(place, problem, format!("add `APP {source}` in place of the command"))
-                    .or_review(word)
-            }
-            Self::Manifest(word) => {
-                unknown(format!("kubectl is given {word}, which is not in the image"))
-                    .then_review(word)
-            }
-            Self::Values(word) => {
-                unknown(format!("helm is given the values {word}, which are not in the image"))
-                    .then_review(word)
-            }
-            Self::Variable(word) => {
-                unknown(format!("helm is given {word}, whose value is not known at build time"))
-                    .then_review(word)
-            }
-        }
-    }
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Uses {
@@ -306,17 +195,6 @@ impl Uses {
     }
 }
 
-/// A URL, unless it is of the cluster, of the site or of a variable.
-fn outside(word: &str) -> Option<Open> {
-    let host =
-        word.split_once("://")?.1.split('/').next()?.rsplit('@').next()?.split(':').next()?;
-    let is_local = !host.contains('.')
-        || host.contains('$')
-        || host.parse::<std::net::IpAddr>().is_ok()
-        || [".svc", ".local", ".localhost", ".internal"].iter().any(|end| host.ends_with(end));
-    (!is_local).then(|| Open::Download(fetch::public(word)))
-}
-
 /// Each word that is no flag, with the flag before it, if there is one.
 fn arguments(words: &[String]) -> Vec<(&str, &str)> {
     let (mut pairs, mut flag) = (Vec::new(), "");
@@ -334,74 +212,4 @@ fn arguments(words: &[String]) -> Vec<(&str, &str)> {
         }
     }
     pairs
-}
-
-fn helm(
-    files: &Files,
-    arguments: &[(&str, &str)],
-    find: impl Fn(&str) -> Option<TreePath>,
-    open: &mut Vec<Open>,
-) -> Option<Install> {
-    let takes_value = |flag| SETTERS.contains(&flag) || HELM_VALUE_FLAGS.contains(&flag);
-    let plain = arguments
-        .iter()
-        .filter(|(flag, _)| !takes_value(flag) && *flag != SKIP_SCHEMA)
-        .map(|(_, word)| *word);
-    let is_verb =
-        |word: &&str| ["install", "upgrade", "template", "repo", "pull", "fetch"].contains(word);
-    let plain: Vec<&str> = plain.skip_while(|word| !is_verb(word)).collect();
-    let (verb, plain) = plain.split_first()?;
-    let chart = |word| find(word).filter(|path| is_chart(files, path));
-    let Some((at, chart)) =
-        plain.iter().enumerate().rev().find_map(|(at, word)| Some((at, chart(word)?)))
-    else {
-        let word = plain.get(1).or(plain.first()).map(|word| fetch::public(word));
-        open.extend(if *verb == "repo" {
-            plain.iter().find_map(|word| outside(word))
-        } else {
-            word.map(Open::Chart)
-        });
-        return None;
-    };
-    let mut install = Install::plain(&chart, plain[..at].last().unwrap_or(&""));
-    open.extend(
-        plain[at + 1..]
-            .iter()
-            .filter(|word| word.starts_with('$'))
-            .map(|word| Open::Variable((*word).into())),
-    );
-    for (flag, value) in arguments {
-        install.skips_schema |= *flag == SKIP_SCHEMA;
-        match *flag {
-            "-f" | "--values" => {
-                for word in value.split(',') {
-                    install.values.extend(find(word));
-                    open.extend(
-                        find(word)
-                            .is_none()
-                            .then(|| outside(word).unwrap_or(Open::Values(word.into()))),
-                    );
-                }
-            }
-            "-n" | "--namespace" if !value.contains('$') => {
-                install.flags.push(format!("--namespace={value}"))
-            }
-            _ if SETTERS.contains(flag) => {
-                install.flags.push(format!("{flag}={value}"));
-                let steers =
-                    |key: &&str| STEERING.iter().any(|word| key.to_lowercase().contains(word));
-                let unknown = value
-                    .split(',')
-                    .filter(|pair| pair.contains('$'))
-                    .filter_map(|pair| pair.split('=').next());
-                open.extend(
-                    unknown
-                        .filter(|key| key.contains('$') || steers(key))
-                        .map(|key| Open::Variable(key.into())),
-                );
-            }
-            _ => {}
-        }
-    }
-    Some(install)
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use sealift_image::description::{Action, Application, CONTAINER_IMAGES, HostPartKind, Launch};
 use sealift_image::{Context, Error, Reference, Result, TreePath};
 
-use super::commands::{Install, Uses};
+use super::commands::Uses;
 use super::findings::Findings;
+use super::install::Install;
 use super::{MAX_BYSTANDER, Search, holds_objects, lists, names, template};
 use crate::chart::{Unpacked, is_chart};
 use crate::files::{File, Files, Item, Reader, Source};
@@ -217,7 +218,7 @@ impl Search<'_> {
     /// The ways in which `chart` is installed that the base's build has not seen.
     fn open_installs(&self, files: &Files, uses: &Both, chart: &TreePath) -> Result<Vec<Install>> {
         let about = Unpacked::open(&self.session.cache, files, chart)?.about()?;
-        let beside = super::chart::beside(chart, &about)
+        let beside = super::rendering::beside(chart, &about)
             .into_iter()
             .flat_map(|path| [[&path, &b".tmpl"[..]].concat(), path]);
         let beside: Vec<&TreePath> = beside.filter_map(|path| files.key(&path)).collect();
