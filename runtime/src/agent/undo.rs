@@ -100,9 +100,8 @@ fn back_up(node: &LocalNode, BeginUpgrade { start, target, .. }: &BeginUpgrade) 
     let owned = managed.all().iter().filter(|path| !is_symlink_path(path)).cloned();
     let workloads = PlacedWorkload::all(disk)?.into_iter();
     let workloads = workloads.flat_map(|it| it.path.into_iter().chain([it.marker]));
-    for path in
-        owned.chain(workloads).chain(distribution_files(node)).chain(serving_certificates(node))
-    {
+    let others = distribution_files(node).chain(serving_certificates(node)).chain([JOINED.into()]);
+    for path in owned.chain(workloads).chain(others) {
         if disk.kind(&path)? == Some(Kind::File) {
             disk.copy(&path, inside(&files, &path))?;
         }
@@ -174,6 +173,10 @@ pub(super) fn restore_files(node: &LocalNode) -> Result<Vec<PathBuf>> {
             changed.push(path.clone());
         }
         disk.write_copy(&path, &copy, mode)?;
+    }
+    // An upgrade that was cut short at its very end has marked the new components already.
+    if saved.contains(&JOINED.into()) {
+        disk.write_copy(JOINED.as_ref(), &inside(&files, JOINED.as_ref()), 0o644)?;
     }
     disk.remove(RESTART)?;
     disk.empty(EARLIER, &[])?;

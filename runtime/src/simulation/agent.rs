@@ -123,6 +123,7 @@ impl Link {
                     let first = Undo {
                         start: begin.start,
                         targets: Vec::new(),
+                        joined: machine.joined.clone(),
                         files: machine.files.clone(),
                     };
                     machine.undo.get_or_insert(first).targets.push(begin.target);
@@ -450,8 +451,9 @@ impl Link {
         self.change("stopping the kubelet", Machine::stop_kubelet).await?;
         self.in_world("restoring files", |world| {
             let machine = &mut world.hosts[self.host];
-            machine.files =
-                machine.undo.clone().ok_or_else(|| Error::damaged("the backup is damaged"))?.files;
+            let undo =
+                machine.undo.clone().ok_or_else(|| Error::damaged("the backup is damaged"))?;
+            (machine.files, machine.joined) = (undo.files, undo.joined);
             machine.marks.remove("restart");
             Ok(())
         })

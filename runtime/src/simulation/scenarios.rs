@@ -156,3 +156,24 @@ fn the_cause_of_a_failed_upgrade_is_shown_though_going_back_fails_too() {
     }
     cluster.succeeds(&Command::Rollback);
 }
+
+#[test]
+fn a_learner_that_one_host_has_left_does_not_keep_another_from_joining() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    cluster.break_action(1, "linking");
+    cluster.break_action(2, "promoting the learner");
+    cluster.fails(&Command::Run(GOOD[0].0.clone(), vec![0, 1, 2]), "promoting the learner");
+    cluster.succeeds(&Command::Apply);
+}
+
+#[test]
+fn a_host_that_goes_back_after_it_was_marked_as_changed_takes_the_change_again() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    let change =
+        Command::ApplyFile(vec![0], Values { kubelet: Some("2".into()), ..Values::default() });
+    cluster.break_action(0, "dropping the backup");
+    cluster.fails(&change, "dropping the backup");
+    cluster.break_action(0, "starting units");
+    cluster.fails(&change, "starting units");
+    cluster.succeeds(&change);
+}

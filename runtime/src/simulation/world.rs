@@ -93,6 +93,7 @@ pub(super) struct Undo {
     pub(super) start: String,
     pub(super) targets: Vec<String>,
     pub(super) files: Files,
+    pub(super) joined: Option<String>,
 }
 
 /// Releases that no link of a slot names are collected.

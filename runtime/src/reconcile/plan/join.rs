@@ -24,10 +24,16 @@ impl<'a> Planner<'a> {
             touched.extend((!steps.is_empty()).then_some(*member));
             (Some(member.address.clone()), steps)
         };
-        for master in masters {
-            let job = enter(self, master);
-            self.plan.stage([job]);
+        let mut jobs: Vec<_> = masters.into_iter().map(|master| enter(self, master)).collect();
+        // etcd takes no new member beside a dead one, such as a learner that a later host has left.
+        let members = self.observed.api().and_then(|api| api.etcd.as_deref()).unwrap_or_default();
+        let is_dead = |step: &mut Step| matches!(step, Step::LeaveEtcd { member } if members.iter().any(|it| it.id == *member && !it.healthy));
+        for (host, steps) in
+            jobs.iter_mut().skip_while(|(_, steps)| !steps.contains(&Step::Join)).skip(1)
+        {
+            self.plan.stage([(host.clone(), steps.extract_if(.., is_dead).collect())]);
         }
+        jobs.into_iter().for_each(|job| self.plan.stage([job]));
         let jobs: Vec<_> = workers.into_iter().map(|worker| enter(self, worker)).collect();
         self.plan.stage(jobs);
         touched
@@ -75,12 +81,22 @@ impl<'a> Planner<'a> {
             let ill = members.iter().filter(|listed| !listed.healthy && !self.comes_back(listed));
             let ill: Vec<String> =
                 ill.filter_map(|listed| listed.ip).map(|ip| ip.to_string()).collect();
-            if !ill.is_empty() || !has_quorum(members) {
+            // A rollback brings such members back before any host joins.
+            let is_mended = self.desired.mode.goes_back() && self.rolls_all(&ill);
+            if !is_mended && (!ill.is_empty() || !has_quorum(members)) {
                 let problem = format!(
                     "no control-plane host can join while etcd has a member that is down: {}",
                     ill.join(", ")
                 );
-                let remedy = "bring that host back, or remove it with `sealift delete --masters`";
+                let record = &self.desired.record;
+                let is_changing =
+                    record.previous_settings.is_some() || record.is_replacing_components();
+                let remedy = match is_changing {
+                    true => {
+                        "if the unfinished change has taken it down, run `sealift rollback`; or else bring that host back"
+                    }
+                    false => "bring that host back, or remove it with `sealift delete --masters`",
+                };
                 self.findings.push(Finding::error("etcd", problem, remedy).on(&member.address));
             }
         }
@@ -114,6 +130,19 @@ impl<'a> Planner<'a> {
             self.desired.record.masters().any(|it| self.observed.etcd(it) == Some(listed))
         };
         member.is_master() && self.observed.etcd(member).is_none() && members.iter().all(is_known)
+    }
+
+    /// Whether there are such hosts, and this plan rolls each of them.
+    fn rolls_all(&self, ips: &[String]) -> bool {
+        let rolls = |ip: &String| {
+            let mut masters = self.desired.record.masters();
+            let master =
+                masters.find(|it| it.node.as_ref().is_some_and(|node| node.ip.to_string() == *ip));
+            master.is_some_and(|it| {
+                self.observed.host(&it.address).is_some_and(|host| self.rolls(it, host))
+            })
+        };
+        !ips.is_empty() && ips.iter().all(rolls)
     }
 
     /// Whether an etcd member is that of a host which this plan installs again.

@@ -7,6 +7,7 @@ use super::Planner;
 use super::step::Step;
 use crate::host::finding::Finding;
 use crate::kube::etcd::has_quorum;
+use crate::kube::node::Node;
 use crate::spec::hook::HookPhase;
 use crate::spec::host::Role;
 use crate::state::record::Member;
@@ -108,7 +109,22 @@ impl Planner<'_> {
         if record.former.contains(address)
             || self.observed.host(address).is_some_and(|host| host.belongs_to(record))
         {
-            return self.wipe(address);
+            let mut steps = self.wipe(address);
+            // Its kubelet has registered again since, unless a member has that Node now.
+            let is_its = |node: &&Node| {
+                node.ips().any(|ip| Some(ip) == address.ip())
+                    && !record.members.iter().any(|member| {
+                        self.observed
+                            .node(member)
+                            .is_some_and(|it| it.metadata.name == node.metadata.name)
+                    })
+            };
+            let nodes =
+                self.observed.api().into_iter().flat_map(|api| api.nodes.values()).filter(is_its);
+            let names: Vec<String> =
+                nodes.filter(|_| !steps.is_empty()).map(|it| it.metadata.name.clone()).collect();
+            steps.extend(names.into_iter().map(|node| Step::DeleteNode { node }));
+            return steps;
         }
         let problem = format!("it is not a host of cluster {}", record.name);
         self.findings
