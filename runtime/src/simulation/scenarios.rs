@@ -137,6 +137,25 @@ fn an_application_that_failed_half_way_is_rolled_back_and_a_restored_one_is_laun
 }
 
 #[test]
+fn a_rollback_does_not_bring_back_an_image_that_was_uninstalled() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0]);
+    cluster.succeeds(&Command::RunApplication(0));
+    cluster.succeeds(&Command::RunApplication(1));
+    cluster.succeeds(&Command::Uninstall);
+    cluster.is_refused(&Command::Rollback, "no previous release");
+
+    // The first goes back in place, the second by its snapshot.
+    for version in [1, 2] {
+        cluster.succeeds(&Command::RunApplication(0));
+        cluster.succeeds(&upgrade(&[version]));
+        cluster.succeeds(&Command::Uninstall);
+        cluster.succeeds(&Command::Rollback);
+        assert_eq!(cluster.0.cached(0).unwrap().images.len(), 1);
+        cluster.change(|world| assert_eq!(world.etcds.last().unwrap().data.application, None));
+    }
+}
+
+#[test]
 fn a_kube_proxy_that_keeps_exiting_is_never_a_success() {
     let mut cluster = Scenario::new(&GOOD[0].0, &[0, 4, 5]);
     cluster.change(|world| world.etcds[0].data.proxy.as_mut().unwrap().setting = Some(BAD.into()));

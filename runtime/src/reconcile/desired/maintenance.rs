@@ -247,14 +247,33 @@ impl DesiredState {
             }
             self.record.uninstalled.extend(leaving.map(|own| (slot.clone(), own.clone())));
             if whole(content) {
-                self.record.images.retain(|image| image.slot != slot);
-                self.record.launched.remove(&slot);
+                self.forget_image(&slot);
                 contents.remove(at);
             }
         }
         self.loss =
             Some(format!("This removes {} from cluster {}.", names.join(", "), self.record.name));
         Ok(())
+    }
+
+    /// Takes an image out of the previous release too, so that a rollback does not bring it back.
+    fn forget_image(&mut self, slot: &str) {
+        let forget = |record: &mut Record| {
+            record.images.retain(|image| image.slot != slot);
+            record.launched.remove(slot);
+        };
+        let record = &mut self.record;
+        let is_rolling_back =
+            record.previous.as_ref().is_some_and(|it| it.record.same_images(record));
+        forget(record);
+        // If this image was all that the last upgrade changed, nothing is left to go back to.
+        record.previous = record.previous.take().and_then(|mut previous| {
+            forget(&mut previous.record);
+            let is_needed = is_rolling_back
+                || previous.phase.way_back() == WayBack::Snapshot
+                || !previous.record.same_images(record);
+            is_needed.then_some(previous)
+        });
     }
 
     /// Finds the applications that are installed, and that were uninstalled or are in no image any more.
