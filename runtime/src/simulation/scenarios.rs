@@ -150,8 +150,9 @@ fn a_rollback_does_not_bring_back_an_image_that_was_uninstalled() {
         cluster.succeeds(&upgrade(&[version]));
         cluster.succeeds(&Command::Uninstall);
         cluster.succeeds(&Command::Rollback);
-        assert_eq!(cluster.0.cached(0).unwrap().images.len(), 1);
-        cluster.change(|world| assert_eq!(world.etcds.last().unwrap().data.application, None));
+        let record = cluster.0.cached(0).unwrap();
+        assert_eq!(record.images.len(), 1);
+        assert!(record.applications.iter().all(|app| app.slot == record.images[0].slot));
     }
 }
 
