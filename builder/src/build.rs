@@ -7,9 +7,9 @@ use sealift_image::report::Reporter;
 use sealift_image::{Digest, Image, Result, Store};
 use serde::Serialize;
 
-use crate::kubefile::{Compiler, Reading};
+use crate::kubefile::Reading;
 use crate::session::Session;
-use crate::{Dialect, Options, discover, fetch, images, layers, steps};
+use crate::{Dialect, Options, discover, fetch, images, kubernetes, layers, steps};
 
 /// A finished build.
 #[derive(Debug, Serialize)]
@@ -35,6 +35,7 @@ pub fn build(
     for platform in &session.platforms() {
         let mut stage = steps::target(&session, platform)?;
         let needs = discover::needs(&session, &stage)?;
+        kubernetes::check(&session, &stage, &Vec::from_iter(needs.images.keys()));
         // A strict build fails before it downloads anything.
         session.report_gaps(&stage.reviewed)?;
         let users = images::bundle(&session, &mut stage, needs)?;
@@ -88,8 +89,7 @@ fn dialect_of_base(session: &Session) -> Option<Dialect> {
         return None;
     }
     let platform = session.platforms().pop_first()?;
-    let compiler =
-        Compiler::new(&session.file, &session.reading, &session.options.args, &platform).ok()?;
+    let compiler = session.compiler(&platform).ok()?;
     let base = Some(compiler.header(0).ok()?.base).filter(|base| base.text != "scratch")?;
     let root = fetch::base(session, &base.parse().ok()?).ok()?;
     Some(match Image::open(session.store, &root, &platform).ok()?.maker()? {

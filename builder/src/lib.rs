@@ -10,6 +10,7 @@
 //! | `steps` | Steps to a `stage`, whose tree of `files` says where each content lies |
 //! | `fetch`, `sandbox` | What steps need from outside: the network, pinned by the `lock`, and RUN |
 //! | `discover` | Finds the container images that the tree needs, and the `gaps` that it cannot close |
+//! | `kubernetes` | Checks their tags against the image's own kubeadm |
 //! | `images` | Adds them to the tree |
 //! | `layers` | Cuts the tree into layers, and writes those that the `cache` lacks |
 //!
@@ -28,6 +29,7 @@ mod files;
 mod gaps;
 mod images;
 mod kubefile;
+mod kubernetes;
 mod kustomization;
 mod layers;
 mod lock;

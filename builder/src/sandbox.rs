@@ -33,6 +33,8 @@ pub(crate) struct Sandbox {
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) folder: PathBuf,
     pub(crate) network: bool,
+    /// Whether its output is the caller's to read, and no part of its log.
+    pub(crate) keeps_output: bool,
     pub(crate) root: PathBuf,
     pub(crate) root_is_writable: bool,
     pub(crate) writable: Vec<(PathBuf, PathBuf)>,
@@ -42,11 +44,16 @@ pub(crate) struct Sandbox {
 }
 
 pub(crate) fn run(sandbox: &Sandbox, scratch: &Path) -> Result<()> {
+    output(sandbox, scratch, DEADLINE).map(drop)
+}
+
+/// What the command prints.
+pub(crate) fn output(sandbox: &Sandbox, scratch: &Path, deadline: Duration) -> Result<String> {
     // In a file, since the command and its variables may hold secrets.
     let file = scratch.join("sandbox.json");
     fs::write(&file, oci::to_bytes(sandbox)?)?;
-    let ran = program::output(Command::new(SELF).arg("confine").arg(file), DEADLINE);
-    ran.map(drop).map_err(|error| {
+    let ran = program::output(Command::new(SELF).arg("confine").arg(file), deadline);
+    ran.map_err(|error| {
         let failure = Error::failed(error.message().replace(SELF, "RUN"));
         failure.with_output(error.output().unwrap_or_default())
     })
@@ -62,7 +69,10 @@ pub fn confine(file: &Path) -> Result<i32> {
         give_up_powers().context("cannot confine RUN")?;
         let mut command = Command::new(&sandbox.command[0]);
         command.args(&sandbox.command[1..]).env_clear().envs(&sandbox.env);
-        let error = command.current_dir(&sandbox.folder).stdout(io::stderr()).exec();
+        if !sandbox.keeps_output {
+            command.stdout(io::stderr());
+        }
+        let error = command.current_dir(&sandbox.folder).exec();
         return Err(Error::from(error).context(format!("cannot start {}", sandbox.command[0])));
     }
     make_namespaces(sandbox.network)

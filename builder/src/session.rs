@@ -13,7 +13,7 @@ use crate::Options;
 use crate::cache::Cache;
 use crate::files::{Folder, Source};
 use crate::gaps::Gaps;
-use crate::kubefile::{Evidence, Kubefile, Reading, Word};
+use crate::kubefile::{Compiler, Evidence, Kubefile, Reading, Word};
 use crate::lock::Lock;
 
 pub(crate) struct Session<'a> {
@@ -86,6 +86,10 @@ impl<'a> Session<'a> {
     pub(crate) fn platforms(&self) -> BTreeSet<Platform> {
         let local = self.options.platforms.is_empty().then(Platform::local);
         self.options.platforms.iter().cloned().chain(local).collect()
+    }
+
+    pub(crate) fn compiler(&self, platform: &Platform) -> Result<Compiler<'_>> {
+        Compiler::new(&self.file, &self.reading, &self.options.args, &self.options.names, platform)
     }
 
     pub(crate) fn is_validating(&self) -> bool {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::build::open;
 use crate::kubefile::{Evidence, Kubefile};
-use crate::{Dialect, Options, discover, images, steps};
+use crate::{Dialect, Options, discover, images, kubernetes, steps};
 
 /// A Kubefile in which no fault was found.
 #[derive(Debug, Serialize)]
@@ -36,6 +36,7 @@ pub fn validate(store: &Store, options: &Options, reporter: &Reporter) -> Result
     for platform in &session.platforms() {
         let stage = steps::target(&session, platform)?;
         let needs = discover::needs(&session, &stage)?;
+        kubernetes::check(&session, &stage, &Vec::from_iter(needs.images.keys()));
         session.report_gaps(&stage.reviewed)?;
         images::check_archives(&session, &needs, platform)?;
         names.extend(needs.images.into_keys());

@@ -24,6 +24,7 @@ pub mod report;
 pub mod sbom;
 pub mod signature;
 pub mod text;
+pub mod versions;
 
 mod content;
 mod digest;

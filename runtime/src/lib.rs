@@ -57,7 +57,7 @@ pub use reconcile::planned::{Outcome, PlannedChange, PlannedChange as Prepared};
 pub use session::backup_file::{Backup, Protection};
 pub use session::client::{ClusterClient, ClusterClient as Operator};
 pub use spec::cluster::{
-    AppConfig, Cluster, Folders, HostAlias, LocalRegistry, Settings, SiteRegistry,
+    AppConfig, Cluster, Folders, HostAlias, LocalRegistry, Management, Settings, SiteRegistry,
 };
 pub use spec::env::Env;
 pub use spec::hook::Hook;

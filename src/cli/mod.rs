@@ -12,7 +12,7 @@ use crate::{app, commands};
 #[command(name = "sealift", version, max_term_width = 100)]
 #[command(after_help = "Example:
   sealift init
-  sealift build -t kubernetes:v1.34.3 kubernetes
+  sealift build -t kubernetes:v1.37.3 kubernetes
   sealift build -t shop:v1 .
   sealift run shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12
 

@@ -147,10 +147,16 @@ impl Work {
         let open = latest_first.clone().find(is_telling).or_else(|| latest_first.next())?;
         Some(match &open.activity {
             Activity::Wait(what) => format!("waiting for {what}"),
+            Activity::Command(name) if says_what_it_does(name) => name.clone(),
             Activity::Command(name) => format!("running {name}"),
             Activity::Request(server) => format!("waiting for {server} to answer"),
         })
     }
+}
+
+/// A command is named after its program, or as in "gathering facts".
+fn says_what_it_does(name: &str) -> bool {
+    name.split_once(' ').is_some_and(|(first, _)| first.ends_with("ing"))
 }
 
 impl Open {

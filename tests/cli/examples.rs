@@ -21,7 +21,7 @@ fn an_rke2_that_keeps_exiting_fails_with_its_cause_and_is_removed_whole() {
     let traces = || {
         lab.on(1, "find /etc /opt /usr/local /var/lib -maxdepth 3 -name '*rke2*' -o -name 'rancher' -o -name '*sealift*' -o -name cni").succeeds().stdout
     };
-    user.write("rke2", "#!/bin/sh\n[ \"$2\" = --help ] && exec echo '--debug --cni value'\necho 'level=fatal msg=\"no room\"'; exit 1\n");
+    user.write("rke2", "#!/bin/sh\n[ \"$3\" = --debuf ] && exec echo 'flag provided but not defined: -debuf'\n[ \"$2\" = --help ] && exec echo '--debug --cni value'\necho 'level=fatal msg=\"no room\"'; exit 1\n");
     let copies = [
         "bin/rke2",
         "bin/etcdctl",
@@ -46,7 +46,7 @@ fn an_rke2_that_keeps_exiting_fails_with_its_cause_and_is_removed_whole() {
     run("kind: KubeletConfiguration\nmaxPods: 9")
         .fails(2, &["RKE2, which does not take kubeadm's documents"]);
     run("kind: RKE2Configuration\nspec: {server: {debuf: true}}").fails(1, &["has no key debuf"]);
-    run("kind: RKE2Configuration\nspec: {server: {debug: true}}")
+    run("kind: RKE2Configuration\nspec: {server: {debug: true, secrets-encryption: true}}")
         .fails(1, &["no room", "rke2-server keeps exiting"]);
     lab.on(1, "grep -x 'debug: true' /etc/rancher/rke2/config.yaml; test ! -e /etc/rancher/rke2/config.yaml.d/90-sealift.yaml").succeeds();
     lab.as_root(&user, &["delete", "--all", "--yes"]).succeeds();

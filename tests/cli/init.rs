@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use sealift_image::versions::{KubernetesVersion, Versions};
+
 use crate::support::User;
 
 #[test]
@@ -32,4 +34,43 @@ fn nothing_is_written_where_one_of_the_files_exists() {
     user.write("check.sh", "mine").types("sealift init").fails(2, &["check.sh exists"]);
     assert_eq!(user.shell("ls").stdout, "check.sh\n");
     assert_eq!(fs::read_to_string(user.path("check.sh")).unwrap(), "mine");
+}
+
+#[test]
+fn the_version_of_kubernetes_is_the_newest_unless_another_is_asked_for() {
+    let user = User::new();
+
+    for (flag, version, etcd, pause) in [
+        ("", "v1.37.3", "3.7.0-0", "3.10.2"),
+        ("--kubernetes 1.35", "v1.35.4", "3.6.11-0", "3.10.1"),
+        ("--kubernetes v1.33.4", "v1.33.4", "3.5.32-0", "3.10"),
+    ] {
+        let said = user.types(format!("sealift init {version} {flag}").trim()).succeeds().stdout;
+        assert!(said.contains(&format!("build -t kubernetes:{version} kubernetes")), "{said}");
+        let starter = fs::read_to_string(user.path(format!("{version}/Kubefile"))).unwrap();
+        assert!(starter.contains(&format!(" kubernetes:{version}\n")), "{starter}");
+        let by_argument = format!("v1.37.3/kubernetes/Kubefile --build-arg VERSION={version}");
+        for file in [format!("{version}/kubernetes/Kubefile"), by_argument] {
+            let found = user.types(&format!("sealift validate --json {file}")).json().to_string();
+            for image in
+                [format!("kube-proxy:{version}"), format!("etcd:{etcd}"), format!("pause:{pause}")]
+            {
+                assert!(found.contains(&format!("{image}\"")), "no {image} in {found}");
+            }
+        }
+    }
+    user.types("sealift init --kubernetes 1.29").fails(2, &["1.33 to 1.37", "1.29.0"]);
+}
+
+#[test]
+fn the_manual_has_the_table_of_versions() {
+    for it in Versions::ALL {
+        let Versions { containerd, runc, etcd, coredns, pause, .. } = it;
+        let least = it.least_etcd.map(|least| format!("{least} ")).unwrap_or_default();
+        let (version, end) = (KubernetesVersion::from(*it), it.end_of_support());
+        let row = format!(
+            "| {version} | {containerd} | {runc} | {etcd} | {least}| {coredns} | {pause} | {end} |"
+        );
+        assert!(include_str!("../../docs/hosts.md").contains(&row), "{row}");
+    }
 }

@@ -140,7 +140,12 @@ fn passwords_answer_ssh_and_sudo() {
     with_key(&["-p", Lab::OPS_PASSWORD, "--port", "2201"]).succeeds();
     site.lab.on(1, "echo 'ops ALL=NOPASSWD: ALL' >/etc/sudoers.d/ops").succeeds();
     with_key(&[]).succeeds();
-    site.lab.on(1, "rm /etc/sudoers.d/ops; gpasswd -d ops sudo").succeeds();
+    site.lab.on(1, "chage -d 0 ops; chage -d 0 root").succeeds();
+    with_key(&[]).fails(1, &["password or account has expired"]);
+    stage(&site, HOST, &["--pk", &key]).fails(1, &["password or account has expired"]);
+    site.lab
+        .on(1, "chage -d $(date +%F) ops; rm /etc/sudoers.d/ops; gpasswd -d ops sudo")
+        .succeeds();
     with_key(&["-p", Lab::OPS_PASSWORD]).fails(1, &["cannot become root"]);
 }
 

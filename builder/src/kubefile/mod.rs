@@ -79,7 +79,7 @@ impl Kubefile {
 
     /// Compiles every stage, needed or not, for the faults that need no context and no base.
     pub(crate) fn check(&self, reading: &Reading, args: &BTreeMap<String, String>) -> Result<()> {
-        Compiler::new(self, reading, args, &Platform::local())?.check()
+        Compiler::new(self, reading, args, &[], &Platform::local())?.check()
     }
 
     pub(crate) fn is_strict(&self) -> bool {

@@ -8,7 +8,7 @@ fn steps_as(dialect: Option<Dialect>, text: &str, args: &[(&str, &str)]) -> Resu
     let reading = file.reading(dialect, &Evidence::default());
     let args = args.iter().map(|&(name, value)| (name.into(), value.into())).collect();
     file.check(&reading, &args)?;
-    let compiler = Compiler::new(&file, &reading, &args, &Platform::linux("arm64"))?;
+    let compiler = Compiler::new(&file, &reading, &args, &[], &Platform::linux("arm64"))?;
     let steps = compiler.steps(file.stages.len() - 1, &BTreeMap::new())?;
     Ok(steps.into_iter().map(|(_, step)| show(step)).collect())
 }

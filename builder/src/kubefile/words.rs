@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::iter::Peekable;
 use std::str::{Chars, FromStr};
 
+use sealift_image::versions::{KubernetesVersion, Versions};
 use sealift_image::{Error, Result};
 
 use super::lines::{Instruction, Place};
@@ -203,12 +204,12 @@ impl Expansion<'_> {
         let colon = braced && self.chars.next_if_eq(&':').is_some();
         let operator = if braced { self.chars.next() } else { Some('}') };
         let value = value.filter(|value| !(colon && value.is_empty()));
-        if value.is_none() && matches!(operator, Some('}' | '?' | '#' | '%')) {
+        if value.is_none() && matches!(operator, Some('}' | '?' | '#' | '%' | '@')) {
             self.variables.unset.push(self.word.with(&name));
         }
         let operand = match (colon, operator) {
             (false, Some('}')) => return Ok(value.unwrap_or_default()),
-            (_, Some('-' | '+' | '?')) | (false, Some('#' | '%')) => {
+            (_, Some('-' | '+' | '?')) | (false, Some('#' | '%' | '@')) => {
                 self.until(Some('}'), depth + 1)?
             }
             (_, None) => return Err(Error::input("a ${ is never closed")),
@@ -223,14 +224,39 @@ impl Expansion<'_> {
                 .with_help(format!("pass --build-arg {name}=VALUE"))),
             (Some('#'), Some(value)) => Ok(value.strip_prefix(&operand).unwrap_or(&value).into()),
             (Some('%'), Some(value)) => Ok(value.strip_suffix(&operand).unwrap_or(&value).into()),
+            (Some('@'), Some(value)) => matching_version(&value, &operand),
             (_, value) => Ok(value.unwrap_or_default()),
         }
     }
 }
 
+/// `${VERSION@containerd}`: the release of `project` that goes with a version of Kubernetes.
+fn matching_version(kubernetes: &str, project: &str) -> Result<String> {
+    let version: KubernetesVersion = kubernetes.parse()?;
+    let Versions { containerd, runc, etcd, coredns, pause, .. } = Versions::nearest(version.minor);
+    // A release candidate keeps its suffix.
+    let whole = match kubernetes.matches('.').count() {
+        1 => version.to_string(),
+        _ => kubernetes.trim_start_matches('v').into(),
+    };
+    let known = [
+        ("kubernetes", whole.as_str()),
+        ("containerd", containerd),
+        ("runc", runc),
+        ("etcd", etcd),
+        ("coredns", coredns),
+        ("pause", pause),
+    ];
+    let found = known.iter().find(|(name, _)| *name == project);
+    found.map(|(_, version)| (*version).into()).ok_or_else(|| {
+        Error::input(format!("no version of {project:?} goes with Kubernetes"))
+            .with_help(format!("after @ write {}", known.map(|(name, _)| name).join(", ")))
+    })
+}
+
 fn unknown_form(name: &str) -> Error {
     Error::input(format!("cannot read what follows ${{{name}")).with_help(
-        "the forms are ${A}, ${A:-default}, ${A:+other}, ${A:?message}, ${A#prefix} and ${A%suffix}",
+        "the forms are ${A}, ${A:-default}, ${A:+other}, ${A:?message}, ${A#prefix}, ${A%suffix} and ${A@project}",
     )
 }
 

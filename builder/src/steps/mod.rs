@@ -25,7 +25,7 @@ use crate::{fetch, packages};
 
 /// The stage that becomes the image, before it has container images or layers.
 pub(crate) fn target(session: &Session, platform: &Platform) -> Result<Stage> {
-    let compiler = Compiler::new(&session.file, &session.reading, &session.options.args, platform)?;
+    let compiler = session.compiler(platform)?;
     Stages::new(session, &compiler, platform)?.target()
 }
 
@@ -144,8 +144,21 @@ impl<'a> Stages<'a> {
         open().with_context(|| format!("cannot build on {name}"))
     }
 
+    fn has(&self, image: &Word) -> Result<bool> {
+        Ok(self.session.store.find(&image.parse()?)?.is_some())
+    }
+
     fn build(&mut self, number: usize) -> Result<Stage> {
-        let header = self.compiler.header(number)?;
+        let mut header = self.compiler.header(number)?;
+        if let Some(fallback) = header.fallback.take()
+            && self.has(&fallback)?
+            && !self.has(&header.base)?
+        {
+            let note =
+                format!("building on {}, as the store lacks {}", fallback.text, header.base.text);
+            self.session.note(&fallback.place, note);
+            header.base = fallback;
+        }
         let platform = header.platform.as_ref().unwrap_or(self.platform);
         let mut stage = Arc::unwrap_or_clone(self.source(&header.base, number, platform)?);
         let mut apps = apps::Pending::default();

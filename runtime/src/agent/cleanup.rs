@@ -10,13 +10,13 @@ use sealift_image::{Error, Result};
 use sealift_transfer::Command;
 use serde::{Deserialize, Serialize};
 
-use super::firewall_rules::removal_of_chains;
 use super::managed_files::{ManagedFiles, name_mounts};
 use super::node::LocalNode;
 use super::path_list::{DIRECTORIES, FOUND};
 use super::services::MIRROR_UNIT;
 use super::services::network::{CONFLIST, POD_ADDRESSES};
-use super::services::routes::ROUTE_PROTOCOL;
+use super::services::routes::{NFT_TABLE, ROUTE_PROTOCOL};
+use super::{iptables, nftables};
 use crate::state::paths::{JOINED, UNITS};
 
 /// Exists once a wipe has begun on the files, and so has lost the knowledge of whose they are.
@@ -247,7 +247,7 @@ impl<'a> Cleanup<'a> {
             ["iptables", "ip6tables"].into_iter().chain(has_legacy.then_some("iptables-legacy"))
         {
             let saved = machine.try_run(self.command(&format!("{tool}-save")))?.text();
-            let removal = removal_of_chains(&saved, &prefixes);
+            let removal = iptables::removal_of_chains(&saved, &prefixes);
             if !removal.is_empty() {
                 machine.run(
                     self.command(&format!("{tool}-restore"))
@@ -256,8 +256,24 @@ impl<'a> Cleanup<'a> {
                 )?;
             }
         }
+        let has = |program| {
+            Ok::<_, Error>(machine.try_run(self.command(program).arg("--version"))?.status == 0)
+        };
+        if !has("iptables")? && has("nft")? {
+            let listed = machine.run(self.command("nft").args(["-j", "list", "ruleset"]))?.stdout;
+            let ruleset = serde_json::from_slice(&listed)
+                .map_err(|error| Error::failed(format!("cannot read nft's rules: {error}")))?;
+            let removal = nftables::removal_of_chains(&ruleset, &prefixes);
+            if !removal.is_empty() {
+                let removal = serde_json::json!({"nftables": removal}).to_string();
+                machine.run(self.command("nft").args(["-j", "-f", "-"]).stdin(removal))?;
+            }
+        }
         for (table, family) in [("ip", "-4"), ("ip6", "-6")] {
-            self.attempt("nft", &["delete", "table", table, "kube-proxy"])?;
+            let portmap = cni.map(|_| "cni_hostport");
+            for name in ["kube-proxy", NFT_TABLE].into_iter().chain(portmap) {
+                self.attempt("nft", &["delete", "table", table, name])?;
+            }
             self.attempt("ip", &[family, "route", "flush", "proto", ROUTE_PROTOCOL])?;
         }
         self.delete_interface("kube-ipvs0")

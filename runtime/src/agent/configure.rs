@@ -14,7 +14,7 @@ use super::aliases::set_aliases;
 use super::managed_files::ManagedFiles;
 use super::services::{MIRROR_UNIT, NODE_UNIT};
 use super::systemd::Systemd;
-use crate::host::config::{HostConfig, HostFile};
+use crate::host::config::{CHRONYD_DROP_IN, HostConfig, HostFile};
 use crate::host::facts::Facts;
 use crate::spec::names::Name;
 use crate::state::paths::{CNI_PLUGINS, Paths, RESTART, is_symlink_path};
@@ -45,6 +45,7 @@ pub(crate) struct NodeConfig {
 }
 
 pub(crate) const SYSCTL_FILE: &str = "/etc/sysctl.d/99-sealift.conf";
+pub(crate) const NETWORKD_FILE: &str = "/etc/systemd/network/10-sealift.network";
 pub(crate) const NETWORK_MANAGER_FILE: &str = "/etc/NetworkManager/conf.d/sealift.conf";
 
 impl Configure {
@@ -89,6 +90,7 @@ impl Configure {
             self.prepare_node(machine, node)?;
         }
         self.start_units(Systemd(machine), &restarts)?;
+        self.check_chronyd(machine)?;
         disk.remove(RESTART).map(drop)
     }
 
@@ -156,12 +158,42 @@ impl Configure {
         if content(NETWORK_MANAGER_FILE).is_some() {
             Systemd(machine).run(&["try-reload-or-restart", "NetworkManager"])?;
         }
+        if content(NETWORKD_FILE).is_some() {
+            // Before systemd 244 there is no reload, and the file counts from the next boot.
+            machine.try_run(Command::new("networkctl").arg("reload"))?;
+        }
         // One that is built into the kernel cannot be loaded. The settings show if one is missing.
         machine.try_run(Command::new("modprobe").arg("-qa").args(&node.modules))?;
-        let settings = content(SYSCTL_FILE).into_iter().flat_map(|text| text.lines());
+        let files = self.files.iter().filter(|file| file.path.starts_with("/etc/sysctl.d/"));
+        let settings = files.flat_map(|file| file.content.lines());
         for (name, value) in settings.filter_map(|line| line.split_once(" = ")) {
-            let set = Command::new("tee").arg(format!("/proc/sys/{}", name.replace('.', "/")));
+            let path = format!("/proc/sys/{}", name.replace('.', "/"));
+            // A limit may have been raised further since.
+            if name.starts_with("fs.inotify.") {
+                let has = machine.run(Command::new("cat").arg(&path))?.text();
+                if has.trim().parse::<u64>().ok() >= value.parse().ok() {
+                    continue;
+                }
+            }
+            let set = Command::new("tee").arg(path);
             machine.run(set.named(format!("setting {name}")).stdin(value))?;
+        }
+        Ok(())
+    }
+
+    /// Its drop-in ignores a server that chronyd refuses, as the unit would fail with it.
+    fn check_chronyd(&self, machine: &Machine) -> Result<()> {
+        let Some(drop_in) = self.files.iter().find(|it| it.path == CHRONYD_DROP_IN) else {
+            return Ok(());
+        };
+        let sources =
+            machine.try_run(Command::new("chronyc").args(["-cN", "sources", "-a"]))?.text();
+        for server in drop_in.content.lines().filter_map(|line| line.split(' ').nth(3)) {
+            if !sources.lines().any(|line| line.split(',').nth(2) == Some(server)) {
+                machine.warn(format!(
+                    "chronyd does not list the time server {server}; see `journalctl -u chronyd`"
+                ));
+            }
         }
         Ok(())
     }

@@ -18,8 +18,10 @@ use crate::state::paths::{
 /// Holds a copy of each file of the user's that one of ours replaced, under its whole path.
 const REPLACED: &str = "/etc/sealift/replaced";
 /// Where to look for our files if their list is lost.
-const USUAL_PLACES: [&str; 9] = [
+const USUAL_PLACES: [&str; 11] = [
     UNITS,
+    "/etc/systemd/network",
+    "/etc/systemd/networkd.conf.d",
     "/etc/systemd/timesyncd.conf.d",
     "/etc/chrony/sources.d",
     "/etc/sysctl.d",

@@ -11,16 +11,19 @@ use super::claim::Claim;
 use super::cleanup::Reset;
 use super::cluster_directory::link_rootfs;
 use super::configure::Configure;
+use super::firewall::set_rules;
 use super::hook::RunHook;
 use super::kubeadm::KubeadmAction;
 use super::managed_files::name_mounts;
 use super::node::NodeSettings;
 use super::render::Render;
 use super::rke2::Rke2Action;
+use super::selinux::{self, Label};
 use super::snapshot::{SNAPSHOT_TIMEOUT, TakeSnapshot};
 use super::undo::{self, BeginUpgrade};
 use super::wipe::{reset_host, stop_host, wipe_host};
 use super::workload::ChangeWorkload;
+use crate::host::firewall::{Firewall, Rules};
 use crate::host::profile::{Installer, LONG_STEP};
 use crate::state::clock::now;
 use crate::state::format;
@@ -52,6 +55,8 @@ pub(crate) enum Request {
     },
     Render(Render),
     Configure(Configure),
+    Firewall(Firewall, Rules),
+    Label(Label),
     Hook(RunHook),
     Workload(ChangeWorkload),
     Chart(InstallChart),
@@ -97,6 +102,8 @@ impl Operation for Request {
             Self::LinkRootfs { .. } => "linking the rootfs",
             Self::Render(_) => "writing the rendered files",
             Self::Configure(_) => "setting up files and services",
+            Self::Firewall(firewall, _) => return format!("changing {firewall}"),
+            Self::Label(_) => "labelling files for SELinux",
             Self::Hook(_) => "the hook",
             Self::Chart(_) => "installing the chart",
             Self::Snapshot(_) => "taking the snapshot",
@@ -116,7 +123,8 @@ impl Operation for Request {
             Self::Chart(chart) => chart.timeout + SLACK,
             Self::Snapshot(_) => SNAPSHOT_TIMEOUT + SLACK,
             Self::Kubeadm(_, action) => action.timeout(),
-            Self::Rke2(..) | Self::Workload(_) | Self::Wipe(_) => LONG_STEP,
+            Self::Label(_) => selinux::TIMEOUT + FILES_TIMEOUT,
+            Self::Rke2(..) | Self::Workload(_) | Self::Wipe(_) | Self::Firewall(..) => LONG_STEP,
             _ => FILES_TIMEOUT,
         }
     }
@@ -139,6 +147,8 @@ impl Operation for Request {
             Self::LinkRootfs { paths, aliases } => link_rootfs(machine, paths, aliases),
             Self::Render(render) => render.run(disk),
             Self::Configure(configure) => configure.run(machine),
+            Self::Firewall(firewall, rules) => set_rules(machine, *firewall, rules),
+            Self::Label(label) => label.run(machine),
             Self::Hook(hook) => hook.run(machine),
             Self::Workload(change) => change.run(machine),
             Self::BeginUpgrade(node, begin) => begin.run(&node.on(machine)),

@@ -9,7 +9,6 @@ use sealift_transfer::agent::Machine;
 
 use super::aliases::set_aliases;
 use super::cleanup::{CLEARED, Reset};
-use super::cluster_directory;
 use super::hook::{HOOK_SYMLINKS, remove_symlinks_into};
 use super::kubeadm::reset::reset_kubeadm;
 use super::managed_files::{ManagedFiles, name_mounts};
@@ -18,6 +17,7 @@ use super::path_list::{DIRECTORIES, FOUND};
 use super::rke2::reset::reset_rke2;
 use super::systemd::Systemd;
 use super::workload::PlacedWorkload;
+use super::{cluster_directory, firewall, selinux};
 use crate::host::profile::{Installer, Profile};
 use crate::state::paths::{DEFAULT_DATA_ROOT, RECEIPT, STATE};
 use crate::state::receipt::Receipt;
@@ -79,6 +79,8 @@ fn remove_all_but_receipt(machine: &Machine, receipt: &Receipt) -> Result<()> {
     managed.release_all()?;
     set_aliases(disk, &[])?;
     Systemd(machine).reload()?;
+    firewall::remove_rules(machine)?;
+    selinux::remove_module(machine)?;
 
     // They go unless someone has put something else in them.
     for directory in BTreeSet::from_iter(DIRECTORIES.read(disk)?).iter().rev() {

@@ -17,7 +17,7 @@ use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::spec::names::{Label, Name, parse_addresses};
 use crate::yaml::Yaml;
 
-const KEYS: [&str; 24] = [
+const KEYS: [&str; 26] = [
     "image",
     "hosts",
     "ssh",
@@ -36,6 +36,8 @@ const KEYS: [&str; 24] = [
     "hooks",
     "apiName",
     "podNetwork",
+    "firewall",
+    "selinux",
     "provider",
     "network",
     "certSANS",
@@ -82,6 +84,8 @@ impl Reader {
             .optional("apiName", |name| name.checked(str::parse::<Name>))?
             .map(|it| it.to_string());
         settings.pod_network = spec.optional("podNetwork", string)?;
+        settings.firewall = spec.optional("firewall", |it| it.checked(str::parse))?;
+        settings.selinux = spec.optional("selinux", |it| it.checked(str::parse))?;
         settings.time_servers =
             spec.list("timeServers").iter().map(host_name).collect::<Result<_>>()?;
         for alias in spec.list("hostAliases") {

@@ -82,6 +82,8 @@ impl ClusterFile {
             "registry": registry(settings),
             "apiName": settings.api_name,
             "podNetwork": settings.pod_network,
+            "firewall": settings.firewall,
+            "selinux": settings.selinux,
             "hooks": hooks.collect::<Value>(),
         })
     }

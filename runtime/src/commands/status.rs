@@ -230,6 +230,12 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
             problems.extend(found.differences.clone());
             problems.extend(
                 found
+                    .stale_firewalls
+                    .iter()
+                    .map(|it| format!("{it} has other rules than the cluster needs")),
+            );
+            problems.extend(
+                found
                     .stale_workloads
                     .iter()
                     .map(|workload| format!("{} is not in place", workload.name)),

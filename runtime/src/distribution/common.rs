@@ -3,11 +3,13 @@
 use sealift_image::{Error, Result, Tree};
 
 use super::{Networks, NodeHost};
-use crate::agent::configure::{NETWORK_MANAGER_FILE, NodeConfig, SYSCTL_FILE};
+use crate::agent::configure::{NETWORK_MANAGER_FILE, NETWORKD_FILE, NodeConfig, SYSCTL_FILE};
 use crate::agent::services::renewal::RENEW_SCRIPT;
 use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
 use crate::host::profile::Profile;
+use crate::host::sandbox::Sandbox;
+use crate::host::system::INOTIFY_LIMITS;
 use crate::state::record::Record;
 use crate::template::fill::fill;
 
@@ -15,6 +17,20 @@ pub(super) const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 /// Those that sealift's own pod network takes.
 pub(super) const NETWORK_PLUGINS: [&str; 3] = ["bridge", "host-local", "portmap"];
 pub(super) const RESOLV_CONF: &str = "/etc/sealift/resolv.conf";
+/// sealift's own, and those of Calico, Flannel, Cilium and kube-proxy.
+const POD_INTERFACES: [&str; 11] = [
+    "sealift0",
+    "veth*",
+    "cni0",
+    "cali*",
+    "tunl*",
+    "vxlan*.calico",
+    "wireguard.cali",
+    "flannel*",
+    "cilium_*",
+    "lxc????????????",
+    "kube-ipvs0",
+];
 const SNAPSHOT_SCRIPT: &str = "/etc/sealift/snapshot.sh";
 const DAILY_SNAPSHOTS: u32 = 7;
 
@@ -58,11 +74,52 @@ pub(super) fn set_up(host: NodeHost, networks: &Networks, setup: &mut HostConfig
         // Nothing answers there, so outside names fail at once.
         setup.file(RESOLV_CONF, format!("nameserver {}\n", host.node.ip), None);
     }
-    if host.facts.runs("NetworkManager")
-        || host.facts.files.keys().any(|it| it.contains("NetworkManager"))
-    {
-        let config = "[keyfile]\nunmanaged-devices+=interface-name:sealift0;interface-name:veth*\n";
-        setup.file(NETWORK_MANAGER_FILE, config.into(), None);
+    raise_inotify_limits(host.facts, setup);
+    keep_network_services_off(host.facts, setup);
+}
+
+/// Each in a file of its own that is read early, so that no higher limit of the user's is lowered.
+fn raise_inotify_limits(facts: &Facts, setup: &mut HostConfig) {
+    for (name, least) in INOTIFY_LIMITS {
+        let path = format!("/etc/sysctl.d/10-sealift-{name}.conf");
+        let is_low = facts.system.low_inotify_limits().any(|(low, ..)| low == name);
+        if facts.system.can_raise_inotify
+            && ((is_low && !facts.joined) || facts.files.contains_key(&path))
+        {
+            setup.file(
+                &path,
+                format!("# Written by sealift.\nfs.inotify.{name} = {least}\n"),
+                None,
+            );
+        }
+    }
+}
+
+/// They would take over the pods' interfaces, and remove routes that they did not make.
+fn keep_network_services_off(facts: &Facts, setup: &mut HostConfig) {
+    let is_there = |unit, file| facts.runs(unit) || facts.files.contains_key(file);
+    if is_there("NetworkManager", NETWORK_MANAGER_FILE) {
+        let config = |names: &[&str]| {
+            format!(
+                "[keyfile]\nunmanaged-devices+=interface-name:{}\n",
+                names.join(";interface-name:")
+            )
+        };
+        setup.file(NETWORK_MANAGER_FILE, config(&POD_INTERFACES), None);
+        setup.earlier(NETWORK_MANAGER_FILE, Some((&config(&POD_INTERFACES[..2]), 0o644)));
+    }
+    if is_there("systemd-networkd", NETWORKD_FILE) {
+        let links = format!(
+            "# Written by sealift.\n[Match]\nName={}\n\n[Link]\nUnmanaged=yes\n",
+            POD_INTERFACES.join(" ")
+        );
+        let routes = "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no\n";
+        for (path, content) in
+            [(NETWORKD_FILE, links), ("/etc/systemd/networkd.conf.d/sealift.conf", routes.into())]
+        {
+            setup.file(path, content, None);
+            setup.earlier(path, None);
+        }
     }
 }
 
@@ -93,6 +150,13 @@ pub(super) fn set_up_timers(
             "1h",
         ));
     }
+    // Renewing rewrites files in /etc and /var, and restarts what reads them.
+    let sandbox = Sandbox {
+        capabilities: "CAP_CHOWN CAP_DAC_OVERRIDE CAP_DAC_READ_SEARCH CAP_FOWNER CAP_KILL CAP_SYS_PTRACE",
+        protect_system: "true",
+        writable: &[&paths.root],
+    };
+    let sandbox = sandbox.lines(host.facts);
     for (timer, description, command, after_boot, spread) in timers {
         let values = [
             ("description", description),
@@ -105,11 +169,12 @@ pub(super) fn set_up_timers(
         ];
         let path = format!("/etc/systemd/system/{timer}");
         setup.file(&path, fill(include_str!("timer.timer"), &values), Some(timer));
-        setup.file(
-            &path.replace(".timer", ".service"),
-            fill(include_str!("timer.service"), &values),
-            None,
-        );
+        let service = |sandbox: &str| {
+            fill(include_str!("timer.service"), &[&values[..], &[("sandbox", sandbox)]].concat())
+        };
+        let path = path.replace(".timer", ".service");
+        setup.file(&path, service(&sandbox), None);
+        setup.earlier(&path, Some((&service(""), 0o644)));
         setup.units.push(timer);
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod maintenance;
 pub(crate) mod rke2;
 #[cfg(test)]
 mod tests;
+pub(crate) mod traffic;
 
 use ipnet::IpNet;
 use sealift_image::{Digest, Result, Tree};

@@ -1,5 +1,7 @@
 //! The files and services that a host should have, and how they get there.
 
+use std::collections::BTreeMap;
+
 use sealift_image::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +20,10 @@ pub(crate) struct HostConfig {
     pub(crate) node_units: Vec<&'static str>,
     /// Installed by others, and only restarted.
     pub(crate) other_units: Vec<&'static str>,
+    needs_labels: bool,
+    /// What sealift 0.1.0 wrote in place of some of `files`, if anything. A host that has just that
+    /// still does its job, so a newer sealift alone is no drift, and restarts nothing.
+    earlier: BTreeMap<String, Option<(Digest, u32)>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,11 +42,21 @@ impl HostConfig {
         let alias = |alias: &HostAlias| format!("{} {}", alias.ip, alias.hostnames.join(" "));
         let mut setup =
             Self { aliases: settings.host_aliases.iter().map(alias).collect(), ..Self::default() };
+        setup.needs_labels = record.manages_selinux()
+            && facts.system.selinux.is_some_and(|it| it.has_tools && !it.is_labelled);
         let servers = &settings.time_servers;
         match time_service(facts).filter(|_| !servers.is_empty()) {
             Some(unit @ "systemd-timesyncd") => {
                 let config = format!("[Time]\nNTP={}\n", servers.join(" "));
                 setup.file("/etc/systemd/timesyncd.conf.d/sealift.conf", config, Some(unit));
+            }
+            // Red Hat's chrony reads no directory of sources, so a drop-in tells it at each start.
+            Some(unit @ "chronyd") => {
+                let lines = servers.iter().map(|server| {
+                    format!("ExecStartPost=-+/usr/bin/chronyc add server {server} iburst\n")
+                });
+                let drop_in = format!("[Service]\n{}", String::from_iter(lines));
+                setup.file(CHRONYD_DROP_IN, drop_in, Some(unit));
             }
             Some(unit) => {
                 let config = servers.iter().map(|server| format!("server {server} iburst\n"));
@@ -73,11 +89,24 @@ impl HostConfig {
         self.file(&format!("/etc/systemd/system/{unit}.service"), content, Some(unit));
     }
 
+    /// Says what sealift 0.1.0 wrote at `path`, and with which mode.
+    pub(crate) fn earlier(&mut self, path: &str, file: Option<(&str, u32)>) {
+        self.earlier
+            .insert(path.into(), file.map(|(text, mode)| (Digest::of(text.as_bytes()), mode)));
+    }
+
     /// How the host differs from this, in words.
     pub(crate) fn differences(&self, facts: &Facts) -> Vec<String> {
         let mut found = Vec::new();
+        let is_earlier = self.earlier.iter().all(|(path, it)| match it {
+            Some((digest, mode)) => {
+                facts.files.get(path) == Some(digest) && facts.is_roots(path, *mode)
+            }
+            None => !facts.files.contains_key(path),
+        });
         for HostFile { path, content, mode, .. } in &self.files {
             match facts.files.get(path) {
+                _ if is_earlier && self.earlier.contains_key(path) => {}
                 Some(digest)
                     if *digest == Digest::of(content.as_bytes())
                         || EARLIER_SCRIPTS.contains(&&*digest.hex()) =>
@@ -103,6 +132,9 @@ impl HostConfig {
                 _ => found.push(format!("{unit} is not running")),
             }
         }
+        if self.needs_labels {
+            found.push("its programs lack their SELinux labels".into());
+        }
         if facts.config_pending {
             found.push("an earlier set-up did not finish".into());
         }
@@ -115,11 +147,12 @@ impl HostConfig {
     }
 }
 
+pub(crate) const CHRONYD_DROP_IN: &str = "/etc/systemd/system/chronyd.service.d/sealift.conf";
 const CHRONY_SOURCES: &str = "/etc/chrony/sources.d/sealift.sources";
 
 /// The running service that can be given time servers without editing the user's files.
 pub(crate) fn time_service(facts: &Facts) -> Option<&'static str> {
-    ["chrony", "systemd-timesyncd"].into_iter().find(|unit| facts.runs(unit))
+    ["chrony", "chronyd", "systemd-timesyncd"].into_iter().find(|unit| facts.runs(unit))
 }
 
 /// The digests of the timers' scripts as sealift 0.1.0 wrote them. They still do their job, so a

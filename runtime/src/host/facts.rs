@@ -10,6 +10,8 @@ use sealift_image::{Digest, Result};
 use sealift_transfer::Command;
 use semver::Version;
 
+use super::firewall::Clients;
+use super::system::SystemFacts;
 use crate::kube::static_pod::StaticPod;
 use crate::kube::version::minor;
 use crate::release::render::ObservedRender;
@@ -19,7 +21,7 @@ use crate::state::components::ComponentDigests;
 use crate::state::paths::{BASE_RELEASE, Paths, RESERVED, is_symlink_path};
 
 /// Services of the host's own that bear on a cluster.
-const OTHER_UNITS: &str = "firewalld NetworkManager fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
+const OTHER_UNITS: &str = "firewalld NetworkManager systemd-networkd fapolicyd chrony chronyd systemd-timesyncd containerd docker crio kubelet k3s k3s-agent rke2-server rke2-agent";
 /// The capability that lowering an OOM score takes.
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
 
@@ -37,9 +39,7 @@ pub(crate) struct Facts {
     pub(crate) foreign_conntrack: bool,
     pub(crate) cgroup_v2: bool,
     pub(crate) systemd: bool,
-    /// Whether SELinux is enforcing.
-    pub(crate) selinux: bool,
-    pub(crate) ufw: bool,
+    pub(crate) system: SystemFacts,
     /// Whether it has the list that is written just before its receipt.
     pub(crate) was_claimed: bool,
     /// Whether it finished starting or joining the cluster.
@@ -131,9 +131,15 @@ impl Facts {
             .env("MODULES", requirements.modules.join(" "))
             .env("LEFTOVERS", requirements.leftovers.join(" "))
             .env("UNITS", format!("{OTHER_UNITS} {}", requirements.units.join(" ")));
-        let asked = now();
-        let text = host.run(command).await?.text();
-        Ok(Self::parse(&text, asked, now()))
+        let general = async {
+            let asked = now();
+            let text = host.run(command).await?.text();
+            Ok(Self::parse(&text, asked, now()))
+        };
+        let is_node = !requirements.modules.is_empty();
+        let system = SystemFacts::gather(host, paths, is_node, requirements.etcd_folder.as_deref());
+        let (general, system) = tokio::try_join!(general, system)?;
+        Ok(Self { system, ..general })
     }
 
     fn parse(text: &str, asked: i64, answered: i64) -> Self {
@@ -165,9 +171,9 @@ impl Facts {
             ("is", ["foreign-conntrack"]) => self.foreign_conntrack = true,
             ("is", ["cgroup2"]) => self.cgroup_v2 = true,
             ("is", ["systemd"]) => self.systemd = true,
-            ("is", ["selinux"]) => self.selinux = true,
+
             ("is", ["found"]) => self.was_claimed = true,
-            ("is", ["ufw"]) => self.ufw = true,
+
             ("is", ["joined"]) => self.joined = true,
             ("is", ["stopped"]) => self.stopped = true,
             ("is", ["wiping"]) => self.wiping = true,
@@ -298,11 +304,16 @@ impl Facts {
 /// What to look for on a host before it is used.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Requirements {
+    /// Of `a|b`, either will do.
     pub(crate) programs: Vec<&'static str>,
     pub(crate) modules: Vec<&'static str>,
-    /// Those that it listens on, and those of them that other hosts must reach.
+    /// Those that it listens on, and those of them that others must reach.
     pub(crate) ports: Vec<u16>,
-    pub(crate) open_ports: Vec<u16>,
+    pub(crate) open_ports: Vec<(u16, Clients)>,
+    /// Whether an application connects the pods, and not sealift.
+    pub(crate) has_overlay: bool,
+    /// Where its etcd member keeps its data.
+    pub(crate) etcd_folder: Option<String>,
     /// The units that it installs.
     pub(crate) units: Vec<&'static str>,
     /// Units of others that must not be running.

@@ -94,7 +94,8 @@ for folder in $FOLDERS; do
     fi
   }
 done
-for program in $PROGRAMS; do has "$program" || echo "missing $program"; done
+# Of a|b, either will do.
+for program in $PROGRAMS; do has "${program%|*}" || has "${program#*|}" || echo "missing $program"; done
 for path in $LEFTOVERS; do
   if [ -e "$path" ]; then echo "leftover $path"; fi
 done
@@ -127,8 +128,6 @@ done
 if [ "$(stat -c %a /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null)" = 444 ]; then
   echo "is foreign-conntrack"
 fi
-if [ "$(cat /sys/fs/selinux/enforce 2>/dev/null)" = 1 ]; then echo "is selinux"; fi
-if grep -qs '^ENABLED=yes' /etc/ufw/ufw.conf; then echo "is ufw"; fi
 if [ -d /run/systemd/system ]; then
   echo "is systemd"
   # One line for each unit, its properties in any order.

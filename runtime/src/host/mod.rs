@@ -9,4 +9,9 @@ pub(crate) mod packages;
 pub(crate) mod profile;
 pub(crate) mod user_script;
 
+pub(crate) mod firewall;
 pub(crate) mod logs;
+pub(crate) mod os;
+pub(crate) mod ports;
+pub(crate) mod sandbox;
+pub(crate) mod system;

@@ -98,6 +98,9 @@ impl ClusterClient {
             desired.record.signing_key = Some(key.to_pem());
         }
         session.reach(desired.scope.union(&desired.leaving).cloned()).await?;
+        // Their rules name every other host.
+        let guarded = desired.record.members.iter().filter(|it| it.has_firewall);
+        session.reach_if_free(guarded.map(|it| it.address.clone()).collect()).await;
         let (observed, plan, findings) = Default::default();
         let mut planned = PlannedChange {
             session,

@@ -196,11 +196,30 @@ impl Session {
         self.reach_with(addresses.into_iter().collect(), None).await
     }
 
+    /// The same, but a host that is locked is only noted too.
+    pub(crate) async fn reach_if_free(&mut self, addresses: Vec<HostAddress>) {
+        for (address, reached) in self.connect(addresses, None).await {
+            self.hosts.insert(address, reached.and_then(|reached| reached));
+        }
+    }
+
     async fn reach_with(
         &mut self,
-        mut addresses: Vec<HostAddress>,
+        addresses: Vec<HostAddress>,
         local: Option<&HostAddress>,
     ) -> Result<()> {
+        for (address, reached) in self.connect(addresses, local).await {
+            self.hosts.insert(address, reached?);
+        }
+        Ok(())
+    }
+
+    /// The outer error is that of the lock.
+    async fn connect(
+        &self,
+        mut addresses: Vec<HostAddress>,
+        local: Option<&HostAddress>,
+    ) -> Vec<(HostAddress, Result<Result<Reached>>)> {
         addresses.sort();
         addresses.dedup();
         addresses.retain(|address| !self.hosts.contains_key(address));
@@ -219,10 +238,7 @@ impl Session {
             Ok::<_, Error>(identify(host, ssh).await)
         };
         let results = join_all(addresses.iter().zip(connected).map(one)).await;
-        for (address, reached) in addresses.into_iter().zip(results) {
-            self.hosts.insert(address, reached?);
-        }
-        Ok(())
+        addresses.into_iter().zip(results).collect()
     }
 
     /// Reads again what the hosts say of themselves.

@@ -64,9 +64,16 @@ fn answer(state: &mut State, host: HostId, command: &Command) -> Result<String> 
                 .collect())
         }
         ("gathering facts", _) => Ok(facts(host, machine)),
-        ("reading the certificates" | "sync" | "journalctl", _) | ("systemctl", ["show", ..]) => {
-            Ok(String::new())
-        }
+        (
+            "reading the certificates"
+            | "sync"
+            | "journalctl"
+            | "containerd"
+            | "probing ports"
+            | "looking at the system",
+            _,
+        )
+        | ("systemctl", ["show", ..]) => Ok(String::new()),
         ("systemctl", ["restart", units @ ..]) => {
             machine.started.extend(units.iter().map(|it| (*it).into()));
             machine.kubelet.take_if(|_| units.contains(&"kubelet"));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::str::FromStr;
 
+use sealift_image::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::env::Env;
@@ -56,6 +58,32 @@ pub struct Settings {
     pub api_name: Option<String>,
     /// The pod network that one of the images must bring.
     pub pod_network: Option<String>,
+    /// Whether sealift opens firewalld and ufw for the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<Management>,
+    /// Whether sealift labels its files, and has containers confined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selinux: Option<Management>,
+}
+
+/// Whose job a part of the hosts' operating system is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Management {
+    Manage,
+    Leave,
+}
+
+impl FromStr for Management {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "manage" => Ok(Self::Manage),
+            "leave" => Ok(Self::Leave),
+            _ => Err(Error::input(format!("{text:?} is neither manage nor leave"))),
+        }
+    }
 }
 
 impl Settings {
@@ -84,6 +112,8 @@ impl Settings {
             local_registry,
             api_name,
             pod_network,
+            firewall,
+            selinux,
         } = other;
         self.env.extend(env);
         if applications.is_some() || commands.is_some() {
@@ -108,6 +138,8 @@ impl Settings {
         take(&mut self.local_registry, local_registry);
         take(&mut self.api_name, api_name);
         take(&mut self.pod_network, pod_network);
+        take(&mut self.firewall, firewall);
+        take(&mut self.selinux, selinux);
     }
 
     pub(crate) fn serves_images(&self, role: Role) -> bool {

@@ -17,7 +17,7 @@ use super::pki::MirrorKeys;
 use super::receipt::Receipt;
 use super::upgrade::{RestorePhase, UpgradePhase, UpgradeSnapshot, WayBack};
 use crate::kube::object::ObjectName;
-use crate::spec::cluster::Settings;
+use crate::spec::cluster::{Management, Settings};
 use crate::spec::env::Env;
 use crate::spec::hook::{Hook, Occasion};
 use crate::spec::host::{HostSpec, Role};
@@ -71,6 +71,10 @@ pub(crate) struct Record {
     /// Set while the cluster starts anew from a snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) restoring: Option<RestorePhase>,
+    /// Whether the hosts' firewalls and SELinux are sealift's job, where the settings do not say.
+    /// They are not on a cluster that sealift 0.1.0 or another tool made.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) manages_hosts: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +127,9 @@ pub(crate) struct Kubernetes {
     /// Of the settings that it was installed with, once they have changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) first_settings: Option<SettingsDigests>,
+    /// The one that it had before its first upgrade to another minor version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) first_version: Option<semver::Version>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,6 +163,7 @@ impl Kubernetes {
             adoption: None,
             adopted_documents: None,
             first_settings: None,
+            first_version: None,
         }
     }
 
@@ -182,6 +190,15 @@ pub(crate) struct Member {
     pub(crate) dropped_labels: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) dropped_taints: Vec<Taint>,
+    /// Whether sealift keeps rules in its firewall, which change as other hosts come and go.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_firewall: bool,
+    /// Whether it has sealift's SELinux module.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_labels: bool,
+    /// By SELinux. Settled when it joins, as its pods and their files are labelled from then on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) confines_containers: bool,
 }
 
 /// What a host that was a Node before sealift came keeps of its own.
@@ -197,7 +214,18 @@ impl Member {
     pub(crate) fn new(spec: HostSpec) -> Self {
         let (host_key, node, pending_hooks, adopted, dropped_labels, dropped_taints) =
             Default::default();
-        Self { spec, host_key, node, pending_hooks, adopted, dropped_labels, dropped_taints }
+        Self {
+            spec,
+            host_key,
+            node,
+            pending_hooks,
+            adopted,
+            dropped_labels,
+            dropped_taints,
+            has_firewall: false,
+            has_labels: false,
+            confines_containers: false,
+        }
     }
 
     /// Those that it asks for, its roles among them.
@@ -250,6 +278,7 @@ impl Record {
             previous: None,
             previous_settings: None,
             restoring: None,
+            manages_hosts: false,
         })
     }
 
@@ -266,6 +295,11 @@ impl Record {
         let is_new = self.previous_settings.is_some()
             || self.restoring.is_some()
             || !self.inputs.is_empty()
+            || self
+                .members
+                .iter()
+                .any(|it| it.has_firewall || it.has_labels || it.confines_containers)
+            || self.settings.firewall.or(self.settings.selinux).is_some()
             || has_files(self)
             || self.kubernetes.as_ref().is_some_and(|it| it.components.has_changed_settings())
             || self
@@ -315,6 +349,19 @@ impl Record {
         let mut env = self.settings.env.clone();
         env.0.extend(self.inputs.iter().map(|(name, input)| (name.clone(), input.value.clone())));
         env
+    }
+
+    pub(crate) fn manages_firewall(&self) -> bool {
+        self.manages(self.settings.firewall)
+    }
+
+    pub(crate) fn manages_selinux(&self) -> bool {
+        self.manages(self.settings.selinux)
+    }
+
+    fn manages(&self, setting: Option<Management>) -> bool {
+        let is_adopted = self.kubernetes.as_ref().is_some_and(|it| it.adoption.is_some());
+        setting.map_or(self.manages_hosts && !is_adopted, |it| it == Management::Manage)
     }
 
     pub(crate) fn paths(&self) -> Paths {

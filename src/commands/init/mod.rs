@@ -4,15 +4,16 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 
+use sealift_image::versions::{KubernetesVersion, Versions};
 use sealift_image::{Context, Error, Result};
 use sealift_runtime::{HostSpec, Role};
 
 use super::reach::Hosts;
 use crate::app::App;
 
-const NEXT: &str = "  sealift build -t kubernetes:v1.34.3 kubernetes
-  sealift build -t shop:v1 .
-  sealift apply -f Clusterfile";
+/// What the manual of sealift 0.1.0 builds after `init`, and so what scripts may.
+const EARLIER_BASE: &str = "kubernetes:v1.34.3";
+const BASE_KUBEFILE: &str = include_str!("../../../examples/kubernetes/Kubefile");
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift init shop --masters 10.0.0.11 --nodes 10.0.0.12")]
@@ -20,19 +21,33 @@ pub(crate) struct Args {
     /// Where to write. No file is replaced
     #[arg(default_value = ".")]
     folder: PathBuf,
+    /// The version of Kubernetes, as 1.36 or 1.36.3 [default: the newest that sealift knows]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Option<KubernetesVersion>,
     #[command(flatten)]
     hosts: Hosts,
 }
 
-pub(super) fn run(Args { folder, hosts }: Args, app: &App) -> Result<()> {
+pub(super) fn run(Args { folder, kubernetes, hosts }: Args, app: &App) -> Result<()> {
     let hosts = hosts.specs(&[])?;
     let clusterfile = clusterfile(&hosts);
+    let newest = KubernetesVersion::from(Versions::NEWEST);
+    let version = kubernetes.unwrap_or(newest);
+    version.support_warning().into_iter().for_each(|warning| app.reporter.warn(warning));
+    let base = format!("kubernetes:v{version}");
+    let from = if kubernetes.is_some() {
+        base.clone()
+    } else {
+        format!("--fallback={EARLIER_BASE} {base}")
+    };
+    let kubefile = include_str!("Kubefile").replace("{{base}}", &from);
+    let base_kubefile = BASE_KUBEFILE.replace(&format!(":-{newest}}}"), &format!(":-{version}}}"));
     let files = [
-        ("Kubefile", include_str!("Kubefile")),
+        ("Kubefile", kubefile.as_str()),
         ("Clusterfile", &clusterfile),
         ("shop.yaml", include_str!("../../../examples/shop/shop.yaml")),
         ("check.sh", include_str!("../../../examples/shop/check.sh")),
-        ("kubernetes/Kubefile", include_str!("../../../examples/kubernetes/Kubefile")),
+        ("kubernetes/Kubefile", &base_kubefile),
         ("kubernetes/README.md", include_str!("../../../examples/kubernetes/README.md")),
     ];
     let mut paths = files.iter().map(|(name, _)| folder.join(name));
@@ -51,7 +66,10 @@ pub(super) fn run(Args { folder, hosts }: Args, app: &App) -> Result<()> {
         let has_master = hosts.iter().any(|host| host.role == Role::Master);
         let first = if has_master { "" } else { "Put your hosts in Clusterfile. " };
         let (folder, names) = (folder.display(), names.join("\n  "));
-        format!("Wrote to {folder}:\n  {names}\n\n{first}Then, in that folder:\n{NEXT}")
+        let next =
+            [&format!("build -t {base} kubernetes"), "build -t shop:v1 .", "apply -f Clusterfile"];
+        let next = next.map(|command| format!("\n  sealift {command}")).concat();
+        format!("Wrote to {folder}:\n  {names}\n\n{first}Then, in that folder:{next}")
     })
 }
 

@@ -7,7 +7,7 @@ use crate::support::{Lab, Ran, User, shop};
 const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 const IMAGES: [&str; 7] = [
     "coredns/coredns:v1.12.1",
-    "etcd:3.6.5-0",
+    "etcd:3.6.11-0",
     "kube-apiserver:v1.34.0",
     "kube-controller-manager:v1.34.0",
     "kube-proxy:v1.34.0",
@@ -88,16 +88,16 @@ fn upstreams_releases_become_a_base_image_once_every_checksum_is_right() {
         (format!("k8s/release/v1.34.0/bin/linux/{ARCH}"), "releases/download");
     for file in [
         format!(
-            "github/containerd/containerd/{releases}/v2.1.5/containerd-static-2.1.5-linux-{ARCH}.tar.gz"
+            "github/containerd/containerd/{releases}/v2.3.7/containerd-static-2.3.7-linux-{ARCH}.tar.gz"
         ),
-        format!("github/etcd-io/etcd/{releases}/v3.6.5/etcd-v3.6.5-linux-{ARCH}.tar.gz"),
+        format!("github/etcd-io/etcd/{releases}/v3.6.11/etcd-v3.6.11-linux-{ARCH}.tar.gz"),
         format!("helm/helm-v4.2.0-linux-{ARCH}.tar.gz"),
         format!("{kubernetes}/kubeadm"),
         format!("{kubernetes}/kubelet"),
         format!("{kubernetes}/kubectl"),
-        format!("github/opencontainers/runc/{releases}/v1.3.3/runc.{ARCH}"),
+        format!("github/opencontainers/runc/{releases}/v1.5.1/runc.{ARCH}"),
         format!(
-            "github/containernetworking/plugins/{releases}/v1.8.0/cni-plugins-linux-{ARCH}-v1.8.0.tgz"
+            "github/containernetworking/plugins/{releases}/v1.9.1/cni-plugins-linux-{ARCH}-v1.9.1.tgz"
         ),
     ] {
         let good = std::fs::read(user.path(&file)).unwrap();
@@ -136,4 +136,37 @@ fn packages_of_another_version_are_refused() {
     let build = ["build", "-f", shop::BASE_KUBEFILE, "-t", "k8s:v1", "--offline", &payload];
     let args = ["--build-arg", "SOURCE=packages", "--build-arg", "VERSION=1.34.0"];
     user.sealift(&[&build[..], &args].concat()).fails(2, &["v1.34.0"]);
+}
+
+#[test]
+#[ignore = "needs root, the lab's payload and skopeo"]
+fn the_commands_of_the_first_release_still_build_1_34_and_the_starter_on_it() {
+    let (user, payload) = (User::new(), shop::payload("1.34.3"));
+    user.types("sealift init").succeeds();
+    let offline = format!("--offline --build-arg SOURCE=packages -f kubernetes/Kubefile {payload}");
+    let said =
+        user.types(&format!("sealift build -t kubernetes:v1.34.3 {offline}")).succeeds().stderr;
+    for words in [
+        "Kubernetes 1.34 gets no security fixes: its support ended on 2026-10-27",
+        "it bundles registry.k8s.io/etcd:3.5.16-0, and its kubeadm was released for registry.k8s.io/etcd:3.6.5-0",
+    ] {
+        assert!(said.contains(words), "no {words:?} in {said}");
+    }
+    assert!(!said.contains("released for registry.k8s.io/pause"), "{said}");
+
+    user.shell(&format!(
+"skopeo copy -q oci:{payload}/oci:busybox oci:web:1
+         echo 'IMAGE --from=oci:web:1 busybox:1.35.0' >>Kubefile; sealift build -t shop:v1 --offline ."
+)).succeeds();
+    let shop = user.sealift(&["inspect", "shop:v1", "--json"]).json();
+    assert_eq!(shop["images"][0]["labels"]["io.sealift.kubernetes-version"], "v1.34.3");
+
+    let copy = format!("cp {payload}/bin/kubeadm .");
+    user.write(
+        "Kubefile",
+        "FROM scratch\nCOPY kubeadm bin/\nLABEL io.sealift.kubernetes-version=v1.36.0\n",
+    );
+    user.shell(&copy).succeeds();
+    user.types("sealift build -t wrong:v1 --strict --offline .")
+        .fails(2, &["it is v1.34.3, and the image is labelled v1.36.0"]);
 }

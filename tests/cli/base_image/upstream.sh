@@ -17,24 +17,24 @@ folder "k8s/release/v1.34.0/bin/linux/$arch"
 programs kubeadm kubelet kubectl
 for name in kube*; do printf %s "$(sha256sum <"$name" | cut -d' ' -f1)" >"$name.sha256"; done
 
-folder github/containerd/containerd/releases/download/v2.1.5
-name=containerd-static-2.1.5-linux-$arch.tar.gz
+folder github/containerd/containerd/releases/download/v2.3.7
+name=containerd-static-2.3.7-linux-$arch.tar.gz
 archive "$name" bin/{containerd,containerd-shim-runc-v2,containerd-stress,ctr}
 sha256sum "$name" >"$name.sha256sum"
 
-folder github/opencontainers/runc/releases/download/v1.3.3
+folder github/opencontainers/runc/releases/download/v1.5.1
 programs runc.{amd64,arm64,s390x}
 sums=$(sha256sum runc.*)
 printf '%s\n' '-----BEGIN PGP SIGNED MESSAGE-----' 'Hash: SHA256' '' "$sums" \
   '-----BEGIN PGP SIGNATURE-----' '' 'c2lnbmF0dXJl' '-----END PGP SIGNATURE-----' >runc.sha256sum
 
-folder github/containernetworking/plugins/releases/download/v1.8.0
-name=cni-plugins-linux-$arch-v1.8.0.tgz
+folder github/containernetworking/plugins/releases/download/v1.9.1
+name=cni-plugins-linux-$arch-v1.9.1.tgz
 archive "$name" ./bridge ./host-local ./loopback
 sha256sum "$name" >"$name.sha256"
 
-folder github/etcd-io/etcd/releases/download/v3.6.5
-for name in etcd-v3.6.5-linux-{amd64,arm64}; do archive "$name.tar.gz" "$name"/{etcd,etcdctl,etcdutl,README.md}; done
+folder github/etcd-io/etcd/releases/download/v3.6.11
+for name in etcd-v3.6.11-linux-{amd64,arm64}; do archive "$name.tar.gz" "$name"/{etcd,etcdctl,etcdutl,README.md}; done
 sha256sum etcd-* >SHA256SUMS
 
 folder helm

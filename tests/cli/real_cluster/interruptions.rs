@@ -26,16 +26,18 @@ impl Site {
                 (event["event"] == "started" && !killed_in.contains(&step)).then_some(step)
             });
             let Some(step) = step else {
-                assert!(child.wait().unwrap().success(), "after kills in {killed_in:#?}\n{log}");
+                // Killed between forgetting the cluster and exiting, it had finished.
+                let is_gone = line.starts_with("delete --all")
+                    && !killed_in.is_empty()
+                    && log.contains("there is no cluster");
+                let status = child.wait().unwrap();
+                assert!(status.success() || is_gone, "after kills in {killed_in:#?}\n{log}");
                 return killed_in;
             };
             // Any moment must do. This one is usually after the host has begun the step's work.
             std::thread::sleep(Duration::from_millis(100));
             child.kill().unwrap();
-            // The last step may be over by now, and a `delete` that has finished cannot be repeated.
-            if child.wait().unwrap().success() {
-                return killed_in;
-            }
+            child.wait().unwrap();
             killed_in.insert(step);
         }
     }

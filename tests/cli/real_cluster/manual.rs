@@ -18,7 +18,7 @@ fn follow(page: &str, user: User) -> (Site, String) {
          sealift build -t shop:v1"
     );
     for (written, here) in [
-        ("v1.34.3 kubernetes\n", base.as_str()),
+        ("v1.37.3 kubernetes\n", base.as_str()),
         ("sealift build -t shop:v1", &web),
         ("# Where there is internet", "export SEALIFT_HOME=~/outside"),
         ("# Behind the gap", "export SEALIFT_HOME=~/inside"),

@@ -4,6 +4,7 @@
 mod applications;
 mod completeness;
 mod drift;
+mod firewalls;
 mod high_availability;
 mod install;
 mod interruptions;
@@ -16,6 +17,8 @@ mod recovery;
 mod released;
 mod sudo;
 mod upgrades;
+mod versions;
+mod virtual_machines;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -38,9 +41,13 @@ impl Site {
     }
 
     fn without_image(hosts: u8) -> Self {
+        Self::in_lab(|| Lab::up(hosts))
+    }
+
+    fn in_lab(lab: impl FnOnce() -> Lab) -> Self {
         static TURN: Mutex<()> = Mutex::new(());
         let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        Self { lab: Lab::up(hosts), user: User::new(), master: 1, _turn: turn }
+        Self { lab: lab(), user: User::new(), master: 1, _turn: turn }
     }
 
     /// Runs a command line whose words have no blanks in them, logging in as root.

@@ -5,7 +5,7 @@ use crate::support::Ran;
 
 impl Site {
     #[track_caller]
-    fn with_passphrase(&self, passphrase: &str, line: &str) -> Ran {
+    pub(super) fn with_passphrase(&self, passphrase: &str, line: &str) -> Ran {
         Ran::of(
             self.lab
                 .command_as_root(&self.user, &words(line))
@@ -13,7 +13,7 @@ impl Site {
         )
     }
 
-    fn note(&self) -> String {
+    pub(super) fn note(&self) -> String {
         self.kubectl("get secret note -o jsonpath={.data.text} | base64 -d")
     }
 }

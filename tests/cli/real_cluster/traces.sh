@@ -7,7 +7,17 @@ find /sys/fs/cgroup -type d -name 'cri-containerd-*'
 ip -br link | awk '{ print "link", $1 }'
 # The kernel adds a link-local address's route a moment after the boot.
 ip route show table all | sed '/^local fe80:/d; s/^/route /'
-{ iptables-save && ip6tables-save; } | sed -n 's/^-A/rule/p; s/^\(:[^ ]*\) - .*/chain \1/p'
+if command -v iptables >/dev/null; then
+  { iptables-save && ip6tables-save; } | sed -n 's/^-A/rule/p; s/^\(:[^ ]*\) - .*/chain \1/p'
+elif command -v nft >/dev/null; then
+  nft list tables
+fi
+if systemctl is-active -q firewalld; then
+  firewall-cmd --list-all-zones | sed 's/^/zone /'
+  firewall-cmd --list-all-policies | sed 's/^/policy /'
+fi
+if [ -e /etc/ufw/user.rules ]; then sed 's/^/ufw /' /etc/ufw/user*.rules; fi
+if [ -e /sys/fs/selinux/enforce ]; then semodule -l | sed 's/^/module /'; fi
 find /etc /opt /root /usr/local /usr/libexec /var/lib /var/tmp /home ! -type d ! -path '/var/lib/systemd/*' ! -path '/var/lib/sudo/*'
 ls -d /*
 sed 's/^/alias /' /etc/hosts

@@ -6,17 +6,22 @@ use std::process::Stdio;
 use super::{Site, words};
 use crate::support::{Ran, User, shop};
 
-/// Builds `name`: Kubernetes from `payload`, the application `web`, and `more` lines.
-pub(super) fn build(user: &User, name: &str, version: &str, payload: &str, more: &str) {
+/// The flags that build the base from `payload`.
+pub(super) fn arguments(version: &str, payload: &str) -> String {
     let images = std::fs::read_to_string(format!("{payload}/images")).unwrap();
     let tag = |image: &str| {
         images.lines().find(|line| line.starts_with(image)).unwrap().rsplit(':').next().unwrap()
     };
-    let (pause, etcd, base) = (tag("pause "), tag("etcd "), shop::BASE_KUBEFILE);
-    let arguments = format!("SOURCE=packages VERSION={version} PAUSE_TAG={pause} ETCD_TAG={etcd}")
-        .replace(' ', " --build-arg ");
+    let (pause, etcd) = (tag("pause "), tag("etcd "));
+    format!(" SOURCE=packages VERSION={version} PAUSE_TAG={pause} ETCD_TAG={etcd}")
+        .replace(' ', " --build-arg ")
+}
+
+/// Builds `name`: Kubernetes from `payload`, the application `web`, and `more` lines.
+pub(super) fn build(user: &User, name: &str, version: &str, payload: &str, more: &str) {
+    let (base, arguments) = (shop::BASE_KUBEFILE, arguments(version, payload));
     user.sealift(&words(&format!(
-        "build -f {base} -t base --offline --no-lock --build-arg {arguments} {payload}"
+        "build -f {base} -t base --offline --no-lock {arguments} {payload}"
     )))
     .succeeds();
     if !user.path("busybox").exists() {

@@ -25,6 +25,12 @@ impl Lab {
 
     #[track_caller]
     pub(crate) fn up(hosts: u8) -> Self {
+        Self::with_packages(hosts, "")
+    }
+
+    /// Hosts that have more of Debian's packages, as `ufw,chrony`.
+    #[track_caller]
+    pub(crate) fn with_packages(hosts: u8, packages: &str) -> Self {
         static LABS: AtomicU32 = AtomicU32::new(0);
         let name = format!("test{}x{}", std::process::id(), LABS.fetch_add(1, Ordering::Relaxed));
         let keeper = Command::new("sh")
@@ -36,7 +42,8 @@ impl Lab {
             .spawn()
             .unwrap();
         let lab = Self { name, keeper };
-        lab.hosts(&["up", &hosts.to_string()]).succeeds();
+        Ran::of(lab.script(HOSTS).args(["up", &hosts.to_string()]).env("LAB_PACKAGES", packages))
+            .succeeds();
         lab
     }
 
@@ -61,8 +68,19 @@ impl Lab {
     /// Any command of `scripts/lab/hosts`: `["stop", "2"]`.
     #[track_caller]
     pub(crate) fn hosts(&self, args: &[&str]) -> Ran {
-        let mut command = Command::new(HOSTS);
-        Ran::of(command.args(args).env("LAB", &self.name).env_remove("LAB_DIR"))
+        Ran::of(self.script(HOSTS).args(args))
+    }
+
+    /// Any command of `scripts/lab/vm`: `["reboot", "2"]`.
+    #[track_caller]
+    pub(crate) fn vm(&self, args: &[&str]) -> Ran {
+        Ran::of(self.script(&HOSTS.replace("/lab/hosts", "/lab/vm")).args(args))
+    }
+
+    fn script(&self, path: &str) -> Command {
+        let mut command = Command::new(path);
+        command.env("LAB", &self.name).env_remove("LAB_DIR");
+        command
     }
 
     /// Runs shell text as root on a host, without SSH.

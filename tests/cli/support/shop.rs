@@ -19,8 +19,13 @@ pub(crate) fn payload(version: &str) -> String {
 
 /// The same, with the containerd and etcd of another of Debian's suites.
 pub(crate) fn payload_from(version: &str, suite: &str) -> String {
+    payload_for(version, suite, "amd64")
+}
+
+pub(crate) fn payload_for(version: &str, suite: &str, arch: &str) -> String {
     let mut command = Command::new(Path::new(REPOSITORY).join("scripts/lab/payload"));
-    Ran::of(command.arg(version).env("LAB_SUITE", suite)).succeeds().stdout.trim().into()
+    command.arg(version).env("LAB_SUITE", suite).env("LAB_ARCH", arch);
+    Ran::of(&mut command).succeeds().stdout.trim().into()
 }
 
 /// Builds `kubernetes:v1.34.3`, and `shop:v1` on it.

@@ -48,7 +48,9 @@ impl Way {
         loop {
             let error = match way.probe(link).await {
                 Ok(facts) => return Ok((way, facts)),
-                Err(error) if !way.sudo || error.output().is_none() => return Err(error),
+                Err(error) if !way.sudo || error.output().is_none() => {
+                    return Err(expired(&error).unwrap_or(error));
+                }
                 Err(error) => error,
             };
             let said = error.output().unwrap_or_default().to_lowercase();
@@ -56,11 +58,15 @@ impl Way {
                 let output = error.output().unwrap_or_default();
                 Err(Error::failed(message).with_help(help).with_output(output))
             };
-            if !way.terminal && said.contains("must have a tty") {
+            if let Some(expired) = expired(&error) {
+                return Err(expired);
+            } else if !way.terminal && said.contains("must have a tty") {
                 way.terminal = true;
             } else if way.password.is_some() && said.contains("try again") {
                 return refusal("sudo refuses the password", "check the password");
-            } else if way.password.is_none() && said.contains("password") {
+            } else if way.password.is_none()
+                && ["password", "authentication is required"].iter().any(|it| said.contains(it))
+            {
                 if password.is_none() {
                     let help = "give the user's password, or allow NOPASSWD in sudoers";
                     return refusal("sudo asks for a password, and none was given", help);
@@ -150,6 +156,24 @@ impl Way {
     fn password_line(&self) -> String {
         self.password.iter().map(|password| format!("{}\n", password.expose_secret())).collect()
     }
+}
+
+/// sshd lets such a login in, and then runs no command. PAM and sudo say it in many ways.
+fn expired(error: &Error) -> Option<Error> {
+    let output = error.output()?;
+    let words = [
+        "password has expired",
+        "password is expired",
+        "password expired",
+        "account has expired",
+        "required to change your password",
+        "password change required",
+    ];
+    words.iter().any(|it| output.to_lowercase().contains(it)).then(|| {
+        Error::failed("the user's password or account has expired")
+.with_help("log in with ssh and set a new password, or have the host's administrator run chage")
+.with_output(output)
+    })
 }
 
 /// Whether the process took all of `bytes` before it ended.

@@ -51,12 +51,12 @@ impl Settings {
             connect_timeout: Duration::from_secs(20),
         };
         if let Some(answer) = ask_ssh(&own, host, user, port, default_user).await? {
-            settings.read(&answer, host, &home);
+            settings.read(&answer, host, &home)?;
         }
         Ok(settings)
     }
 
-    fn read(&mut self, answer: &str, alias: &str, home: &Path) {
+    fn read(&mut self, answer: &str, alias: &str, home: &Path) -> Result<()> {
         let all = |name: &'static str| {
             answer.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '))
         };
@@ -65,23 +65,42 @@ impl Settings {
         self.user = one("user").unwrap_or(&self.user).into();
         self.port = one("port").and_then(|port| port.parse().ok()).unwrap_or(self.port);
         let (home_text, port) = (home.to_string_lossy(), self.port.to_string());
-        let tokens =
-            [('h', &*self.host), ('n', alias), ('p', &port), ('r', &self.user), ('d', &home_text)];
-        let path = |text: &str| match expand(text, &tokens) {
-            text if text.starts_with("~/") => home.join(&text[2..]),
-            text => text.into(),
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let own_name =
+            std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_default();
+        let (uid, jumps) =
+            (rustix::process::getuid().as_raw().to_string(), one("proxyjump").unwrap_or_default());
+        let tokens = [
+            ('h', &*self.host),
+            ('n', alias),
+            ('p', &port),
+            ('r', &self.user),
+            ('d', &home_text),
+            ('u', &own_name),
+            ('i', &uid),
+            ('j', jumps),
+            ('k', one("hostkeyalias").unwrap_or(alias)),
+            ('l', &machine),
+            ('L', machine.split('.').next().unwrap_or_default()),
+        ];
+        let path = |text: &str| {
+            Ok::<_, Error>(match expand_path(text, &tokens, |name| std::env::var(name).ok())? {
+                text if text.starts_with("~/") => home.join(&text[2..]),
+                text => text.into(),
+            })
         };
-        self.key_files = all("identityfile").map(path).collect();
-        self.certificate_files = all("certificatefile").map(path).collect();
+        self.key_files = all("identityfile").map(path).collect::<Result<_>>()?;
+        self.certificate_files = all("certificatefile").map(path).collect::<Result<_>>()?;
         let lists = all("userknownhostsfile").chain(all("globalknownhostsfile"));
-        self.known_hosts = lists.flat_map(str::split_whitespace).map(path).collect();
+        self.known_hosts =
+            lists.flat_map(str::split_whitespace).map(path).collect::<Result<_>>()?;
         match all("identityagent").next() {
             None | Some("SSH_AUTH_SOCK") => {}
             Some("none") => self.agent = None,
-            Some(name) if name.starts_with('$') => {
+            Some(name) if name.starts_with('$') && !name.starts_with("${") => {
                 self.agent = std::env::var_os(&name[1..]).map(PathBuf::from);
             }
-            Some(socket) => self.agent = Some(path(socket)),
+            Some(socket) => self.agent = Some(path(socket)?),
         }
         self.proxy_command = one("proxycommand").map(|command| expand(command, &tokens));
         self.jumps = one("proxyjump").map(String::from);
@@ -91,6 +110,7 @@ impl Settings {
         if let Some(seconds @ 1..) = one("connecttimeout").and_then(|text| text.parse().ok()) {
             self.connect_timeout = Duration::from_secs(seconds);
         }
+        Ok(())
     }
 
     /// What `known_hosts` calls the host.
@@ -139,6 +159,26 @@ async fn ask_ssh(
     }
 }
 
+/// In a path, `${NAME}` is a variable too. Neither is looked for in the other's value.
+fn expand_path(
+    text: &str,
+    tokens: &[(char, &str)],
+    variable: impl Fn(&str) -> Option<String>,
+) -> Result<String> {
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some((before, (name, after))) =
+        rest.split_once("${").and_then(|(before, it)| Some((before, it.split_once('}')?)))
+    {
+        let value = variable(name).ok_or_else(|| {
+            Error::input(format!(
+                "the SSH configuration has the path {text}, and {name} is not set"
+            ))
+        })?;
+        (result, rest) = (result + &expand(before, tokens) + &value, after);
+    }
+    Ok(result + &expand(rest, tokens))
+}
+
 /// Replaces `%h` and its kin.
 fn expand(text: &str, tokens: &[(char, &str)]) -> String {
     let (mut result, mut chars) = (String::new(), text.chars());
@@ -152,4 +192,18 @@ fn expand(text: &str, tokens: &[(char, &str)]) -> String {
         }
     }
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_has_tokens_and_variables() {
+        let path = |text| {
+            expand_path(text, &[('u', "ann")], |name| (name == "KEYS").then(|| "/%u".into()))
+        };
+        assert_eq!(path("${KEYS}/%u-%%u").unwrap(), "/%u/ann-%u");
+        assert!(path("${NONE}/id").unwrap_err().message().contains("NONE is not set"));
+    }
 }

@@ -8,7 +8,8 @@ mod tree;
 use std::collections::BTreeMap;
 
 use sealift_image::foreign::references_to_shell;
-use sealift_image::{Platform, Result};
+use sealift_image::versions::{KubernetesVersion, Versions};
+use sealift_image::{Platform, Reference, Result};
 
 use self::arguments::{is_on, texts, usage};
 use super::lines::{Instruction, Keyword};
@@ -31,6 +32,8 @@ pub(crate) struct Compiler<'a> {
 /// A FROM line.
 pub(crate) struct Header {
     pub(crate) base: Word,
+    /// Taken where the store has it and lacks `base`.
+    pub(crate) fallback: Option<Word>,
     pub(crate) platform: Option<Platform>,
 }
 
@@ -39,9 +42,11 @@ impl<'a> Compiler<'a> {
         file: &'a Kubefile,
         reading: &'a Reading,
         given: &'a Values,
+        names: &[Reference],
         platform: &Platform,
     ) -> Result<Self> {
         let mut built_in = Values::from([("ARCH".into(), platform.architecture.clone())]);
+        built_in.extend(tagged_kubernetes(names).map(|it| ("TAGGED_KUBERNETES".into(), it)));
         for (prefix, platform) in [("TARGET", platform), ("BUILD", &Platform::local())] {
             let values = [
                 ("PLATFORM", platform.to_string()),
@@ -156,6 +161,13 @@ impl<'a> Compiler<'a> {
     }
 }
 
+/// The version of Kubernetes that a tag such as `v1.34.3` names. `v1.2.0` is a product's own.
+fn tagged_kubernetes(names: &[Reference]) -> Option<String> {
+    let tags = names.iter().filter_map(Reference::tag);
+    let mut versions = tags.filter_map(|tag| tag.parse::<KubernetesVersion>().ok());
+    versions.find(|it| Versions::nearest(it.minor).minor == it.minor).map(|it| it.to_string())
+}
+
 /// What earlier lines of a stage mean for later ones.
 struct Scope<'a> {
     compiler: &'a Compiler<'a>,
@@ -194,10 +206,11 @@ impl Scope<'_> {
 
     fn header(&mut self, line: &Instruction) -> Result<Header> {
         let mut cursor = Cursor::new(line);
-        let flags = self.flags(line, &mut cursor, &["platform"])?;
+        let flags = self.flags(line, &mut cursor, &["platform", "fallback"])?;
         let base = cursor.word()?.ok_or_else(|| usage(line, "IMAGE"))?;
         let base = self.filled(line, &base)?;
-        Ok(Header { base, platform: flags.get("platform").map(Word::parse).transpose()? })
+        let platform = flags.get("platform").map(Word::parse).transpose()?;
+        Ok(Header { base, fallback: flags.get("fallback").cloned(), platform })
     }
 
     fn instruction(&mut self, line: &Instruction) -> Result<()> {

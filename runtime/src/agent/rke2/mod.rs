@@ -181,8 +181,15 @@ fn check_keys(node: &LocalNode, keys: [(&str, &Vec<String>); 2]) -> Result<()> {
         let help = String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).into_owned();
         let flags: BTreeSet<&str> =
             help.split([' ', ',', '\t', '\n']).filter_map(|it| it.strip_prefix("--")).collect();
-        let unknown = keys.iter().filter(|key| !flags.contains(key.as_str()));
-        faults.extend(unknown.map(|key| format!("an RKE2 {command} has no key {key}")));
+        for key in keys.iter().filter(|key| !flags.contains(key.as_str())) {
+            // Some are hidden, such as secrets-encryption. Its parser knows those too.
+            let asked = node.profile.command("rke2").args([command, "--help", &format!("--{key}")]);
+            let said = node.machine.try_run(asked)?;
+            let said = String::from_utf8_lossy(&[said.stdout, said.stderr].concat()).into_owned();
+            if said.contains("flag provided but not defined") || said.contains("bad flag syntax") {
+                faults.push(format!("an RKE2 {command} has no key {key}"));
+            }
+        }
     }
     if faults.is_empty() { Ok(()) } else { Err(Error::failed(faults.join("; "))) }
 }

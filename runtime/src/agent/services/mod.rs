@@ -22,8 +22,10 @@ use sealift_image::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::host::config::HostConfig;
+use crate::host::facts::Facts;
+use crate::host::sandbox::Sandbox;
 use crate::state::format;
-use crate::state::paths::{Paths, SERVICES};
+use crate::state::paths::{Paths, SERVICES, UNITS};
 use crate::state::pki::MirrorKeys;
 use crate::state::record::NodeIdentity;
 use crate::template::fill::fill;
@@ -78,15 +80,24 @@ pub(crate) fn set_up(
     config: &ServiceConfig,
     serves_images: bool,
     keys: &MirrorKeys,
+    facts: &Facts,
     setup: &mut HostConfig,
 ) -> Result<()> {
     let json = format::to_json(&ConfigFile { version: 1, config: config.clone() })?;
     setup.file(SERVICES, String::from_utf8_lossy(&json).into_owned(), Some(NODE_UNIT));
-    let mut add = |unit, service, description, keys: &[(&str, &String)]| {
+    let mut add = |unit, service, description, sandbox: String, keys: &[(&str, &String)]| {
         let sealift = Paths { root: config.root.clone() }.sealift();
-        let values =
-            [("sealift", sealift.as_str()), ("service", service), ("description", description)];
-        setup.unit_file(unit, fill(include_str!("sealift.service"), &values));
+        let text = |sandbox| {
+            let values = [
+                ("sealift", sealift.as_str()),
+                ("service", service),
+                ("description", description),
+                ("sandbox", sandbox),
+            ];
+            fill(include_str!("sealift.service"), &values)
+        };
+        setup.unit_file(unit, text(&sandbox));
+        setup.earlier(&format!("{UNITS}/{unit}.service"), Some((&text(""), 0o644)));
         setup.units.push(unit);
         for (name, pem) in keys {
             setup.secret(&format!("{KEYS}/{name}"), (*pem).clone(), Some(unit));
@@ -94,11 +105,27 @@ pub(crate) fn set_up(
     };
     if serves_images {
         let keys = [("server.crt", &keys.server), ("server.key", &keys.server_key)];
-        add(MIRROR_UNIT, "mirror", "the bundled container images", &keys);
+        let sandbox = Sandbox {
+            capabilities: "CAP_DAC_READ_SEARCH",
+            protect_system: "strict",
+            writable: &["/run"],
+        };
+        add(MIRROR_UNIT, "mirror", "the bundled container images", sandbox.lines(facts), &keys);
     }
     let keys =
         [("ca.crt", &keys.ca), ("client.crt", &keys.client), ("client.key", &keys.client_key)];
-    add(NODE_UNIT, "node", "proxies to the control plane, and the pod network", &keys);
+    let sandbox = Sandbox {
+        capabilities: "CAP_DAC_READ_SEARCH CAP_NET_ADMIN CAP_NET_BIND_SERVICE CAP_NET_RAW",
+        protect_system: "strict",
+        // /run has iptables's lock.
+        writable: &[&format!("{}/state", config.root), "/etc/cni", "/run"],
+    };
+    let mut sandbox = sandbox.lines(facts);
+    if !config.pod_networks.is_empty() {
+        // Only what exists when the sandbox is made can be written there.
+        sandbox += "\nExecStartPre=+mkdir -p /etc/cni/net.d";
+    }
+    add(NODE_UNIT, "node", "proxies to the control plane, and the pod network", sandbox, &keys);
     Ok(())
 }
 

@@ -12,6 +12,9 @@ use tokio::process::Command;
 /// Tells our routes from the user's.
 pub(crate) const ROUTE_PROTOCOL: &str = "201";
 
+/// Holds our rules on a host that has no iptables.
+pub(crate) const NFT_TABLE: &str = "sealift";
+
 pub(super) async fn interface_of(ip: IpAddr) -> Result<String> {
     let shown = checked("ip", &["-o", "addr", "show", "to", &ip.to_string()]).await?;
     let name = shown.split_whitespace().nth(1);
@@ -72,6 +75,25 @@ async fn own_routes() -> Result<BTreeSet<IpNet>> {
 
 /// Forwards the pods' traffic, and hides their addresses from a site that has no route back.
 pub(super) async fn allow_and_masquerade(pods: &IpNet) -> Result<()> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    match std::env::split_paths(&path).any(|directory| directory.join("iptables").exists()) {
+        true => by_iptables(pods).await,
+        false => by_nft(pods).await,
+    }
+}
+
+/// One table cannot overrule another's drop, so there is no rule to forward.
+async fn by_nft(pods: &IpNet) -> Result<()> {
+    let (family, pods) = (if pods.addr().is_ipv4() { "ip" } else { "ip6" }, pods.trunc());
+    let table = format!("{family} {NFT_TABLE}");
+    let script = format!(
+        "add table {table}; add chain {table} postrouting {{ type nat hook postrouting priority 100; }}; \
+flush chain {table} postrouting; add rule {table} postrouting {family} saddr {pods} {family} daddr != {pods} masquerade"
+    );
+    checked("nft", &[&script]).await.map(drop)
+}
+
+async fn by_iptables(pods: &IpNet) -> Result<()> {
     let (program, pods) =
         (if pods.addr().is_ipv4() { "iptables" } else { "ip6tables" }, &pods.to_string());
     let rules: [(&str, &str, &[&str]); 5] = [

@@ -292,6 +292,7 @@ impl Kubeadm {
             "taints": taints,
             "ignorePreflightErrors": ignored,
         });
+        self.name_patches(kind, host, &mut own);
         self.document(kind, defaults, own)
     }
 

@@ -1,10 +1,12 @@
 //! Kubernetes by kubeadm, on containerd.
 
 mod config;
+mod containerd;
 mod files;
 mod images;
 mod maintenance;
 mod runtime;
+mod selinux;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -26,6 +28,7 @@ use crate::agent::services::{self, ServiceConfig};
 use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
+use crate::host::firewall::Clients;
 use crate::host::profile::{Installer, Profile};
 use crate::spec::host::Role;
 use crate::spec::kubeadm::{API_NAME, lay_over};
@@ -86,8 +89,13 @@ impl Kubeadm {
             Finding::error(
                 "cgroups",
                 format!("it has cgroup v1, which Kubernetes {version} refuses"),
-                "boot it with systemd.unified_cgroup_hierarchy=1, or set failCgroupV1: false \
-                 in a KubeletConfiguration",
+                &format!(
+                    "{}, or set failCgroupV1: false in a KubeletConfiguration",
+                    host.facts
+                        .system
+                        .os
+                        .remedy_by_kernel_argument("systemd.unified_cgroup_hierarchy=1")
+                ),
             )
         })
     }
@@ -155,11 +163,16 @@ impl Distribution for Kubeadm {
     fn requirements(&self, host: &Member) -> Requirements {
         let (master, runtime) = (host.is_master(), self.runtime(host));
         let [containerd, kubelet, etcd] = self.folders();
+        // Until 1.32, kubeadm insists on iptables.
+        let is_modern =
+            self.kubernetes.version.minor >= 32 && !matches!(runtime, Runtime::Scripts(_));
+        let filter = if is_modern { "nft|iptables" } else { "iptables" };
         let mut requirements = Requirements {
-            programs: vec!["ip", "iptables", "mount", "umount", "losetup", "systemctl", "flock"],
+            programs: vec!["ip", filter, "mount", "umount", "losetup", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, services::API_PROXY_PORT, services::MIRROR_PROXY_PORT],
-            open_ports: vec![10250],
+            open_ports: vec![(10250, Clients::HostsAndPods)],
+            has_overlay: !self.kubernetes.own_network,
             units: vec![
                 "kubelet",
                 services::NODE_UNIT,
@@ -188,7 +201,7 @@ impl Distribution for Kubeadm {
         }
         if let Runtime::Scripts(legacy_base) = runtime {
             requirements.ports.push(legacy_base.registry.port);
-            requirements.open_ports.extend(master.then_some(legacy_base.registry.port));
+
             requirements.programs.push("bash");
             // Its uninstall script would take such a runtime away.
             requirements.conflicting_units.extend(["docker", "crio", "containerd"]);
@@ -197,7 +210,15 @@ impl Distribution for Kubeadm {
         }
         if master {
             requirements.ports.extend([self.api_port(), 10257, 10259, services::MIRROR_PORT]);
-            requirements.open_ports.extend([self.api_port(), services::MIRROR_PORT, 2379, 2380]);
+            let images = self
+                .kubernetes
+                .legacy_base
+                .as_ref()
+                .map_or(services::MIRROR_PORT, |it| it.registry.port);
+            requirements.open_ports.push((self.api_port(), Clients::Anyone));
+            requirements
+                .open_ports
+                .extend(self.record.serves_images(host.role).then_some((images, Clients::Hosts)));
             requirements.files = self.users_files();
             requirements.cpus = if self.ignores("NumCPU") { 0 } else { 2 };
             requirements.memory = if self.ignores("Mem") { 0 } else { 1700 << 20 };
@@ -205,6 +226,8 @@ impl Distribution for Kubeadm {
         requirements.used_directories.extend(master.then(|| etcd.into()));
         if master && self.has_own_etcd() {
             requirements.ports.extend([2379, 2380]);
+            requirements.open_ports.extend([2379, 2380].map(|port| (port, Clients::ControlPlane)));
+            requirements.etcd_folder = Some(etcd.into());
             requirements.folders.push(etcd.into());
             requirements.leftovers.push(format!("{etcd}/member"));
         }
@@ -333,8 +356,10 @@ impl Distribution for Kubeadm {
             &self.service_config(host)?,
             serves_images,
             &self.kubernetes.mirror_keys,
+            host.facts,
             setup,
         )?;
+        self.add_patches(host, setup);
         if host.spec.is_master() {
             for (path, content) in self.record.settings.control_plane_files() {
                 if setup.files.iter().any(|file| file.path == path) {

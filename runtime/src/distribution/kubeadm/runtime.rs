@@ -90,11 +90,15 @@ impl Kubeadm {
         match runtime {
             Runtime::Own => {
                 setup.unit_file("containerd", fill(include_str!("containerd.service"), values));
-                let config = fill(include_str!("containerd.toml"), values) + &self.site_login();
-                setup.secret("/etc/containerd/config.toml", config, Some("containerd"));
+                self.configure_containerd(host, values, setup);
                 setup.units.push("containerd");
                 for (origin, hosts) in self.hosts_files()? {
-                    setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts, None);
+                    let path = format!("{CERTS}/{origin}/hosts.toml");
+                    // sealift 0.1.0 had the login in config.toml alone.
+                    if self.record.settings.registry.as_ref().is_some_and(|it| it.login.is_some()) {
+                        setup.earlier(&path, Some((&hosts, 0o644)));
+                    }
+                    self.add_hosts_file(&path, hosts, setup);
                 }
             }
             Runtime::Hosts(_) if runtime.is_containerd() => {
@@ -106,9 +110,13 @@ impl Kubeadm {
                             && !host.facts.files.contains_key(path)
                     };
                     if !host.facts.hosts_files.iter().any(is_theirs) {
-                        setup.file(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
+                        self.add_hosts_file(
+                            &format!("{CERTS}/{origin}/hosts.toml"),
+                            hosts.clone(),
+                            setup,
+                        );
                     }
-                    setup.file(&format!("{OWN_CERTS}/{origin}/hosts.toml"), hosts, None);
+                    self.add_hosts_file(&format!("{OWN_CERTS}/{origin}/hosts.toml"), hosts, setup);
                 }
             }
             Runtime::Hosts(_) => self.set_up_containers_image(setup)?,
@@ -117,20 +125,12 @@ impl Kubeadm {
         Ok(())
     }
 
-    fn site_login(&self) -> String {
-        let site = self.record.settings.registry.as_ref();
-        let Some((site, (user, password))) =
-            site.and_then(|site| Some((site, site.login.as_ref()?)))
-        else {
-            return String::new();
-        };
-        // A JSON string is a TOML string.
-        let host = site.location.split('/').next().unwrap_or_default();
-        let [host, user, password] = [host, user, password].map(|text| json!(text).to_string());
-        fill(
-            include_str!("site-login.toml"),
-            &[("host", &host), ("user", &user), ("password", &password)],
-        )
+    /// With the site's login, which then counts whatever pull secret a pod brings.
+    fn add_hosts_file(&self, path: &str, hosts: String, setup: &mut HostConfig) {
+        match self.record.settings.registry.as_ref().and_then(|site| site.login.as_ref()) {
+            None => setup.file(path, hosts, None),
+            Some(login) => setup.secret(path, hosts + &login_header(login), None),
+        }
     }
 
     /// Each registry that containerd is to ask elsewhere first, with its `hosts.toml`.
@@ -243,15 +243,17 @@ impl Kubeadm {
             &[("url", &url), ("ca", &json!(Vec::from_iter(ca)).to_string())],
         );
         // containerd pulls the pause image by itself, without the kubelet's login.
-        if let Some((user, password)) = &registry.login {
-            let login = STANDARD.encode(format!("{user}:{password}"));
-            hosts += &format!("header = {{ authorization = \"Basic {login}\" }}\n");
-        }
+        hosts.extend(registry.login.as_ref().map(login_header));
         for origin in [&*address, "_default"].into_iter().filter(|_| runtime == "containerd") {
             setup.secret(&format!("{CERTS}/{origin}/hosts.toml"), hosts.clone(), None);
         }
         give_kubelet_login(&address, registry.login.as_ref(), setup);
     }
+}
+
+fn login_header((user, password): &(String, String)) -> String {
+    let login = STANDARD.encode(format!("{user}:{password}"));
+    format!("header = {{ authorization = \"Basic {login}\" }}\n")
 }
 
 fn give_kubelet_login(registry: &str, login: Option<&(String, String)>, setup: &mut HostConfig) {

@@ -20,6 +20,7 @@ use crate::agent::services::{self, ServiceConfig};
 use crate::host::config::HostConfig;
 use crate::host::facts::{Facts, Requirements};
 use crate::host::finding::Finding;
+use crate::host::firewall::Clients;
 use crate::host::profile::{Installer, Profile, RKE2_DATA};
 use crate::spec::cluster::Folders;
 use crate::spec::host::Role;
@@ -30,6 +31,8 @@ use crate::template::fill::fill;
 const API_PORT: u16 = 6443;
 /// Where servers let other hosts join.
 const JOIN_PORT: u16 = 9345;
+/// From this minor version on, ingress-nginx's images are in an archive of their own.
+const TRAEFIK_BY_DEFAULT: u64 = 36;
 
 pub(crate) struct Rke2 {
     record: Record,
@@ -56,6 +59,24 @@ impl Rke2 {
     fn bootstrap(&self, host: NodeHost, is_first: bool, entry: String) -> Request {
         let components = self.kubernetes.components.to_string();
         self.request(host, Rke2Action::Bootstrap { is_first, entry, components })
+    }
+
+    /// A cluster that began with it keeps it, unless its settings name another controller.
+    fn check_ingress_nginx(&self, base: &Tree) -> Result<()> {
+        let had_it =
+            self.kubernetes.first_version.as_ref().is_some_and(|it| it.minor < TRAEFIK_BY_DEFAULT);
+        let controllers = self.listed(Role::Master, "ingress-controller");
+        let runs_it = (controllers.iter().any(|it| it == "ingress-nginx")
+            || (had_it && controllers.is_empty()))
+            && !self.listed(Role::Master, "disable").iter().any(|it| it == "rke2-ingress-nginx");
+        let has_images =
+            base.below("images").any(|(path, _)| path.to_string().contains("ingress-nginx"));
+        if runs_it && !has_images && self.kubernetes.version.minor >= TRAEFIK_BY_DEFAULT {
+            let problem = "the cluster runs ingress-nginx, and the base image lacks the archive of its images";
+            let remedy = "build the base with --build-arg INGRESS=nginx, or set ingress-controller to traefik";
+            return Err(Error::input(problem).with_help(remedy));
+        }
+        Ok(())
     }
 
     fn service_config(&self, host: NodeHost) -> Result<ServiceConfig> {
@@ -93,7 +114,8 @@ impl Distribution for Rke2 {
             programs: vec!["ip", "iptables", "mount", "umount", "systemctl", "flock"],
             modules: MODULES.into(),
             ports: vec![10250, API_PORT, JOIN_PORT, services::MIRROR_PROXY_PORT],
-            open_ports: vec![10250],
+            open_ports: vec![(10250, Clients::HostsAndPods)],
+            has_overlay: !self.has_own_network(),
             units: vec![
                 "rke2-server",
                 "rke2-agent",
@@ -118,13 +140,16 @@ impl Distribution for Rke2 {
         };
         if host.is_master() {
             requirements.ports.extend([2379, 2380, services::MIRROR_PORT]);
-            requirements.open_ports.extend([
-                API_PORT,
-                JOIN_PORT,
-                services::MIRROR_PORT,
-                2379,
-                2380,
-            ]);
+            requirements
+                .open_ports
+                .extend([(API_PORT, Clients::Anyone), (JOIN_PORT, Clients::Hosts)]);
+            requirements.open_ports.extend([2379, 2380].map(|port| (port, Clients::ControlPlane)));
+            requirements.open_ports.extend(
+                self.record
+                    .serves_images(host.role)
+                    .then_some((services::MIRROR_PORT, Clients::Hosts)),
+            );
+            requirements.etcd_folder = Some(format!("{RKE2_DATA}/server/db"));
         }
         requirements
     }
@@ -150,6 +175,7 @@ impl Distribution for Rke2 {
             return Err(Error::input(format!("the image has RKE2, which does not take {what}"))
                 .with_help("write RKE2's own keys in an RKE2Configuration"));
         }
+        self.check_ingress_nginx(base)?;
         self.networks().map(drop)
     }
 
@@ -213,6 +239,7 @@ impl Distribution for Rke2 {
             &self.service_config(host)?,
             self.record.serves_images(role),
             keys,
+            host.facts,
             setup,
         )?;
 

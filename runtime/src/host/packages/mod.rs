@@ -121,10 +121,12 @@ pub(crate) async fn install(
             )
         })?;
     }
-    let absent = Command::script(r#"for it; do command -v "$it" >/dev/null || echo "$it"; done"#);
+    let absent = Command::script(
+        r#"for it; do command -v "${it%|*}" >/dev/null || command -v "${it#*|}" >/dev/null || echo "$it"; done"#,
+    );
     let absent = host.run(absent.args(programs)).await?.text();
     if !absent.is_empty() {
-        let absent = absent.replace('\n', ", ");
+        let absent = absent.replace('\n', ", ").replace('|', " or ");
         return Err(Error::failed(format!("it still lacks the programs {absent}"))
             .with_help("install them, or bundle their packages with PACKAGES"));
     }

@@ -17,6 +17,7 @@ use crate::agent::request::Request;
 use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::host::facts::Facts;
 use crate::host::packages::{self, PACKAGES_DONE, Packages};
+use crate::host::system::containerd_version;
 use crate::host::user_script::sync_disks;
 use crate::reconcile::observe::desired_config;
 use crate::reconcile::observe::state::Damage;
@@ -142,10 +143,16 @@ impl Run<'_> {
         self.agent(address)?.activate(slot, release).await?;
         self.progress().switched.push((address.clone(), slot.into()));
         let aliases = Vec::from_iter(record.other_roots());
-        if slot == MATERIALS_SLOT || (aliases.is_empty() && self.facts(address)?.has_rootfs) {
+        if slot == MATERIALS_SLOT {
             return Ok(());
+        } else if !aliases.is_empty() || !self.facts(address)?.has_rootfs {
+            self.ask(address, Request::LinkRootfs { paths: record.paths(), aliases }).await?;
         }
-        self.ask(address, Request::LinkRootfs { paths: record.paths(), aliases }).await
+        // A new host may get the policy with its packages, and is labelled when it is set up.
+        match self.facts(address)?.system.selinux.is_some_and(|it| it.is_labelled) {
+            true => self.label_files(address).await,
+            false => Ok(()),
+        }
     }
 
     pub(super) async fn render(&self, address: &HostAddress, slot: &str) -> Result<()> {
@@ -199,6 +206,16 @@ impl Run<'_> {
 
     pub(super) async fn set_up(&self, address: &HostAddress) -> Result<()> {
         let (record, facts) = (&self.planned.desired.record, self.facts(address)?);
+        self.label_files(address).await?;
+        // The facts are from before the release was switched.
+        let facts = &mut facts.clone();
+        if self.distribution.is_some() {
+            let ask = Command::new(record.paths().program("containerd"))
+                .named("containerd")
+                .arg("--version");
+            facts.system.containerd =
+                containerd_version(&self.host(address)?.try_run(ask).await?.text());
+        }
         let config =
             desired_config(record, self.distribution.as_deref(), self.member(address)?, facts)?;
         let node = match &self.distribution {

@@ -10,6 +10,7 @@ mod hooks;
 mod host;
 mod restore;
 mod saving;
+mod system;
 mod undo;
 mod upgrade;
 mod waiting;
@@ -18,6 +19,7 @@ mod workloads;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use sealift_image::{Error, Result, Tree};
 use sealift_transfer::{Delivered, HostAddress};
@@ -283,12 +285,14 @@ impl Run<'_> {
             Step::Stop => self.stop(address).await,
             Step::InstallPackages => self.install_packages(address).await,
             Step::Validate => self.validate(address).await,
+            Step::SetFirewall => self.set_firewall(address).await,
+            Step::CheckPorts => self.check_ports(address).await,
             Step::SetUp => self.set_up(address).await,
             Step::RestartServices => self.restart_services(address).await,
             Step::ResetPods => self.reset(address, Reset::Pods).await,
             Step::ResetNode => self.reset(address, Reset::Node).await,
-            Step::Init => self.init(address).await,
-            Step::Join => self.join(address).await,
+            Step::Init => self.label_files(address).and_then(|()| self.init(address)).await,
+            Step::Join => self.label_files(address).and_then(|()| self.join(address)).await,
             Step::AwaitApi => self.await_api().await,
             Step::AwaitNode { ready } => self.await_node(address, *ready).await,
             Step::Label { labels, taints } => self.label(address, labels, taints).await,

@@ -138,6 +138,9 @@ impl DesiredState {
         };
         (kubernetes.bundled, kubernetes.container_images) =
             (bundled(&contents[..1])?, bundled(contents)?);
+        if kubernetes.established && kubernetes.version.minor != version.minor {
+            kubernetes.first_version.get_or_insert(kubernetes.version.clone());
+        }
         (kubernetes.version, kubernetes.launches_network) = (version, launches_network);
         if kubernetes.adoption.is_none() {
             kubernetes.own_network = own_network;
@@ -148,6 +151,7 @@ impl DesiredState {
         let Some(distribution) = distribution::of(&self.record)? else { return Ok(()) };
         let trees = base.trees()?;
         trees.iter().try_for_each(|tree| distribution.check(tree))?;
+
         let mut components =
             distribution.components(&trees.iter().map(AsRef::as_ref).collect::<Vec<&Tree>>())?;
         self.compare_settings(&*distribution, &mut components)?;

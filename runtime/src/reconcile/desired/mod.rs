@@ -291,7 +291,8 @@ fn first_record(install: &Install, session: &Session) -> Result<Record> {
     }
     let client = &session.client;
     let data_root = install.cluster.data_root.clone().map_or(DEFAULT_DATA_ROOT.parse(), Ok)?;
-    let mut record = Record::new(client.cluster.clone(), data_root)?;
+    let mut record =
+        Record { manages_hosts: true, ..Record::new(client.cluster.clone(), data_root)? };
     let Some(cached) = &session.cached else {
         let asks_for_one = install.images.is_empty() || !client.via.is_empty();
         return if asks_for_one && install.cluster.hosts.is_empty() {

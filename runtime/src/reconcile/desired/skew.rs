@@ -1,15 +1,12 @@
 //! How far Kubernetes and etcd may move in one step.
 
+use sealift_image::versions::Versions;
 use sealift_image::{Error, Result};
 use semver::Version;
 
 use crate::distribution;
 use crate::kube::version::minor;
 use crate::state::record::Record;
-
-/// etcd's upgrade guides ask for these patches before the next minor version. With earlier
-/// ones, members can come back as learners, or after they were removed.
-const LEAST_ETCD: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
 
 pub(crate) fn check_skew(from: &Record, to: &Record) -> Result<()> {
     let versions =
@@ -39,9 +36,8 @@ pub(crate) fn check_step(
 
 /// Fails if etcd is to leave a minor version from too early a patch of it.
 pub(crate) fn check_etcd_patch(had: &Version, wanted: &Version) -> Result<()> {
-    match LEAST_ETCD
-        .iter()
-        .find(|least| minor(least) == minor(had) && had < least && minor(had) < minor(wanted))
+    let mut all = Versions::ALL.iter().filter_map(|it| Version::parse(it.least_etcd?).ok());
+    match all.find(|least| minor(least) == minor(had) && had < least && minor(had) < minor(wanted))
     {
         None => Ok(()),
         Some(least) => Err(Error::input(format!(
@@ -54,7 +50,7 @@ pub(crate) fn check_etcd_patch(had: &Version, wanted: &Version) -> Result<()> {
     }
 }
 
-/// The faults behind [`LEAST_ETCD`] come from changes of membership. The record does not say
+/// The faults behind [`Versions::least_etcd`] come from changes of membership. The record does not say
 /// which role a deleted host had, so one control-plane host alone is only warned.
 pub(crate) fn has_had_several_etcd_members(record: &Record) -> bool {
     record.masters().count() > 1

@@ -7,6 +7,7 @@ use sealift_image::Result;
 use super::state::ObservedState;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
+use crate::host::profile::Installer;
 use crate::reconcile::desired::DesiredState;
 use crate::session::connections::Session;
 use crate::spec::hook::{HookPhase, Occasion};
@@ -35,6 +36,9 @@ pub(crate) fn resolve(
     note_pending_hooks(&mut record, desired, observed);
     if record.kubernetes.is_some() && !record.is_being_adopted() {
         findings = name_nodes(&mut record, desired, observed);
+    }
+    if !record.is_being_adopted() {
+        note_defences(&mut record, desired, observed);
     }
     if let Some(kubernetes) = &mut record.kubernetes {
         kubernetes.established |= observed.has_control_plane(&desired.record);
@@ -90,6 +94,30 @@ fn name_nodes(
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));
     }
     findings
+}
+
+fn note_defences(resolved: &mut Record, desired: &DesiredState, observed: &ObservedState) {
+    let record = &desired.record;
+    // RKE2, the bases of other tools and a host's own runtime have settings that are not sealift's.
+    let has_own_runtime = record.settings.runtime.is_none()
+        && record.kubernetes.as_ref().is_some_and(|it| {
+            it.legacy_base.is_none() && it.distribution.parse().ok() == Some(Installer::Kubeadm)
+        });
+    for member in &mut resolved.members {
+        let Some(host) = observed.host(&member.address) else { continue };
+        let system = &host.facts.system;
+        member.has_firewall = record.kubernetes.is_some()
+            && record.manages_firewall()
+            && !system.firewalls().is_empty();
+        member.has_labels |= record.manages_selinux() && system.selinux.is_some();
+        if desired.scope.contains(&member.address) && !observed.joined(record, &member.address) {
+            // A host that enforces must have the policy by then, if only from the image's packages.
+            let can = system
+                .selinux
+                .is_some_and(|it| it.enforcing || (it.has_container_policy && it.has_tools));
+            member.confines_containers = can && has_own_runtime && record.manages_selinux();
+        }
+    }
 }
 
 fn choose_name(spec: &HostSpec, facts: &Facts) -> Result<Name, Finding> {

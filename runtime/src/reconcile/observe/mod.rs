@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 mod damage;
 pub(super) mod identity;
+pub(super) mod ports;
 pub(crate) mod state;
 
 use futures::future::join_all;
@@ -12,9 +13,11 @@ use sealift_transfer::HostAddress;
 
 use self::cluster::{ask_api, mismatches};
 use self::damage::{guess_components, note_damage};
+use self::ports::PortCheck;
 use self::state::{ObservedHost, ObservedLaunch, ObservedState};
 use super::desired::DesiredState;
 use crate::apps::host_workloads;
+use crate::distribution::traffic::wanted_rules;
 use crate::distribution::{self, Distribution, NodeHost};
 use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
@@ -54,6 +57,9 @@ pub(crate) async fn observe(
     let any_joined = observed.has_control_plane(&desired.record);
     let distribution = distribution::of(&desired.record)?;
     let distribution = distribution.as_deref();
+    if let Some(distribution) = distribution {
+        look_at_firewalls(session, desired, distribution, &mut observed).await?;
+    }
     let members =
         desired.record.members.iter().filter(|member| desired.scope.contains(&member.address));
     let hosts =
@@ -109,6 +115,35 @@ pub(crate) async fn observe(
         seen.pods = pod::evictable(&api).await.context("cannot list the pods")?;
     }
     Ok(observed)
+}
+
+/// Notes which firewalls are yet to be opened, and probes the ports behind the others.
+async fn look_at_firewalls(
+    session: &Session,
+    desired: &DesiredState,
+    distribution: &dyn Distribution,
+    observed: &mut ObservedState,
+) -> Result<()> {
+    for member in &desired.record.members {
+        let Some(Ok(host)) = observed.hosts.get_mut(&member.address) else { continue };
+        let wanted = wanted_rules(&desired.record, distribution, member, &host.facts)?.into_iter();
+        let stale =
+            wanted.filter(|(firewall, rules)| !host.facts.system.has_rules(*firewall, rules));
+        host.stale_firewalls = stale.map(|(firewall, _)| firewall).collect();
+    }
+    let (check, pairs) = (
+        PortCheck { session, desired, observed, distribution },
+        ports::pairs(desired, observed, false),
+    );
+    let probes = desired.record.members.iter().map(async |source| {
+        check.run(source, &ports::targets_of(&pairs, source)).await.unwrap_or_else(|error| {
+            let problem = format!("its way to the other hosts' ports was not checked: {error}");
+            vec![Finding::warning("ports", problem, "").on(&source.address)]
+        })
+    });
+    let findings = join_all(probes).await;
+    observed.findings.extend(findings.into_iter().flatten());
+    Ok(())
 }
 
 /// The facts of every host that the session has tried.

@@ -13,6 +13,7 @@ use crate::distribution::maintenance::Mismatch;
 use crate::host::certificates::Certificate;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
+use crate::host::firewall::Firewall;
 use crate::host::packages::Packages;
 use crate::host::profile::Installer;
 use crate::kube::etcd::EtcdMember;
@@ -62,6 +63,8 @@ pub(crate) struct ObservedHost {
     /// How its files and services differ from the wanted set-up.
     pub(crate) differences: Vec<String>,
     pub(crate) packages: Packages,
+    /// Those of its firewalls that have other rules than the cluster needs.
+    pub(crate) stale_firewalls: Vec<Firewall>,
     /// How its running components differ from the desired ones.
     pub(crate) mismatches: Vec<Mismatch>,
 }

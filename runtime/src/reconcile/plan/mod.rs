@@ -6,6 +6,7 @@ mod applications;
 mod certificates;
 mod changes;
 mod drain;
+mod firewall;
 mod hooks;
 mod install;
 mod join;

@@ -67,6 +67,7 @@ impl<'a> Planner<'a> {
         let disturbed = disturbed.map(|(member, _)| *member).collect();
         stages.into_iter().for_each(|stage| self.plan.stage(stage));
         self.new_host_hooks(hosts, HookPhase::Delivered);
+        self.open_firewalls();
         later.into_iter().for_each(|stage| self.plan.stage(stage));
         self.new_host_hooks(hosts, HookPhase::Prepared);
         disturbed

@@ -83,6 +83,7 @@ impl Planner<'_> {
             self.plan.stage([(Some(master.address.clone()), steps)]);
         }
         self.cluster_removal_hooks(HookPhase::Left);
+        self.close_firewalls();
     }
 
     fn leave(&mut self, member: &Member, etcd: Option<u64>, drain: bool) -> Vec<Step> {

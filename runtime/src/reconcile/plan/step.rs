@@ -36,6 +36,9 @@ pub(crate) enum Step {
     Adopt,
     InstallPackages,
     Validate,
+    /// Give its firewalls the rules for the hosts that the cluster now has.
+    SetFirewall,
+    CheckPorts,
     SetUp,
     RestartServices,
     /// Stop its containers, so that it registers anew.
@@ -130,6 +133,8 @@ impl fmt::Display for Step {
             Self::Stop => f.write_str("stop and clear the Node"),
             Self::InstallPackages => f.write_str("install OS packages"),
             Self::Validate => f.write_str("check the configuration"),
+            Self::SetFirewall => f.write_str("set its firewall's rules"),
+            Self::CheckPorts => f.write_str("check the ports between hosts"),
             Self::SetUp => f.write_str("set up files and services"),
             Self::RestartServices => f.write_str("restart services"),
             Self::ResetPods => f.write_str("restart its pods"),

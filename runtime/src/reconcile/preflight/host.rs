@@ -33,12 +33,18 @@ pub(super) fn machine(facts: &Facts, requirements: &Requirements) -> Vec<Finding
     let off: Vec<&str> =
         controllers.filter(|wanted| facts.controllers.iter().all(|has| has != wanted)).collect();
     if !off.is_empty() {
-        let remedy = "enable them on the kernel's command line, as in cgroup_enable=memory";
+        let remedy = &facts
+            .system
+            .os
+            .remedy_by_kernel_argument(&format!("cgroup_enable={}", off.join(" cgroup_enable=")));
         error("cgroups", format!("its cgroup controllers lack {}", off.join(" and ")), remedy);
     }
     if !facts.missing_programs.is_empty() {
-        let problem = format!("it lacks the programs {}", facts.missing_programs.join(", "));
-        error("programs", problem, "install them, or bundle their packages with PACKAGES");
+        let problem = format!(
+            "it lacks the programs {}",
+            facts.missing_programs.join(", ").replace('|', " or ")
+        );
+        error("programs", problem, &facts.system.os.remedy_for_missing(&facts.missing_programs));
     }
     let overrule = |check| {
         format!(
@@ -116,51 +122,4 @@ pub(super) fn earlier_installs(facts: &Facts, requirements: &Requirements) -> Ve
         .then(|| Finding::error("ports", problem, "stop it; `ss -ltnp` shows which"))
         .into_iter()
         .collect()
-}
-
-/// The host's own defences. sealift never switches one off.
-pub(super) fn guards(facts: &Facts, requirements: &Requirements) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let ports: Vec<String> = requirements.open_ports.iter().map(u16::to_string).collect();
-    let ports = ports.join(",");
-    if facts.runs("firewalld") {
-        let remedy = format!(
-            "firewall-cmd --permanent --add-port={{{ports}}}/tcp, add the pod and Service networks to its trusted zone, and reload it"
-        );
-        findings.push(Finding::warning(
-            "firewalld",
-            "firewalld is on, and may block the cluster".into(),
-            &remedy,
-        ));
-    }
-    if facts.ufw {
-        let remedy =
-            format!("ufw allow {ports}/tcp, and `ufw allow from` the pod and Service networks");
-        findings.push(Finding::warning(
-            "ufw",
-            "ufw is on, and may block the cluster".into(),
-            &remedy,
-        ));
-    }
-    if facts.selinux {
-        let remedy = "install container-selinux, and label the cluster's rootfs/bin as bin_t with semanage fcontext";
-        findings.push(Finding::warning(
-            "selinux",
-            "SELinux enforces, and may keep services from starting".into(),
-            remedy,
-        ));
-    }
-    if facts.runs("fapolicyd") {
-        let remedy = "in /etc/fapolicyd/rules.d, allow programs in dataRoot, /opt/cni/bin and containerd's folder";
-        findings.push(Finding::warning(
-            "fapolicyd",
-            "fapolicyd is on, and may refuse the cluster's programs".into(),
-            remedy,
-        ));
-    }
-    if facts.runs("NetworkManager") {
-        let remedy = "sealift tells it to leave the pods' interfaces alone; do the same for those of another CNI";
-        findings.push(Finding::warning("NetworkManager", "NetworkManager is on".into(), remedy));
-    }
-    findings
 }

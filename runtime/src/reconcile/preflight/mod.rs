@@ -1,12 +1,13 @@
 //! Everything that can be known to be wrong before the first change, for all hosts at once.
 
 mod host;
+mod system;
 
 use ipnet::IpNet;
 use sealift_image::Result;
 use sealift_image::report::Size;
 
-use self::host::{earlier_installs, guards, machine};
+use self::host::{earlier_installs, machine};
 use super::desired::DesiredState;
 use super::observe::state::{ObservedHost, ObservedState};
 use crate::distribution::{Distribution, Networks, NodeHost};
@@ -31,6 +32,7 @@ pub(crate) fn check(
         let mut found = ownership(record, host);
         if found.is_empty() {
             found.extend(disks(record, host));
+            found.extend(system::selinux(record, member, host));
             if let Packages::Unserved(problem) = &host.packages {
                 let remedy = "add a PACKAGES line for it, if it needs any";
                 found.push(Finding::warning("packages", problem.clone(), remedy));
@@ -43,8 +45,7 @@ pub(crate) fn check(
             if !record.settings.time_servers.is_empty() && time_service(&host.facts).is_none() {
                 found.push(Finding::error(
                     "clock",
-                    "timeServers needs systemd-timesyncd, or Debian's chrony, and it runs neither"
-                        .into(),
+                    "timeServers needs systemd-timesyncd or chrony, and it runs neither".into(),
                     "start one, or take timeServers out and set the time service up yourself",
                 ));
             }
@@ -191,7 +192,8 @@ fn for_kubernetes(
     if !host.belongs_to(record) {
         findings.extend(earlier_installs(facts, &requirements));
     }
-    findings.extend(guards(facts, &requirements));
+    findings.extend(system::firewalls(record, distribution, member, facts)?);
+    findings.extend(system::settings(facts));
 
     let Networks { pods, services } = distribution.networks()?;
     for (interface, own) in facts.own_addresses() {
