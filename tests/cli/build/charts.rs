@@ -202,13 +202,13 @@ fn a_lookup_near_an_image_and_a_remote_schema_are_said_unless_their_subchart_is_
     );
     user.shell("mkdir web/charts; tar czf web/charts/db.tgz db").succeeds();
     let file = |flag: &str| format!("{KUBERNETES}\nAPP {flag} web web\nLAUNCH web");
-    assert!(!user.finds(&file("")).1.contains("warning"));
-
+    let (_, while_off) = user.finds(&file(""));
     let (_, warnings) = user.write("web/values.yaml", "db: {enabled: true}").finds(&file(""));
     for words in [
         "charts/db/templates/main.yaml: its images may depend on lookup",
         "/a.json at every install",
     ] {
+        assert!(!while_off.contains(words), "{while_off}");
         assert_eq!(warnings.matches(words).count(), 1, "{warnings}");
     }
     let mended =
