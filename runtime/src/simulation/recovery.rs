@@ -79,6 +79,11 @@ impl History {
                 "`sealift run`",
                 Command::Run(GOOD[0].0.clone(), self.cached(0).map_or(vec![0], |it| members(&it))),
             ),
+            self.cached(0).filter(|_| text.contains("to an image that works")).and_then(|record| {
+                let minor = record.kubernetes?.version.minor;
+                let (good, _) = GOOD.into_iter().find(|(it, _)| it.minor == minor)?;
+                Some(Command::Upgrade(vec![good], 1))
+            }),
             self.correction(),
             is_lost.then_some(Command::DeleteAll),
         ];

@@ -4,7 +4,8 @@ use semver::Version;
 
 use super::command::Command;
 use super::history::{Ending, History, Start, text_of};
-use super::images::{EARLY_ETCD, GOOD};
+use super::images::{BROKEN, EARLY_ETCD, GOOD};
+use super::network::Fault;
 use super::settings::{BAD, ETCD, Values};
 use super::world::{HostId, World};
 use super::{Simulation, block_on};
@@ -154,6 +155,27 @@ fn a_rollback_does_not_bring_back_an_image_that_was_uninstalled() {
         assert_eq!(record.images.len(), 1);
         assert!(record.applications.iter().all(|app| app.slot == record.images[0].slot));
     }
+}
+
+#[test]
+fn a_failed_upgrade_of_an_unfinished_install_says_how_to_go_on() {
+    let (mut cluster, mut advised) = (Scenario::new(&GOOD[0].0, &[0]), 0);
+    let run = Command::Run(GOOD[0].0.clone(), vec![0]);
+    for actions in 0.. {
+        // After an early kill there is nothing to delete.
+        cluster.error_of(&Command::DeleteAll);
+        cluster.0.network.state().pending.push((actions, Fault::Kill));
+        if matches!(block_on(cluster.0.run(0, &run, &[])), Ending::Succeeded) {
+            break;
+        }
+        let error = cluster.error_of(&Command::Upgrade(vec![BROKEN[1].0.clone()], 1)).unwrap();
+        if error.contains("`sealift upgrade` to an image that works") {
+            cluster.succeeds(&upgrade(&[0]));
+            cluster.succeeds(&Command::Status);
+            advised += 1;
+        }
+    }
+    assert_ne!(advised, 0);
 }
 
 #[test]

@@ -109,6 +109,13 @@ impl Run<'_> {
         {
             // Another `rollback` would go one step further.
             "Run `sealift apply` to finish.".into()
+        } else if progress.stopped
+            && progress.rolled_back
+            && record.previous.is_none()
+            && desired.mode.launches()
+        {
+            // As when the image changed before the first control plane was recorded as running.
+            "There is no previous release. Run the same command again to finish, or `sealift upgrade` to an image that works.".into()
         } else if progress.stopped || holds_back || total < 2 {
             "Run the same command again to finish.".into()
         } else {
