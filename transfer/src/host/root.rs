@@ -1,6 +1,7 @@
 //! From a login, with whatever shell and profile, to a plain POSIX shell that runs as root.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use sealift_image::{Error, Platform, Result};
 use secrecy::{ExposeSecret, SecretString};
@@ -13,6 +14,7 @@ use super::terminal;
 use crate::ssh::connection_lost;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const SUDO_PATIENCE: Duration = Duration::from_secs(120);
 
 /// How a login becomes root.
 #[derive(Clone, Default)]
@@ -113,28 +115,34 @@ impl Way {
     ) -> Result<Process> {
         // Skips the password, should sudo not have asked for it.
         const READER: &str = r#"while IFS= read -r sealift_line && [ -n "$sealift_line" ]; do :; done; IFS= read -r sealift_line && eval "$sealift_line""#;
-        let (reader, script) = if self.terminal {
-            let script = terminal::wrap(script, stderr.as_ref().map(|it| it.mark));
-            (format!("printf {STARTED}.; {READER}"), script.to_shell()?)
-        } else {
-            (READER.into(), format!("printf {STARTED}; printf {STARTED} >&2\n{script}"))
+        // sudo throws away what is typed ahead on a terminal, and sudo-rs what follows the password.
+        let waits = self.terminal || self.password.is_some();
+        let reader = if waits { format!("printf {STARTED}.; {READER}") } else { READER.into() };
+        let script = match (self.terminal, waits) {
+            (true, _) => terminal::wrap(script, stderr.as_ref().map(|it| it.mark)).to_shell()?,
+            (false, true) => format!("printf {STARTED} >&2\n{script}"),
+            (false, false) => format!("printf {STARTED}; printf {STARTED} >&2\n{script}"),
         };
         let script = format!(
             "export PATH={PATH} LC_ALL=C HOME=/root; umask 022; cd /; unset OLDPWD\n{script}"
         );
         // One line, since `read` is the only way to take no more from a pipe than is meant.
         let one_line = quote(&script).replace('\n', r#"'"$sealift_newline"'"#);
-        let mut text = format!(
+        let text = format!(
             "\nsealift_newline=$(printf '\\n.'); sealift_newline=${{sealift_newline%.}}; \
              eval {one_line}\n"
         );
         let mut process = link.start(&self.login_line(&reader, ""), self.terminal).await?;
         stderr.map(|it| process.end.stderr_reader.set(it.reader));
-        if !self.terminal {
-            text.insert_str(0, &self.password_line());
-        } else if send(&mut process, self.password_line().as_bytes()).await {
-            // sudo throws away what is typed ahead, so wait for the reader's dot.
-            process.output.read_u8().await.ok();
+        if waits && send(&mut process, self.password_line().as_bytes()).await {
+            // The reader's dot. If sudo has ended instead, its status tells.
+            _ = tokio::time::timeout(SUDO_PATIENCE, process.output.read_u8()).await.map_err(
+                |_| {
+                    Error::failed("sudo does not start the command")
+                        .with_help("check that the password is still right")
+                        .with_output(String::from_utf8_lossy(&process.end.stderr()))
+                },
+            )?;
         }
         if !send(&mut process, text.as_bytes()).await {
             process.end.status().await?;
@@ -148,7 +156,8 @@ impl Way {
         let sudo = match (self.sudo, &self.password) {
             (false, _) => String::new(),
             (true, None) => "env LC_ALL=C sudo -n ".into(),
-            (true, Some(_)) => format!("{password_filter}env LC_ALL=C sudo -S -k -p '' "),
+            // The env of uutils would take -S for its own.
+            (true, Some(_)) => format!("{password_filter}env LC_ALL=C sudo --stdin -k -p '' "),
         };
         format!("{sudo}/usr/bin/env -i /bin/sh -c '{script}'")
     }
