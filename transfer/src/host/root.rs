@@ -14,7 +14,7 @@ use super::terminal;
 use crate::ssh::connection_lost;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const SUDO_PATIENCE: Duration = Duration::from_secs(120);
+const SUDO_PATIENCE: Duration = Duration::from_secs(60);
 
 /// How a login becomes root.
 #[derive(Clone, Default)]

@@ -20,13 +20,16 @@ sealift_stop() {
   kill -KILL "$@"
 }
 
+# The tee of uutils ends when one of its outputs closes, so what the command leaves is drained.
+sealift_feed() { timeout "$2" head -c "$1" | tee /dev/fd/6 | { cat >&5 || cat >/dev/null; }; }
+
 exec 3<&0
 {
   (
     exec <&3 5>&1 >/dev/null 2>&1 3<&-
     trap '' PIPE HUP
     # Counted before the pipe closes, so that the command never takes a part for the whole.
-    [ "$2" = 0 ] || [ "$(timeout "$3" head -c "$2" | tee /dev/fd/5 | wc -c)" -eq "$2" ] || sealift_stop
+    [ "$2" = 0 ] || [ "$(sealift_feed "$2" "$3" 6>&1 | wc -c)" -eq "$2" ] || sealift_stop
     exec 5>&-
     while [ -n "$(timeout 120 dd bs=512 count=1)" ]; do :; done
     sealift_stop

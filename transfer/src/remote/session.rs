@@ -123,8 +123,10 @@ fn failure(status: &str, complaint: &str) -> io::Error {
     let reasons: Vec<&str> =
         complaint.lines().filter_map(|line| line.rsplit(": ").next()).collect();
     let known = |reason: &&str| {
+        // As uutils ends its messages.
+        let reason = reason.split(" (os error ").next()?;
         let (_, kind) = REASONS.iter().find(|(text, _)| reason.to_lowercase().ends_with(text))?;
-        Some(io::Error::new(*kind, *reason))
+        Some(io::Error::new(*kind, reason))
     };
     reasons.iter().find_map(known).unwrap_or_else(|| match complaint.lines().last() {
         Some(line) => io::Error::other(line),
