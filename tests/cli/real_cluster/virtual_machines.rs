@@ -77,14 +77,17 @@ fn slow_a_machine_with_selinux_firewalld_and_network_manager_is_a_worker() {
 
     // As `fixfiles relabel` does it.
     lab.on(2, "restorecon -RF /var/lib/sealift /opt/cni /etc").succeeds();
-    site.machine_survives_a_reboot_and("firewall-cmd --reload");
+    // Under emulation, firewalld may answer later than firewall-cmd waits. A reload drops the port.
+    site.machine_survives_a_reboot_and(
+"firewall-cmd --add-port 9/tcp; firewall-cmd --reload || test $? = 254
+         timeout 300 sh -c 'until firewall-cmd --state; do sleep 1; done'; ! firewall-cmd --query-port 9/tcp");
     lab.on(2, "nmcli -t device | grep -x 'sealift0:bridge:unmanaged:'").succeeds();
 
     let domain = site.kubectl("exec far -- cat /proc/self/attr/current");
     assert!(domain.starts_with("system_u:system_r:container_t:s0:c"), "{domain}");
     let denials = "ausearch --input-logs -m avc,user_avc,selinux_err 2>/dev/null | grep -aE 'denied|SELINUX_ERR' || true";
     // Debian's own programs are denied things on a fresh host too, and may name a file of ours.
-    let debians = "scontext=[^ ]*:(semanage|firewalld|systemd_tmpfiles)_t:";
+    let debians = "scontext=[^ ]*:(semanage|firewalld|systemd_tmpfiles|systemd_logind)_t:";
     let ours = "sealift|kube|contain|docker|runc|spc_t|initrc_t";
     let ours = format!("({denials}) | grep -aE '{ours}' | grep -avE '{debians}' || true");
     assert_eq!(lab.on(2, &ours).succeeds().stdout, "");
