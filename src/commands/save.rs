@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Hold only what a site lacks that has OLD: an image, or a file from `images --inventory`
     #[arg(long, value_name = "OLD")]
     since: Vec<PathBuf>,
+    /// Spend time on a smaller bundle, which needs a sealift newer than 0.1.0 to load
+    #[arg(long)]
+    effort: Option<Effort>,
     /// Write FILE.001, FILE.002 ... of at most SIZE (700M, 4G, 2GiB), and FILE.sha256
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     split: Option<u64>,
@@ -40,6 +43,23 @@ pub(crate) struct Args {
     /// sealer's flag. No scratch space is needed
     #[arg(long, hide = true)]
     tmp_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Effort {
+    Fast,
+    Normal,
+    Max,
+}
+
+impl From<Effort> for bundle::Effort {
+    fn from(effort: Effort) -> Self {
+        match effort {
+            Effort::Fast => Self::Fast,
+            Effort::Normal => Self::Normal,
+            Effort::Max => Self::Max,
+        }
+    }
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
@@ -70,8 +90,10 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         }
         None => Output::File(&args.output),
     };
-    let saved = bundle::save(&store, &images, since.as_ref(), output, &app.reporter)
-        .context("cannot save the bundle")?;
+    let effort = args.effort.map(Into::into);
+    let saved =
+        bundle::save_with_effort(&store, &images, since.as_ref(), effort, output, &app.reporter)
+            .context("cannot save the bundle")?;
     if to_stdout {
         return Ok(());
     }

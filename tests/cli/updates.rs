@@ -32,6 +32,54 @@ fn an_update_gives_the_same_signed_image_from_a_fraction_of_the_bytes() {
     assert!(size(&user, "update.tar") < 300_000);
 }
 
+/// The version in a bundle's `sealift.json`.
+fn version(user: &User, file: &str) -> u64 {
+    let contents = user.shell(&format!("tar xOf {file} sealift.json")).succeeds().stdout;
+    serde_json::from_str::<serde_json::Value>(&contents).unwrap()["version"].as_u64().unwrap()
+}
+
+#[test]
+#[ignore = "needs zstd"]
+fn an_update_has_the_newer_patches_only_if_asked_or_if_the_site_reads_them() {
+    let user = two_versions();
+    user.shell(
+        r#"sealift save shop:v2 -o v2.tar; SEALIFT_HOME=site sealift load -i v1.tar
+         SEALIFT_HOME=site sealift images --inventory new.inv
+         zstd -dc new.inv | sed 's/,"newestBundle":2//' | zstd >old.inv"#,
+    )
+    .succeeds();
+    for (flags, expected) in [
+        ("--since shop:v1", 1),
+        ("--since old.inv", 1),
+        ("--since old.inv --since new.inv", 1),
+        ("--since new.inv", 2),
+        ("--since shop:v1 --effort fast", 2),
+        ("--since old.inv --effort max", 2),
+    ] {
+        user.shell(&format!(
+            "sealift save shop:v2 {flags} -o update.tar; export SEALIFT_HOME=site
+             sealift load -i update.tar; sealift save shop:v2 | cmp - v2.tar; sealift rmi shop:v2"
+        ))
+        .succeeds();
+        assert_eq!(version(&user, "update.tar"), expected, "{flags}");
+    }
+}
+
+#[test]
+fn a_first_bundle_with_an_effort_holds_what_siblings_share_once() {
+    let (user, library) = (User::new(), noise("library", OWN_LAYER));
+    user.image_of("shop:v1", &[("one", &library), ("two", &[b"two", &library[..]].concat())]);
+    user.shell(
+        "sealift sign --generate-key shop:v1
+         sealift save shop:v1 -o plain.tar; sealift save shop:v1 --effort normal -o small.tar
+         export SEALIFT_HOME=site
+         sealift load --key cosign.pub -i small.tar; sealift save shop:v1 | cmp - plain.tar",
+    )
+    .succeeds();
+    assert_eq!([version(&user, "plain.tar"), version(&user, "small.tar")], [1, 2]);
+    assert!(size(&user, "small.tar") < size(&user, "plain.tar") * 6 / 10);
+}
+
 #[test]
 fn without_the_old_image_load_says_which_it_needs() {
     let (user, site) = (two_versions(), User::new());
@@ -100,7 +148,7 @@ fn slow_kubernetes_and_its_update_stay_within_their_sizes() {
          export SEALIFT_HOME=site; sealift load -i update.tar; sealift save k8s:1.34.3 | cmp - full.tar",
     )
     .succeeds();
-    assert!(size(&user, "full.tar") <= 250_000_000 && size(&user, "update.tar") <= 95_000_000);
+    assert!(size(&user, "full.tar") <= 250_000_000 && size(&user, "update.tar") <= 40_000_000);
 }
 
 #[test]

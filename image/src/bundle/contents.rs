@@ -10,12 +10,14 @@ use crate::oci::{self, Descriptor, Index};
 use crate::{Digest, Error, Result};
 
 pub(super) const FILE: &str = "sealift.json";
-const VERSION: u32 = 1;
+/// The first whose pack may have relocated patches.
+pub(super) const VERSION: u32 = 2;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Contents {
-    version: u32,
+    /// The lowest that holds the bundle.
+    pub(super) version: u32,
     /// Repeats `index.json`, which no digest covers, so that damage to either shows.
     images: Vec<Descriptor>,
     /// By the digest that they sign. They stay out of `index.json`, since other tools refuse
@@ -28,7 +30,7 @@ pub(super) struct Contents {
 impl Contents {
     pub(super) fn new(index: &Index) -> Self {
         Self {
-            version: VERSION,
+            version: 1,
             images: index.manifests.clone(),
             signatures: BTreeMap::new(),
             update: None,

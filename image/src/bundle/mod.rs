@@ -15,5 +15,5 @@ mod update;
 pub use archive::{Archive, ArchivedImage};
 pub use load::{Input, load, load_from};
 pub use output::Output;
-pub use save::{Saved, save};
-pub use update::Inventory;
+pub use save::{Saved, save, save_with_effort};
+pub use update::{Effort, Inventory};

@@ -9,7 +9,7 @@ use tar::{EntryType, Header};
 use super::archive::CONTAINERD_NAME;
 use super::contents::{self, Contents};
 use super::output::{Output, Sink};
-use super::update::{self, Inventory};
+use super::update::{self, Effort, Inventory};
 use crate::oci::{self, Descriptor, Index};
 use crate::report::{Reporter, Size, Task};
 use crate::{Reference, Result, Source, Store, Transaction, layer, signature};
@@ -32,17 +32,35 @@ pub fn save(
     output: Output<'_>,
     reporter: &Reporter,
 ) -> Result<Saved> {
+    save_with_effort(store, images, since, None, output, reporter)
+}
+
+/// As [`save`]. With an `effort`, also a first bundle is made of patches, which only sealift reads.
+pub fn save_with_effort(
+    store: &Store,
+    images: &[(Reference, Descriptor)],
+    since: Option<&Inventory>,
+    effort: Option<Effort>,
+    output: Output<'_>,
+    reporter: &Reporter,
+) -> Result<Saved> {
     let names: Vec<String> = images.iter().map(|(name, _)| name.to_string()).collect();
     let (names, sink) = (names.join(", "), Sink::open(output)?);
     let index = Index::new(images.iter().map(|(name, root)| named(name, root)).collect());
     let (mut blobs, mut contents) = (store.blobs(&index.manifests)?, Contents::new(&index));
-    let scratch = since.map(|_| store.begin()).transpose()?;
-    if let Some((site, scratch)) = since.zip(scratch.as_ref()) {
-        let (task, layers) = (
-            reporter.task(&names, "find what changed"),
-            update::layers_of(store, &index.manifests)?,
-        );
-        let update = update::make(store, &layers, site, scratch, &task)?;
+    let (empty, effort) = (Inventory::default(), effort.or_else(|| since?.default_effort()));
+    let site = since.or(effort.map(|_| &empty));
+    let scratch = site.map(|_| store.begin()).transpose()?;
+    if let Some((site, scratch)) = site.zip(scratch.as_ref()) {
+        let task =
+            reporter.task(&names, if since.is_some() { "find what changed" } else { "compress" });
+        let mut layers = update::layers_of(store, &index.manifests)?;
+        // The site could not compress another tool's layer into the same bytes again.
+        layers.retain(|layer| since.is_some() || layer.index.is_some());
+        let update = update::make(store, &layers, site, effort, scratch, &task)?;
+        if effort.is_some() {
+            contents.version = contents::VERSION;
+        }
         blobs.retain(|blob| layers.iter().all(|layer| layer.blob.digest != blob.digest));
         blobs.extend([update.recipes.clone(), update.pack.clone()]);
         contents.update = Some(update);

@@ -1,7 +1,7 @@
 //! The bytes that stand for a piece: a layer's zstd frame as it is, or a patch.
 //!
-//! A patch is the byte 1 (its format version), then in postcard the digests of its sources,
-//! then four zstd frames, each after its length:
+//! [`super::relocated`] describes the patches that know binaries. A plain patch is the byte 1,
+//! then in postcard the digests of its sources, then four zstd frames, each after its length:
 //!
 //! - steps: so many literal bytes, then so many from this place in that source;
 //! - gaps and shifts: after so many copied bytes, add this to the next four. A rebuilt program
@@ -12,12 +12,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::relocated;
 use crate::layer::{Frame, LayerReader};
 use crate::{Context, Digest, Error, Result};
 
 /// The most content in one piece.
 pub const MAX_PIECE: usize = 8 << 20;
 const PATCH: u8 = 1;
+const RELOCATED: u8 = 2;
 /// How a zstd frame starts.
 const STORED: u8 = 0x28;
 
@@ -114,17 +116,31 @@ impl PatchWriter {
     /// Takes the rest of `content` as it is.
     pub(super) fn finish(mut self, content: &[u8], level: i32) -> Result<Vec<u8>> {
         self.literals.extend_from_slice(content.get(self.done..).unwrap_or_default());
-        let mut body =
-            postcard::to_extend(&self.sources, vec![PATCH]).context("cannot write a patch")?;
-        let mut compressor = zstd::bulk::Compressor::new(level)?;
-        compressor.set_parameter(zstd::zstd_safe::CParameter::WindowLog(MAX_PIECE.ilog2()))?;
-        for part in [&self.steps, &self.gaps, &self.shifts, &self.literals] {
-            let frame = if part.is_empty() { Vec::new() } else { compressor.compress(part)? };
-            put(&mut body, frame.len() as u64);
-            body.extend(frame);
-        }
-        Ok(body)
+        join(PATCH, &self.sources, &[self.steps, self.gaps, self.shifts, self.literals], level)
     }
+}
+
+pub(super) fn relocated(
+    patch: &relocated::Patch,
+    sources: &[Digest],
+    level: i32,
+) -> Result<Vec<u8>> {
+    let mut body = join(RELOCATED, sources, &patch.literals, level)?;
+    put(&mut body, patch.coded.len() as u64);
+    body.extend(&patch.coded);
+    Ok(body)
+}
+
+fn join(format: u8, sources: &[Digest], parts: &[Vec<u8>; 4], level: i32) -> Result<Vec<u8>> {
+    let mut body = postcard::to_extend(sources, vec![format]).context("cannot write a patch")?;
+    let mut compressor = zstd::bulk::Compressor::new(level)?;
+    compressor.set_parameter(zstd::zstd_safe::CParameter::WindowLog(MAX_PIECE.ilog2()))?;
+    for part in parts {
+        let frame = if part.is_empty() { Vec::new() } else { compressor.compress(part)? };
+        put(&mut body, frame.len() as u64);
+        body.extend(frame);
+    }
+    Ok(body)
 }
 
 /// A piece's body, decompressed.
@@ -133,6 +149,7 @@ pub struct Unpacked(Kind);
 enum Kind {
     Stored(Vec<u8>),
     Patch { sources: Vec<Digest>, parts: [Vec<u8>; 4] },
+    Relocated { sources: Vec<Digest>, patch: relocated::Patch },
 }
 
 fn damaged() -> Error {
@@ -143,14 +160,19 @@ impl Unpacked {
     pub fn new(body: &[u8]) -> Result<Self> {
         match body {
             [STORED, ..] => decompress(body).map(Kind::Stored).map(Self),
-            [PATCH, rest @ ..] => {
+            [format @ (PATCH | RELOCATED), rest @ ..] => {
                 let (sources, mut rest) = postcard::take_from_bytes(rest).map_err(|_| damaged())?;
                 let mut part = || {
                     let length = take(&mut rest).and_then(|length| usize::try_from(length).ok());
-                    let frame = length.and_then(|length| rest.split_off(..length));
-                    decompress(frame.ok_or_else(damaged)?)
+                    length.and_then(|length| rest.split_off(..length)).ok_or_else(damaged)
                 };
-                Ok(Self(Kind::Patch { sources, parts: [part()?, part()?, part()?, part()?] }))
+                let mut frame = || decompress(part()?);
+                let parts = [frame()?, frame()?, frame()?, frame()?];
+                if *format == PATCH {
+                    return Ok(Self(Kind::Patch { sources, parts }));
+                }
+                let patch = relocated::Patch { literals: parts, coded: part()?.into() };
+                Ok(Self(Kind::Relocated { sources, patch }))
             }
             _ => Err(damaged()),
         }
@@ -160,7 +182,7 @@ impl Unpacked {
     pub fn sources(&self) -> &[Digest] {
         match &self.0 {
             Kind::Stored(_) => &[],
-            Kind::Patch { sources, .. } => sources,
+            Kind::Patch { sources, .. } | Kind::Relocated { sources, .. } => sources,
         }
     }
 
@@ -172,6 +194,7 @@ impl Unpacked {
             _ if size > MAX_PIECE => None,
             Kind::Stored(mut frame) => gather(&mut frame, spans.iter().copied()).map(|()| frame),
             Kind::Patch { parts, .. } => apply(parts, size, sources),
+            Kind::Relocated { patch, .. } => patch.apply(size, sources),
         };
         content.filter(|content| content.len() == size).ok_or_else(damaged)
     }

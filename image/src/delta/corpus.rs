@@ -1,4 +1,4 @@
-//! All that a receiver has been given so far or had before, unpacked into one scratch file.
+//! All that a receiver has been given so far or had before, unpacked into scratch files.
 
 use std::fs::File;
 use std::io;

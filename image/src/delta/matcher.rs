@@ -1,171 +1,240 @@
 //! Finding the runs of new content that are nearly the same as runs of the corpus.
 //!
-//! Anchors are the places where the content's own hash says so, and so fall on the same
-//! places in alike files. A table remembers where each was last seen. From an anchor that two
-//! sides share, a match grows both ways for as long as what it saves outweighs the words that
-//! it must correct.
+//! It compares skeletons. A match starts from an anchor that two sides share, or from a few bytes
+//! that agree soon after the last match. It grows both ways for as long as what it saves
+//! outweighs the bytes that it must correct.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
-use super::body::{PatchWriter, Reuse, common_prefix};
+use super::anchors::{Anchor, MIX, long};
+use super::body::common_prefix;
 use super::corpus::{Layout, Mapped};
+use super::references::Kind;
+use super::skeleton::Skeleton;
 
-/// One place in two to the power of this is an anchor.
-const SPARSENESS: u32 = 5;
-/// What a corrected word and a new match cost, in bytes of content left to zstd. They are
-/// the best that were found for Go programs.
-const SHIFT_COST: isize = 13;
-const STEP_COST: isize = 32;
-/// A match stops growing when it has lost this much since its best.
-const PATIENCE: isize = 48;
-/// 80 MiB, which remembers the anchors of about 500 MB of distinct content.
-const TABLE_BITS: u32 = 24;
 /// The kernel maps 64 KiB around each byte that is read. So many such blocks may stay mapped.
-const MAX_VISITED: usize = 128;
-const MIX: [u64; 2] = [0x9E37_79B1_85EB_CA87, 0xC2B2_AE3D_27D4_EB4F];
+const MAX_VISITED: usize = 256;
+/// A copy that lies within this many bytes of where the last one would go on is cheap to name.
+const NEAR: usize = 256;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Anchor {
-    at: u32,
-    /// Its hash, until [`Table::exchange`] makes it the place where it was seen before.
-    link: u32,
+/// How hard to look for matches.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Search {
+    pub(super) sparseness: u32,
+    /// The earlier places that are remembered for each anchor.
+    pub(super) ways: usize,
+    /// After the first match, so many more anchors are tried, unless it gains `enough`.
+    tries: usize,
+    enough: isize,
+    /// How far after a match its sequel is looked for.
+    reach: usize,
 }
 
-fn long(bytes: &[u8], at: usize) -> u64 {
-    bytes[at..].first_chunk().map_or(0, |eight| u64::from_le_bytes(*eight))
+impl Search {
+    pub(super) const QUICK: Self =
+        Self { sparseness: 5, ways: 2, tries: 8, enough: 4096, reach: 64 };
+    pub(super) const THOROUGH: Self =
+        Self { sparseness: 4, ways: 8, tries: 32, enough: 32768, reach: 128 };
 }
 
-pub(super) fn anchors(content: &[u8]) -> Vec<Anchor> {
-    const BLOCK: usize = 256;
-
-    let mut anchors: Vec<Anchor> = Vec::with_capacity(content.len() >> (SPARSENESS - 1));
-    let mut start = 0;
-    while let Some(block) = content[start..].first_chunk::<{ BLOCK + 32 }>() {
-        // Without a branch, since it could never be predicted.
-        let (mut found, mut count) = ([0u8; BLOCK], 0usize);
-        for at in 0..BLOCK {
-            found[count % BLOCK] = at as u8;
-            count += usize::from(long(block, at).wrapping_mul(MIX[0]) >> (64 - SPARSENESS) == 1);
-        }
-        for &at in &found[..count] {
-            let at = usize::from(at);
-            let mix = |hash: u64, at| hash.wrapping_mul(MIX[1]).rotate_left(31) ^ long(block, at);
-            let hash = mix(mix(long(block, at), at + 8), at + 16);
-            let link = (hash.wrapping_mul(MIX[1]) >> 32) as u32;
-            if anchors.last().is_none_or(|last| last.link != link) {
-                anchors.push(Anchor { at: (start + at) as u32, link });
-            }
-        }
-        start += BLOCK;
+/// What a corrected byte, a near copy and a far one cost, in bytes of content left to zstd.
+/// They are the best that were found for Kubernetes's binaries.
+fn costs(kind: Kind) -> [isize; 3] {
+    match kind {
+        Kind::Plain => [3, 8, 16],
+        Kind::Table => [32, 32, 64],
+        Kind::Amd64 | Kind::Arm64 => [4, 10, 24],
     }
-    anchors
 }
 
-/// Where in the corpus each anchor was last seen, and the rest of its hash, which spares
-/// a look at the corpus for nearly all that only share a slot.
-pub(super) struct Table(Vec<[u8; 5]>);
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Found {
+    pub(super) at: usize,
+    /// In the corpus.
+    pub(super) there: usize,
+    pub(super) size: usize,
+    gain: isize,
+}
 
-impl Table {
-    pub(super) fn new() -> Self {
-        Self(vec![[0; 5]; 1 << TABLE_BITS])
+impl Found {
+    fn alignment(&self) -> isize {
+        self.there as isize - self.at as isize
     }
+}
 
-    /// Links the anchors of content that lies at `position` to earlier ones, and takes their place.
-    pub(super) fn exchange(&mut self, anchors: &mut [Anchor], position: usize) {
-        let slot = |anchor: &Anchor| (anchor.link >> (32 - TABLE_BITS)) as usize;
-        let earlier: Vec<_> = anchors.iter().map(|anchor| self.0[slot(anchor)]).collect();
-        for (anchor, [tag, earlier @ ..]) in anchors.iter_mut().zip(earlier) {
-            let [a, b, c, d] = (position as u32 + anchor.at).to_le_bytes();
-            self.0[slot(anchor)] = [anchor.link as u8, a, b, c, d];
-            anchor.link =
-                if tag == anchor.link as u8 { u32::from_le_bytes(earlier) } else { u32::MAX };
+/// Keeps the better. One that starts much later would leave the other's start unmatched.
+fn consider(best: &mut Option<Found>, new: Option<Found>) {
+    let worth = |it: Found| 2 * it.gain - it.at as isize;
+    if let Some(new) = new
+        && best
+            .is_none_or(|best| worth(new) > worth(best) && (new.at < best.at + 24 || best.gain < 8))
+    {
+        *best = Some(new);
+    }
+}
+
+/// The length at which a match gains most, and that gain. `run` gives the number of equal bytes
+/// from some distance on, and `cost` that of a correction there.
+fn grow(
+    limit: usize,
+    cost: impl Fn(usize) -> isize,
+    run: impl Fn(usize) -> usize,
+) -> (usize, isize) {
+    let (mut length, mut gain, mut best) = (0, 0, (0, 0));
+    while length < limit {
+        let same = run(length);
+        (length, gain) = (length + same, gain + same as isize);
+        if gain > best.1 {
+            best = (length, gain);
         }
+        let cost = cost(length.min(limit - 1));
+        gain -= if same == 0 { cost / 2 } else { cost };
+        if gain <= best.1 - 4 * cost {
+            break;
+        }
+        length += 1;
     }
+    best
 }
 
 fn common_suffix(a: &[u8], b: &[u8]) -> usize {
     a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
-/// The length at which a match gains most, and that gain. `run` gives the number of equal
-/// bytes from some distance on.
-fn grow(limit: usize, run: impl Fn(usize) -> usize) -> (usize, isize) {
-    let (mut length, mut gain, mut best) = (0, 0, (0, 0));
-
-    while length < limit && gain > best.1 - PATIENCE {
-        let same = run(length);
-        gain += same as isize;
-        if gain > best.1 {
-            best = (length + same, gain);
-        }
-        length += same + 4;
-        gain += 4 - SHIFT_COST;
-    }
-    best
-}
-
 pub(super) struct Matcher<'a> {
-    pub(super) content: &'a [u8],
+    pub(super) search: Search,
+    pub(super) skeleton: &'a Skeleton,
     pub(super) anchors: &'a [Anchor],
+    pub(super) links: &'a [u32],
+    /// The skeletons of `layout`; then the content's own, if it may copy from itself.
     pub(super) corpus: &'a Mapped,
     pub(super) layout: &'a Layout,
 }
 
 impl Matcher<'_> {
-    /// Adds to `patch` the matches that lie between `done` and `end` of the content.
-    pub(super) fn search(&self, mut done: usize, end: usize, patch: &mut PatchWriter) {
-        let (content, corpus) = (self.content, self.corpus.as_ref());
-        let mut visited = HashSet::new();
-        let first = self.anchors.partition_point(|anchor| (anchor.at as usize) < done);
-        // After an insertion or a change, the last match often carries on.
-        let mut last = None;
-        for anchor in self.anchors[first..].iter().take_while(|it| it.at as usize + 8 <= end) {
-            let at = anchor.at as usize;
-            if at < done {
-                continue;
-            }
-            if anchor.link != u32::MAX
-                && visited.insert(anchor.link >> 16)
-                && visited.len() > MAX_VISITED
+    /// The matches that lie in `left` of the content, in order.
+    pub(super) fn search(&self, mut left: Range<usize>) -> Vec<Found> {
+        let (content, corpus) = (&self.skeleton.bytes, self.corpus.as_ref());
+        let Search { ways, tries, enough, .. } = self.search;
+        let (mut matches, mut visited) = (Vec::new(), HashSet::new());
+        let mut next = self.anchors.partition_point(|anchor| (anchor.at as usize) < left.start);
+        // The alignments of the last match and of the last good one. Either often carries on.
+        let (mut last, mut sure) = (None, None);
+        loop {
+            let carried = [last, sure.filter(|_| sure != last)].into_iter().flatten();
+            let (mut best, mut tried) = (None, 0);
+            carried
+                .clone()
+                .for_each(|alignment| consider(&mut best, self.sequel(&left, alignment)));
+            next +=
+                self.anchors[next..].iter().take_while(|it| (it.at as usize) < left.start).count();
+            for (anchor, links) in
+                self.anchors[next..].iter().zip(self.links[next * ways..].chunks(ways))
             {
-                self.corpus.release();
-                visited.clear();
+                let at = anchor.at as usize;
+                let is_settled =
+                    |best: Found| at >= best.at + best.size || best.gain > enough || tried == tries;
+                if at + 8 > left.end || best.is_some_and(is_settled) {
+                    break;
+                }
+                tried += usize::from(best.is_some());
+                let places =
+                    carried.clone().filter_map(|alignment| at.checked_add_signed(alignment));
+                for there in places.chain(links.iter().map(|&link| link as usize)) {
+                    if there + 8 > corpus.len()
+                        || best.is_some_and(|it| it.there + at == there + it.at)
+                    {
+                        continue;
+                    }
+                    if visited.insert(there >> 16) && visited.len() > MAX_VISITED {
+                        self.corpus.release();
+                        visited.clear();
+                    }
+                    if long(corpus, there) == long(content, at) {
+                        consider(&mut best, self.grown(&left, at, there, last));
+                    }
+                }
             }
-            let carried_on = last.and_then(|distance| at.checked_add_signed(distance));
-            let tries = carried_on.into_iter().chain([anchor.link as usize]);
-            let fitting = tries.filter(|&there| {
-                there + 8 <= corpus.len() && long(corpus, there) == long(content, at)
-            });
-            let grown = fitting.filter_map(|there| {
-                let segment = self.layout.find(there)?;
-                let (new, old) = (&content[at..end], &corpus[there..segment.end]);
-                let ahead =
-                    grow(new.len().min(old.len()), |far| common_prefix(&new[far..], &old[far..]));
-                let (new, old) = (&content[done..at], &corpus[segment.start..there]);
-                let behind = grow(new.len().min(old.len()), |far| {
-                    common_suffix(&new[..new.len() - far], &old[..old.len() - far])
-                });
-                Some((
-                    ahead.1 + behind.1,
-                    at - behind.0,
-                    there - behind.0,
-                    ahead.0 + behind.0,
-                    segment,
-                ))
-            });
-            let Some((gain, at, there, size, segment)) = grown.max_by_key(|it| it.0) else {
+            let Some(found) = best else { return matches };
+            last = Some(found.alignment());
+            if found.gain > 256 || sure.is_none_or(|sure| found.alignment().abs_diff(sure) < NEAR) {
+                sure = last;
+            }
+            left.start = found.at + found.size;
+            matches.push(found);
+        }
+    }
+
+    /// A match that goes on at about `alignment`, after a few bytes were added or dropped.
+    fn sequel(&self, left: &Range<usize>, alignment: isize) -> Option<Found> {
+        let Search { reach, tries, .. } = self.search;
+        let there = left.start.checked_add_signed(alignment)?;
+        let new = self.skeleton.bytes[left.clone()].get(..reach + 8)?;
+        let old = self.corpus.as_ref().get(there..)?.get(..reach + 8)?;
+        let six = |bytes, at| long(bytes, at) << 16;
+        let (mut places, slot) =
+            ([0u8; 1024], |six: u64| (six.wrapping_mul(MIX[0]) >> 54) as usize);
+        (0..reach).rev().for_each(|at| places[slot(six(old, at))] = at as u8);
+
+        let (mut best, mut shifts, mut tried) = (None, [isize::MAX; 2], 0);
+        for at in 0..reach {
+            let place = usize::from(places[slot(six(new, at))]);
+            let shift = place as isize - at as isize;
+            if six(old, place) != six(new, at) || shifts.contains(&shift) {
                 continue;
-            };
-            if gain >= STEP_COST {
-                let offset = segment.offset + (there - segment.start) as u64;
-                patch.reuse(
-                    content,
-                    Reuse { at, size, source: segment.file, offset },
-                    Some(&corpus[there..there + size]),
-                );
-                done = at + size;
-                last = Some(there as isize - at as isize);
+            }
+            (shifts, tried) = ([shift, shifts[0]], tried + 1);
+            consider(&mut best, self.grown(left, left.start + at, there + place, Some(alignment)));
+            if tried == 2 * tries || best.is_some_and(|it| it.gain > 2 * reach as isize) {
+                break;
             }
         }
+        best
+    }
+
+    /// The match through `at` and `there`, if it is worth its cost.
+    fn grown(
+        &self,
+        left: &Range<usize>,
+        at: usize,
+        there: usize,
+        last: Option<isize>,
+    ) -> Option<Found> {
+        let (content, corpus, own) = (&self.skeleton.bytes, self.corpus.as_ref(), self.layout.size);
+        let is_own = there >= own;
+        let source = if is_own {
+            own..own + at
+        } else {
+            self.layout.find(there).map(|it| it.start..it.end)?
+        };
+        let cost = |at| costs(self.skeleton.kind_at(at))[0];
+        let (new, old) = (&content[at..left.end], corpus.get(there..source.end)?);
+        let ahead = grow(
+            new.len().min(old.len()),
+            |far| cost(at + far),
+            |far| common_prefix(&new[far..], &old[far..]),
+        );
+        let (new, old) = (&content[left.start..at], &corpus[source.start..there]);
+        // A copy from the content itself must end before it starts.
+        let longest = if is_own { source.end - there } else { usize::MAX };
+        let behind = grow(
+            new.len().min(old.len()).min(longest),
+            |far| cost(at - far),
+            |far| common_suffix(&new[..new.len() - far], &old[..old.len() - far]),
+        );
+
+        let (length, [_, near, far]) = (ahead.0 + behind.0, costs(self.skeleton.kind_at(at)));
+        let size = length.min(longest);
+        let step = match last.map_or(usize::MAX, |last| last.abs_diff(there as isize - at as isize))
+        {
+            ..NEAR => near,
+            // zstd finds some of these by itself.
+            _ if is_own => 2 * far,
+            NEAR..0x4000 => near.midpoint(far),
+            _ => far,
+        };
+        let gain = ahead.1 + behind.1 - step - (length - size) as isize;
+        (gain > 0).then_some(Found { at: at - behind.0, there: there - behind.0, size, gain })
     }
 }

@@ -10,12 +10,16 @@
 //! that it names, and appends the result to the piece's files. Nothing here checks a digest:
 //! the receiver must check each file's when it is whole.
 
+mod anchors;
 mod body;
 mod corpus;
 mod library;
 mod matcher;
 mod packer;
 mod plan;
+mod references;
+mod relocated;
+mod skeleton;
 mod slice;
 #[cfg(test)]
 mod tests;
@@ -23,5 +27,5 @@ mod tests;
 pub use body::{Body, MAX_PIECE, Span, Unpacked};
 pub use corpus::Mapped;
 pub use library::Library;
-pub use packer::{Effort, Packer};
+pub use packer::{Effort, Encoding, Packer};
 pub use plan::{HeldFile, Piece, estimate, plan};

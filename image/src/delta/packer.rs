@@ -5,17 +5,20 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
-use super::body::PatchWriter;
+use super::anchors::{self, Table};
+use super::body::{self, PatchWriter, Reuse};
 use super::corpus::{Corpus, Layout};
-use super::matcher::{self, Matcher, Table};
+use super::matcher::{Found, Matcher, Search};
+use super::relocated::{Match, Patch};
+use super::skeleton::Skeleton;
 use super::slice::Slice;
 use super::{Library, Piece};
 use crate::{Error, Result, Store};
 
-/// The most scratch space. When it is full, matching starts afresh.
+/// The most content to match against. When it is full, matching starts afresh.
 const MAX_CORPUS: usize = 2 << 30;
 
-/// Each takes about 30 MB.
+/// Each takes about 50 MB.
 const MAX_JOBS: usize = 4;
 
 /// How much time to spend on a smaller patch.
@@ -39,16 +42,35 @@ impl Effort {
     }
 }
 
+/// The format of patches.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Encoding {
+    /// Every release reads it.
+    Plain,
+    /// Predicts the addresses in binaries, and is often less than half the size.
+    Relocated,
+}
+
 /// Makes the patches for the pieces of one plan.
 pub struct Packer<'a> {
     store: &'a Store,
     library: &'a Library,
+    method: Method,
     /// Made when the first content that is worth it comes.
     window: Option<Window>,
 }
 
+#[derive(Clone, Copy)]
+struct Method {
+    encoding: Encoding,
+    search: Search,
+    check: bool,
+}
+
 struct Window {
-    corpus: Arc<Corpus>,
+    /// The content, and its skeleton.
+    corpus: Arc<[Corpus; 2]>,
     layout: Arc<Layout>,
     /// The table goes from each job to the next.
     table: Receiver<Table>,
@@ -60,15 +82,32 @@ struct Job {
     /// Unless the job only reads something for later patches to refer to.
     wanted: Option<(Piece, Effort)>,
     turn: Option<(Window, SyncSender<Table>)>,
+    method: Method,
 }
 
 /// A piece and its body, if one was wanted.
 type Made = Result<Option<(Piece, Vec<u8>)>>;
 
 impl<'a> Packer<'a> {
-    /// Takes up to 2 GiB of scratch space in `store`, and about 200 MB of memory.
+    /// Takes up to 4 GiB of scratch space in `store`, and about 300 MB of memory.
     pub fn new(store: &'a Store, library: &'a Library) -> Self {
-        Self { store, library, window: None }
+        let method = Method { encoding: Encoding::Plain, search: Search::QUICK, check: true };
+        Self { store, library, method, window: None }
+    }
+
+    pub fn with_encoding(self, encoding: Encoding) -> Self {
+        Self { method: Method { encoding, ..self.method }, ..self }
+    }
+
+    /// Tries many more matches, with about 300 MB more of memory.
+    pub fn thorough(self) -> Self {
+        Self { method: Method { search: Search::THOROUGH, ..self.method }, ..self }
+    }
+
+    /// Does not apply each relocated patch to check it. For a receiver that checks the result,
+    /// and can ask for the content again.
+    pub fn unchecked(self) -> Self {
+        Self { method: Method { check: false, ..self.method }, ..self }
     }
 
     /// Makes a body for each piece that `effort` gives an effort for, and hands them to
@@ -93,7 +132,7 @@ impl<'a> Packer<'a> {
                     running.pop_front().map(&mut finish).transpose()?;
                 }
                 let turn = (!slice.is_noise()).then(|| self.turn(&slice)).transpose()?;
-                let job = Job { slice, wanted, turn };
+                let job = Job { slice, wanted, turn, method: self.method };
                 running.push_back(thread::Builder::new().spawn(move || job.run())?);
             }
         }
@@ -105,8 +144,9 @@ impl<'a> Packer<'a> {
             Some(window) if window.layout.size + slice.size <= MAX_CORPUS => window,
             _ => {
                 let (first, table) = mpsc::sync_channel(1);
-                first.send(Table::new()).ok();
-                Window { corpus: Arc::new(Corpus::new(self.store)?), layout: Arc::default(), table }
+                first.send(Table::new(self.method.search.ways)).ok();
+                let corpus = Arc::new([Corpus::new(self.store)?, Corpus::new(self.store)?]);
+                Window { corpus, layout: Arc::default(), table }
             }
         };
         let mut layout = Layout::clone(&window.layout);
@@ -125,24 +165,72 @@ impl Job {
         };
         let mut content = Vec::new();
         self.slice.read(&mut content)?;
-        corpus.write(layout.size, &content)?;
-        let mut anchors = matcher::anchors(&content);
+        let (skeleton, [raw, skeletons]) = (Skeleton::of(&content), &*corpus);
+        raw.write(layout.size, &content)?;
+        skeletons.write(layout.size, &skeleton.bytes)?;
+        let anchors = anchors::find(&skeleton, self.method.search.sparseness);
         let mut table = table.recv().map_err(|_| Error::failed("an earlier patch has failed"))?;
-        table.exchange(&mut anchors, layout.size);
+        let links = table.exchange(&anchors, layout.size);
         // There may be no next job.
         pass_on.send(table).ok();
 
         let Some((piece, effort)) = self.wanted else { return Ok(None) };
-        let view = corpus.view(layout.size)?;
-        let matcher =
-            Matcher { content: &content, anchors: &anchors, corpus: &view, layout: &layout };
-        let (mut patch, mut done) = (PatchWriter::default(), 0);
-        for reuse in &piece.known {
-            matcher.search(done, reuse.at, &mut patch);
-            patch.reuse(&content, *reuse, None);
-            done = reuse.at + reuse.size;
+        let raw = raw.view(layout.size)?;
+        let matches = |own_size: usize| {
+            let corpus = &skeletons.view(layout.size + own_size)?;
+            let matcher = Matcher {
+                search: self.method.search,
+                skeleton: &skeleton,
+                anchors: &anchors,
+                links: &links,
+                corpus,
+                layout: &layout,
+            };
+            Ok::<_, Error>(all_matches(&matcher, &piece.known, &content, raw.as_ref()))
+        };
+        if self.method.encoding == Encoding::Relocated {
+            if let Some((patch, sources)) =
+                Patch::new(&content, &skeleton, &matches(content.len())?, self.method.check)
+            {
+                return body::relocated(&patch, &sources, effort.level())
+                    .map(|body| Some((piece, body)));
+            }
+            tracing::warn!("a patch did not give its content again, so a plain one is made");
         }
-        matcher.search(done, content.len(), &mut patch);
+        let mut patch = PatchWriter::default();
+        for Match { at, source, offset, old } in matches(0)? {
+            let Some(source) = source else { continue };
+            patch.reuse(&content, Reuse { at, size: old.len(), source, offset }, Some(old));
+        }
         patch.finish(&content, effort.level()).map(|body| Some((piece, body)))
     }
+}
+
+/// The `known` chunks, and what `matcher` finds between them.
+fn all_matches<'a>(
+    matcher: &Matcher,
+    known: &[Reuse],
+    content: &'a [u8],
+    raw: &'a [u8],
+) -> Vec<Match<'a>> {
+    let placed = |Found { at, there, size, .. }| match matcher.layout.find(there) {
+        Some(segment) => Match {
+            at,
+            source: Some(segment.file),
+            offset: segment.offset + (there - segment.start) as u64,
+            old: &raw[there..there + size],
+        },
+        None => {
+            let offset = there - raw.len();
+            Match { at, source: None, offset: offset as u64, old: &content[offset..offset + size] }
+        }
+    };
+    let (mut matches, mut done) = (Vec::new(), 0);
+    for &Reuse { at, size, source, offset } in known {
+        matches.extend(matcher.search(done..at).into_iter().map(placed));
+        done = at + size;
+        matches.push(Match { at, source: Some(source), offset, old: &content[at..done] });
+    }
+    matches.extend(matcher.search(done..content.len()).into_iter().map(placed));
+    matches
 }

@@ -127,7 +127,7 @@ pub fn plan(tree: &Tree, held: &[HeldFile], rank: impl Fn(Digest) -> usize) -> V
     let files: HashMap<Digest, _> =
         missing.iter().filter(|(_, f)| f.size >= MIN_BASE).map(|it| (it.1.digest, *it)).collect();
     let mut likeness = Likeness::new(tree, held);
-    let mut key = Digest::of(b"sealift piece 1");
+    let mut key = Digest::of(b"sealift piece 2");
     let piece = |slice: Slice| {
         let (mut known, mut bases, mut at) = (Vec::new(), Vec::new(), 0);
         let large =

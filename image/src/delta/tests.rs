@@ -21,6 +21,60 @@ fn relinked(mut code: Vec<u8>) -> Vec<u8> {
     code
 }
 
+const ENCODINGS: [Encoding; 2] = [Encoding::Plain, Encoding::Relocated];
+
+/// Functions that call each other and load data, then a table of them. If it `has_more`, every
+/// 50th function is longer.
+fn binary(arm: bool, functions: usize, has_more: bool) -> Vec<u8> {
+    let calls = |function: usize| {
+        8 + function * 7 % 11 + usize::from(has_more && function.is_multiple_of(50))
+    };
+    let starts: Vec<u32> =
+        (0..=functions).map(|end| (0..end).map(calls).sum::<usize>() as u32 * 32).collect();
+    let mut bytes = Vec::new();
+    for (function, random) in noise(1, functions * 160).chunks(160).enumerate() {
+        for random in random.chunks(8).take(calls(function)) {
+            let (here, [a, b, c]) = (bytes.len() as u32, [2, 3, 4].map(|at| u32::from(random[at])));
+            let callee =
+                starts[usize::from(u16::from_le_bytes([random[0], random[1]])) % functions];
+            let (call, data) = (callee.wrapping_sub(here), starts[functions] + 64 * a);
+            let pages = (data >> 12) - (here >> 12);
+            let words = match arm {
+                true => [
+                    0x9400_0000 | call >> 2 & 0x03ff_ffff,
+                    0x9000_0000 | (pages & 3) << 29 | pages >> 2 << 5,
+                    0x9100_0000 | (data & 0xfff) << 10,
+                    0xf940_0000 | a << 10,
+                    0xf900_0000 | b << 10,
+                    0xf940_0000 | c << 10,
+                    0xaa00_03e0,
+                    0xaa01_03e0,
+                ],
+                false => [
+                    0xe890_9090,
+                    call.wrapping_sub(8),
+                    0x058d_4890,
+                    data - here - 16,
+                    0x0044_8b48 | a << 24,
+                    0x0044_8948 | b << 24,
+                    0x004c_8b48 | c << 24,
+                    0x90c3_8948,
+                ],
+            };
+            bytes.extend(words.map(u32::to_le_bytes).as_flattened());
+        }
+    }
+    bytes.resize(bytes.len().next_multiple_of(4096), 0);
+    bytes.extend(
+        starts
+            .iter()
+            .zip(0u32..)
+            .flat_map(|(start, line)| [*start, line * line % 251])
+            .flat_map(u32::to_le_bytes),
+    );
+    bytes
+}
+
 struct Sender {
     store: Store,
     _folder: tempfile::TempDir,
@@ -45,7 +99,12 @@ impl Sender {
     }
 
     /// The pieces from `old` to `new`, which has other names, each with its patch.
-    fn patches(&self, old: &[Vec<u8>], new: &[Vec<u8>]) -> Vec<(Piece, Vec<u8>)> {
+    fn patches(
+        &self,
+        encoding: Encoding,
+        old: &[Vec<u8>],
+        new: &[Vec<u8>],
+    ) -> Vec<(Piece, Vec<u8>)> {
         let (old, new) = (self.tree("old", old), self.tree("new", new));
         let pieces = plan(&new, &HeldFile::all_of(&old).collect::<Vec<_>>(), |_| 0);
         let mut bodies = Vec::new();
@@ -54,7 +113,8 @@ impl Sender {
             Ok(())
         };
         let library = Library::of_tree(&old);
-        Packer::new(&self.store, &library).pack(&pieces, |_| Some(Effort::Fast), keep).unwrap();
+        let packer = Packer::new(&self.store, &library).with_encoding(encoding);
+        packer.pack(&pieces, |_| Some(Effort::Fast), keep).unwrap();
         bodies
     }
 }
@@ -83,11 +143,25 @@ fn assert_has(files: &Files, wanted: &[Vec<u8>]) {
 }
 
 /// The bytes of all patches, once they are shown to give `new`.
-fn cost(old: &[Vec<u8>], new: &[Vec<u8>]) -> usize {
-    let (mut files, patches) = (by_digest(old), Sender::new().patches(old, new));
+fn cost_in(encoding: Encoding, old: &[Vec<u8>], new: &[Vec<u8>]) -> usize {
+    let (mut files, patches) = (by_digest(old), Sender::new().patches(encoding, old, new));
     patches.iter().for_each(|(piece, body)| receive(&mut files, piece, body).unwrap());
     assert_has(&files, new);
     patches.iter().map(|(_, body)| body.len()).sum()
+}
+
+/// In the worse encoding.
+fn cost(old: &[Vec<u8>], new: &[Vec<u8>]) -> usize {
+    cost_in(Encoding::Plain, old, new).max(cost_in(Encoding::Relocated, old, new))
+}
+
+#[test]
+fn a_binary_with_a_function_more_costs_little_once_its_addresses_are_predicted() {
+    for arm in [false, true] {
+        let (old, new) = ([binary(arm, 2000, false)], [binary(arm, 2000, true)]);
+        let [plain, relocated] = ENCODINGS.map(|encoding| cost_in(encoding, &old, &new));
+        assert!(relocated < plain / 3, "{arm}: {relocated} and {plain}");
+    }
 }
 
 #[test]
@@ -113,6 +187,14 @@ fn a_sibling_sent_a_moment_ago_is_patched_against() {
     assert!(cost(&[], &[first.clone(), relinked(first.clone())]) < cost(&[], &[first]) + 2000);
 }
 
+/// Each repetition once made the matcher look back over all the earlier ones.
+#[test]
+fn short_patterns_that_repeat_are_patched() {
+    let patterns = (0..64).map(|seed| noise(seed << 32, 12 + seed as usize % 20).repeat(10_000));
+    let new = [patterns.collect::<Vec<_>>().concat()];
+    assert!(cost_in(Encoding::Relocated, &[], &new) < 20_000);
+}
+
 #[test]
 fn the_estimate_counts_what_is_not_held() {
     let sender = Sender::new();
@@ -125,14 +207,15 @@ fn the_estimate_counts_what_is_not_held() {
 /// Files that are made of runs of a few originals, so that they are partly alike.
 fn files() -> impl Strategy<Value = Vec<Vec<u8>>> {
     let size = prop_oneof![0..40usize, 0..9000usize, 0..400_000usize];
-    let run = (0..2u64, 0..3000usize, size, 0..4).prop_map(|(seed, skip, size, kind)| {
+    let run = (0..2u64, 0..3000usize, size, 0..6).prop_map(|(seed, skip, size, kind)| {
         let mut run = match kind {
             0 => noise(seed, skip + size),
             1 => vec![seed as u8; skip + size],
             2 => relinked(code(seed, skip + size)),
-            _ => code(seed, skip + size),
+            3 => code(seed, skip + size),
+            _ => binary(kind == 4, 10 + (skip + size) / 400, seed == 1),
         };
-        run.split_off(skip)
+        run.split_off(skip.min(run.len()))
     });
     prop::collection::vec(prop::collection::vec(run, 0..5).prop_map(|runs| runs.concat()), 0..5)
 }
@@ -147,9 +230,12 @@ proptest! {
     })]
 
     #[test]
-    fn any_mix_of_bodies_gives_the_new_files(old in files(), new in files(), mix in 0..3usize) {
+    fn any_mix_of_bodies_gives_the_new_files(old in files(), new in files(), mix in 0..3usize, encoding in 0..2usize) {
         let mut files = by_digest(&old);
-        for (index, (piece, patch)) in Sender::new().patches(&old, &new).into_iter().enumerate() {
+        let patches = Sender::new().patches(ENCODINGS[encoding], &old, &new);
+        for (index, (piece, patch)) in patches.into_iter().enumerate() {
+            // The plain way is there for a fault, and must not hide one.
+            prop_assert!(patch[0] == 1 + encoding as u8 || piece.slice.is_noise());
             let body = match (index * mix) % 3 {
                 0 => Body::Made(patch),
                 1 => piece.quick().unwrap(),
@@ -165,7 +251,14 @@ proptest! {
 fn a_damaged_patch_is_an_error_or_content_of_the_right_length() {
     let old = [code(1, 300_000)];
     let new = [[code(2, 300), relinked(old[0][1000..].into()), code(1, 5000)].concat()];
-    let (piece, body) = Sender::new().patches(&old, &new).remove(0);
+    damage_each_byte(Encoding::Plain, old, new);
+    for arm in [false, true] {
+        damage_each_byte(Encoding::Relocated, [binary(arm, 60, false)], [binary(arm, 60, true)]);
+    }
+}
+
+fn damage_each_byte(encoding: Encoding, old: [Vec<u8>; 1], new: [Vec<u8>; 1]) {
+    let (piece, body) = Sender::new().patches(encoding, &old, &new).remove(0);
     let (old, mut refused) = (by_digest(&old), 0);
     for at in 0..body.len() {
         assert!(receive(&mut old.clone(), &piece, &body[..at]).is_err());

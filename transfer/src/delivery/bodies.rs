@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 
-use sealift_image::delta::{self, Effort, Library, Packer, Piece};
+use sealift_image::delta::{self, Effort, Encoding, Library, Packer, Piece};
 use sealift_image::layer::{Frame, LayerReader};
 use sealift_image::report::Reporter;
 use sealift_image::{Context, Digest, Error, Result, Store};
@@ -188,9 +188,12 @@ impl Order {
             is_wanted = self.interest.strong_count() > 1;
             if is_wanted { Ok(()) } else { Err(Error::failed("no host wants patches any more")) }
         };
-        let packed = PATCHES
-            .trim(store)
-            .and_then(|()| Packer::new(store, &library).pack(plan, effort, keep));
+        let packed = PATCHES.trim(store).and_then(|()| {
+            Packer::new(store, &library)
+                .with_encoding(Encoding::Relocated)
+                .unchecked()
+                .pack(plan, effort, keep)
+        });
         if let Err(error) = packed
             && is_wanted
         {

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::layers_of;
+use crate::bundle::contents;
 use crate::delta::HeldFile;
 use crate::layer::{self, Chunk};
 use crate::oci::{self, Descriptor};
@@ -21,6 +22,8 @@ const START: &[u8] = br#"{"sealiftInventory""#;
 #[derive(Debug, Default)]
 pub struct Inventory {
     pub(super) images: Vec<Listed>,
+    /// The newest version of bundles that the site reads, if a file of the site's tells.
+    pub(super) newest_bundle: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +31,8 @@ pub struct Inventory {
 struct Document<L> {
     sealift_inventory: L,
     version: u32,
+    #[serde(default)]
+    newest_bundle: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,7 +88,9 @@ impl Inventory {
             Self::parse(BufReader::new(file))
         };
         let found = read().with_context(|| format!("cannot read {}", path.display()));
-        self.images.extend(found.map_err(|error| error.with_kind(ErrorKind::Input))?.images);
+        let found = found.map_err(|error| error.with_kind(ErrorKind::Input))?;
+        self.images.extend(found.images);
+        self.newest_bundle = self.newest_bundle.into_iter().chain(found.newest_bundle).min();
         Ok(())
     }
 
@@ -97,12 +104,19 @@ impl Inventory {
             )));
         }
         let document: Document<_> = oci::parse_versioned(&bytes, "the inventory", VERSION)?;
-        Ok(Self { images: document.sealift_inventory })
+        Ok(Self {
+            images: document.sealift_inventory,
+            newest_bundle: document.newest_bundle.or(Some(1)),
+        })
     }
 
     /// JSON in zstd, whose checksum guards it on its way.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let json = oci::to_bytes(&Document { sealift_inventory: &self.images, version: VERSION })?;
+        let json = oci::to_bytes(&Document {
+            sealift_inventory: &self.images,
+            version: VERSION,
+            newest_bundle: self.newest_bundle.or(Some(contents::VERSION)),
+        })?;
         let mut compressor = zstd::bulk::Compressor::new(12)?;
         compressor.include_checksum(true)?;
         Ok(compressor.compress(&json)?)

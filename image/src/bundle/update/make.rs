@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use super::inventory::Listed;
 use super::{Inventory, Update, find, layers_of, pack, recipe};
-use crate::delta::{self, Effort, Library, Packer, Piece, Unpacked};
+use crate::bundle::contents;
+use crate::delta::{self, Encoding, Library, Packer, Piece, Unpacked};
 use crate::layer::Layer;
 use crate::report::Task;
 use crate::{Digest, Result, Store, Transaction, Tree};
@@ -12,11 +13,29 @@ use crate::{Digest, Result, Store, Transaction, Tree};
 const RECIPES: &str = "application/vnd.sealift.recipes.v1+zstd";
 const PACK: &str = "application/vnd.sealift.pack.v1";
 
-/// Writes into `scratch` what stands for `layers` at a site that has `site`.
+/// How much time to spend on a smaller bundle.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Effort {
+    Fast,
+    Normal,
+    Max,
+}
+
+impl Inventory {
+    /// Only a site that has shown that it reads the newer patches gets them unasked.
+    pub(in crate::bundle) fn default_effort(&self) -> Option<Effort> {
+        (self.newest_bundle >= Some(contents::VERSION)).then_some(Effort::Normal)
+    }
+}
+
+/// Writes into `scratch` what stands for `layers` at a site that has `site`. With no `effort`, the
+/// patches are those of version 1.
 pub(in crate::bundle) fn make(
     store: &Store,
     layers: &[Layer],
     site: &Inventory,
+    effort: Option<Effort>,
     scratch: &Transaction,
     task: &Task,
 ) -> Result<Update> {
@@ -44,9 +63,18 @@ pub(in crate::bundle) fn make(
     let mut used: HashSet<Digest> = shared.iter().map(|layer| layer.blob.digest).collect();
     used.extend(new.files().filter(|(_, file)| file.size > 0).map(|(_, file)| file.digest));
     let mut pack = scratch.blob_writer()?;
-    Packer::new(store, &library).pack(
+    let plain = Packer::new(store, &library);
+    let (packer, level) = match effort {
+        None => (plain, delta::Effort::Strong),
+        Some(Effort::Fast) => (plain.with_encoding(Encoding::Relocated), delta::Effort::Fast),
+        Some(Effort::Normal) => (plain.with_encoding(Encoding::Relocated), delta::Effort::Strong),
+        Some(Effort::Max) => {
+            (plain.with_encoding(Encoding::Relocated).thorough(), delta::Effort::Utmost)
+        }
+    };
+    packer.pack(
         &pieces,
-        |_| Some(Effort::Strong),
+        |_| Some(level),
         |piece, body| {
             used.extend(Unpacked::new(&body)?.sources());
             task.advance(piece.size());

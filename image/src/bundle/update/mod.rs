@@ -12,6 +12,7 @@ mod recipe;
 use serde::{Deserialize, Serialize};
 
 pub use inventory::Inventory;
+pub use make::Effort;
 pub(super) use make::make;
 
 use crate::layer::Layer;
