@@ -32,6 +32,8 @@ enum Job {
         #[arg(long, value_name = "FILE")]
         unless_locked: Option<PathBuf>,
     },
+    /// Send this binary to a host that connects, until standard input ends
+    Lend { address: std::net::IpAddr },
     /// Change this host as another sealift asks on standard input
     Op,
     /// Renew this host's certificates
@@ -53,6 +55,7 @@ enum Job {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     match args.job {
+        Job::Lend { address } => agent::lend(address, std::io::stdin(), std::io::stdout()),
         Job::Op => AgentJob::Operation.run(&app.reporter),
         Job::Renew => AgentJob::Renew.run(&app.reporter),
         Job::Snapshot { directory, keep } => {

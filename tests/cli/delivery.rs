@@ -143,6 +143,40 @@ fn hosts_pass_data_on_where_they_can_reach_each_other() {
 
 #[test]
 #[ignore = "needs root and the lab"]
+fn hosts_get_sealift_from_each_other_and_run_no_copy_that_is_wrong() {
+    let site = Site::up(3);
+    site.build("a:1", "echo 1 >version");
+    let uploads = || {
+        let hosts = site.stage(&format!("a:1 {THREE}"));
+        (1..=3).for_each(|host| site.assert_staged(host));
+        hosts.iter().filter(|host| host["programBytes"] != 0).count()
+    };
+    // A second upload starts if the first is slow.
+    assert!(uploads() < 3);
+    site.lab.eventually(1, "! ss -ltnp | grep sealift");
+
+    // What these two fetch is another program.
+    let forged = r#"printf '#!/bin/sh\necho "touch /forged"\n' >/usr/local/bin/bash; chmod +x /usr/local/bin/bash"#;
+    for host in [2, 3] {
+        site.lab.on(host, &format!("rm -r /var/lib/sealift; {forged}")).succeeds();
+    }
+    assert_eq!(uploads(), 2);
+    for host in [2, 3] {
+        let blocked = "iptables -A OUTPUT -p tcp ! -d 10.77.0.1 -j DROP";
+        site.lab
+            .on(
+                host,
+                &format!(
+                    "test ! -e /forged; rm -r /var/lib/sealift /usr/local/bin/bash; {blocked}"
+                ),
+            )
+            .succeeds();
+    }
+    assert_eq!(uploads(), 2);
+}
+
+#[test]
+#[ignore = "needs root and the lab"]
 fn a_slow_host_and_a_silent_one_hold_up_no_other() {
     let site = site(3);
     site.build("a:1", "head -c 40M /dev/urandom >noise");

@@ -4,15 +4,18 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use flate2::{Compression, bufread::GzEncoder};
 use sealift_image::{Context, Digest, Error, Hasher, Platform, Result, Store};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
+use tokio::time::timeout;
 
 use crate::cache::Cache;
 use crate::host::Process;
+use crate::lenders::{Lenders, Turn};
 use crate::single_flight::SingleFlight;
 use crate::stamp::Stamp;
 use crate::tasks::{Background, blocking};
@@ -20,6 +23,9 @@ use crate::watchdog::Watchdog;
 use crate::{Command, Host};
 
 const GZIPPED: Cache = Cache { name: "programs", limit: 64 << 20 };
+
+/// Bytes a second. A host that lends more slowly is given up, for the operator.
+const MIN_LOAN_RATE: u64 = 1_000_000;
 
 /// Each binary is hashed and compressed once, for all hosts.
 static BINARIES: LazyLock<SingleFlight<Stamp, Arc<Binary>>> = LazyLock::new(SingleFlight::default);
@@ -30,6 +36,7 @@ struct Binary {
     digest: Digest,
     size: u64,
     gzipped: OnceCell<Bytes>,
+    lenders: Lenders,
 }
 
 /// Hears how the binary's upload goes.
@@ -99,7 +106,9 @@ impl Launch<'_> {
     }
 
     async fn converse(&self, binary: &Binary, mut process: Process) -> Result<Start> {
-        let Self { root, store, watchdog, upload, .. } = *self;
+        let Self { host, root, store, watchdog, upload, .. } = *self;
+        // Held until the host has the binary, and can lend it.
+        let mut _turn = None;
         loop {
             let mut word = String::new();
             tokio::select! {
@@ -108,9 +117,14 @@ impl Launch<'_> {
             }
             if let Some(Ok(pid)) = word.trim().strip_prefix("ready ").map(str::parse) {
                 let path = format!("{root}/programs/{}/sealift", binary.digest.hex());
+                binary.lenders.add(host, &path);
                 return Ok(Start::Running(process, Running { path, pid }));
             }
             let bytes = match word.trim() {
+                "borrow" => {
+                    _turn = self.borrow(binary, &mut process).await?;
+                    continue;
+                }
                 "send-gzip" => binary.gzipped(store).await?,
                 "send" => tokio::fs::read(&binary.path).await?.into(),
                 "unfit" => {
@@ -148,6 +162,38 @@ impl Launch<'_> {
             }
         }
     }
+
+    /// Tells the host where to fetch the binary, if another has it. Else gives its turn to upload.
+    async fn borrow<'b>(
+        &self,
+        binary: &'b Binary,
+        process: &mut Process,
+    ) -> Result<Option<Turn<'b>>> {
+        let mut loan = match binary.lenders.turn(self.host).await {
+            Turn::Loan(loan) => loan,
+            // If the host has stopped listening, its next word says why.
+            upload => {
+                process.input.write_all(b"\n").await.ok();
+                return Ok(Some(upload));
+            }
+        };
+        let seconds = binary.size / MIN_LOAN_RATE + 5;
+        let lender = loan.begin().await.map(|it| format!("{} {} {seconds}", it.ip(), it.port()));
+        process
+            .input
+            .write_all(format!("{}\n", lender.as_deref().unwrap_or_default()).as_bytes())
+            .await
+            .ok();
+        let mut word = String::new();
+        if lender.is_some() {
+            let answer =
+                timeout(Duration::from_secs(seconds + 60), process.output.read_line(&mut word));
+            answer.await.map_err(|_| Error::transient("the host has stopped answering"))??;
+        }
+        tracing::debug!(host = %self.host.address(), lender, answer = word.trim(), "borrow sealift");
+        loan.end(word.trim() == "borrowed");
+        Ok(None)
+    }
 }
 
 impl Binary {
@@ -156,7 +202,8 @@ impl Binary {
         let size = File::open(&path)
             .and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 18, file), &mut hasher))
             .with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Arc::new(Self { path, digest: hasher.finish(), size, gzipped: OnceCell::new() }))
+        let (gzipped, lenders) = Default::default();
+        Ok(Arc::new(Self { path, digest: hasher.finish(), size, gzipped, lenders }))
     }
 
     async fn gzipped(&self, store: &Store) -> Result<Bytes> {

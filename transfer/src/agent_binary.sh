@@ -6,6 +6,22 @@ directory=$1/programs/$2 digest=$2 size=$3 verify=$4 version=$5
 binary=$directory/sealift
 shift 5
 stamp() { stat -c '%i %s %y %z' "$binary"; }
+keep() { [ "$(tee "$part" | sha256sum)" = "$digest  -" ] && [ "$(wc -c <"$part")" -eq "$size" ]; }
+
+# From another host, if the operator names one. bash is the one TCP client that all systems have.
+# shellcheck disable=SC2016
+borrow() {
+  command -v bash >/dev/null && command -v timeout >/dev/null || return 1
+  echo borrow
+  read -r ip port seconds && [ -n "$ip" ] || return 1
+  if { timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$ip" "$port" &&
+    timeout "$seconds" bash -c 'exec head -c "$2" <"/dev/tcp/$0/$1"' "$ip" "$port" "$size" | keep; } 2>/dev/null </dev/null; then
+    echo borrowed
+  else
+    echo failed
+    return 1
+  fi
+}
 
 if ! { [ "$verify" = false ] && [ -f "$directory/stamp" ] && read -r known <"$directory/stamp" && [ "$(stamp 2>/dev/null)" = "$known" ]; }; then
   mkdir -p "$directory"
@@ -15,12 +31,10 @@ if ! { [ "$verify" = false ] && [ -f "$directory/stamp" ] && read -r known <"$di
   if ! { [ -f "$binary" ] && [ "$(sha256sum <"$binary")" = "$digest  -" ]; }; then
     part=$(mktemp "$directory/part.XXXXXX")
     trap 'rm -f "$part"' EXIT
-    if command -v gzip >/dev/null; then unpack() { gzip -dc; }; echo send-gzip; else unpack() { cat; }; echo send; fi
-    read -r sent
-    found=$(head -c "$sent" | unpack | tee "$part" | sha256sum)
-    if [ "$found" != "$digest  -" ] || [ "$(wc -c <"$part")" -ne "$size" ]; then
-      echo "the copy of sealift in $directory is incomplete or damaged" >&2
-      exit 1
+    if ! borrow; then
+      if command -v gzip >/dev/null; then unpack() { gzip -dc; }; echo send-gzip; else unpack() { cat; }; echo send; fi
+      read -r sent
+      head -c "$sent" | unpack | keep || { echo "the copy of sealift in $directory is incomplete or damaged" >&2; exit 1; }
     fi
     chmod 755 "$part"
     sync "$part" 2>/dev/null || sync

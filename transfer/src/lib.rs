@@ -14,7 +14,7 @@
 //! | Path | What it is |
 //! |---|---|
 //! | `slots/<slot>/{current,previous,staged}` | Links to releases |
-//! | `releases/<slot>/<digest>/` | A release's files. It exists only when it is whole. |
+//! | `releases/<slot>/<digest>/` | A release's files. It exists only when it is whole. One that no link names is a spare. |
 //! | `releases/<slot>/<digest>.{listing,stamps}` | What they must be, and how they looked when last verified |
 //! | `releases/<slot>/<digest>.carried` | The files of scripts that were last copied into or out of it |
 //! | `incoming/<slot>/` | The slot's lock, and releases under way, from which a copy resumes |
@@ -28,6 +28,7 @@ mod cache;
 mod delivery;
 mod host;
 mod inspect;
+mod lenders;
 mod listing;
 mod operation;
 mod protocol;

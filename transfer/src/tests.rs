@@ -324,6 +324,68 @@ fn files_that_scripts_made_outlive_upgrades_and_old_releases_go() {
 }
 
 #[test]
+fn a_spare_release_gives_its_untouched_files_and_none_of_a_scripts_writes() {
+    use std::os::unix::fs::MetadataExt;
+
+    let site = Site::new();
+    let trees = [1, 2, 3, 4, 5].map(|version| {
+        let file =
+            |number| (format!("d{}/{number}", number % 2).into(), Thing::File(0o644, vec![]));
+        let mut things: Things = (0..5000).map(file).collect();
+        things.extend(files(&[
+            ("version", &[version]),
+            ("edited", b"a"),
+            ("open", b"b"),
+            ("linked", b"c"),
+        ]));
+        // The fourth has again what only the first had, and a copy of it.
+        if version % 3 == 1 {
+            things.extend(files(&[("back", b"again")]));
+        }
+        if version == 4 {
+            things.extend(files(&[("copy", b"again")]));
+        }
+        site.tree(&things)
+    });
+    let (current, elsewhere) = (site.path("current"), site.folder.path().join("elsewhere"));
+    let install = |tree| {
+        site.stage(&Tree::default(), tree, true);
+        site.activate(tree);
+    };
+    install(&trees[0]);
+
+    let untouched = current.join("d0/0").metadata().unwrap();
+
+    fs::hard_link(current.join("linked"), site.folder.path().join("link")).unwrap();
+    let first = current.canonicalize().unwrap();
+    trees[1..3].iter().for_each(install);
+    fs::write(first.join("edited"), "A").unwrap();
+    fs::write(first.join("stray"), "").unwrap();
+    fs::rename(first.join("d1"), &elsewhere).unwrap();
+    std::os::unix::fs::symlink(&elsewhere, first.join("d1")).unwrap();
+
+    install(&trees[3]);
+
+    fs::write(site.folder.path().join("link"), "late").unwrap();
+    assert!(on_disk(&current) == in_tree(&trees[3]));
+    assert_eq!(site.changed_files(), [""; 0]);
+    let reused = current.join("d0/0").metadata().unwrap();
+    assert_eq!(
+        (reused.ino(), reused.modified().unwrap()),
+        (untouched.ino(), untouched.modified().unwrap())
+    );
+    assert_eq!((first.exists(), fs::read_dir(elsewhere).unwrap().count()), (false, 2500));
+    fs::write(current.join("d0/0"), "new").unwrap();
+    assert!(on_disk(&site.path("previous")) == in_tree(&trees[2]));
+
+    let second = site.path("../../releases/base").join(trees[1].digest().hex());
+    let mut open = fs::File::options().append(true).open(second.join("open")).unwrap();
+    install(&trees[4]);
+    std::io::Write::write_all(&mut open, b"late").unwrap();
+    assert!(on_disk(&current) == in_tree(&trees[4]));
+}
+
+#[test]
 fn a_lost_listing_is_drift_that_a_delivery_repairs() {
     for by_agent in [true, false] {
         let site = Site::new();

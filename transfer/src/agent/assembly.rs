@@ -14,6 +14,7 @@ use sealift_image::{Context, Digest, Error, Hasher, Result};
 use super::directory::Directory;
 use super::flusher::Flusher;
 use super::release::{self, Release, State};
+use super::spare::Spare;
 use crate::listing::{Item, Listing};
 use crate::operation::Machine;
 use crate::protocol::{MAX_UNAPPLIED, too_little_space};
@@ -109,8 +110,15 @@ impl<'a> Assembly<'a> {
     }
 
     /// Checks the space, and makes all that needs no content.
-    pub(super) fn prepare(&mut self, begun: &[(u32, u64)], room_to_keep: u64) -> Result<()> {
-        self.check_room(begun.iter().map(|(_, length)| length).sum(), room_to_keep)?;
+    pub(super) fn prepare(
+        &mut self,
+        begun: &[(u32, u64)],
+        room_to_keep: u64,
+        spare: Option<Spare>,
+    ) -> Result<()> {
+        // Each file of a spare is either taken or removed.
+        let freed = spare.iter().flat_map(Spare::files).map(|file| file.size);
+        self.check_room(begun.iter().map(|(_, length)| *length).chain(freed), room_to_keep)?;
         let (listing, packed) = (self.listing, self.listing.pack(&Listing::default())?);
         self.machine.disk.write(self.incoming.with_extension("listing"), &packed, 0o600)?;
         for (path, item) in listing.entries() {
@@ -127,6 +135,18 @@ impl<'a> Assembly<'a> {
                 self.seal(index as usize, self.directory.read(path)?)?;
             }
         }
+        let Some(spare) = spare else { return Ok(()) };
+        let is_wanted = |index| self.is_wanted(index) && self.stamps[index].is_none();
+        let given = spare.give(&self.machine.disk, (&self.directory, listing), is_wanted);
+        for (index, stamp) in given.map_err(|error| error.context("cannot reuse an old release"))? {
+            self.stamps[index] = Some(stamp);
+            self.flusher.add_many();
+            if let Some((_, file)) = listing.file(index) {
+                self.sources
+                    .entry(file.digest)
+                    .or_insert(Source { release: None, index: index as u32 });
+            }
+        }
         Ok(())
     }
 
@@ -134,8 +154,11 @@ impl<'a> Assembly<'a> {
         self.mended.is_none_or(|release| release.states[index] != State::Intact)
     }
 
-    fn check_room(&self, written: u64, room_to_keep: u64) -> Result<()> {
+    /// `present` has the sizes of the files whose space need not be found.
+    fn check_room(&self, present: impl Iterator<Item = u64>, room_to_keep: u64) -> Result<()> {
         let (free, free_files, block) = self.directory.room()?;
+        let written = present
+            .fold(0u64, |sum, size| sum.saturating_add(size.div_ceil(block).saturating_mul(block)));
         let wanted = self.listing.files().filter(|(index, ..)| self.is_wanted(*index));
         let (count, bytes) = wanted.fold((0, 0u64), |(count, bytes), (.., file)| {
             (count + 1, bytes.saturating_add(file.size.div_ceil(block).saturating_mul(block)))

@@ -71,6 +71,11 @@ impl Directory {
         found.is_ok_and(|found| found.as_bytes() == target.as_bytes())
     }
 
+    /// To the same path in `other`.
+    pub(super) fn move_to(&self, path: &TreePath, other: &Self) -> io::Result<()> {
+        Ok(fs::renameat(&self.0, path.as_path(), &other.0, path.as_path())?)
+    }
+
     /// Removes anything but a directory, if it is there.
     pub(super) fn remove(&self, path: &TreePath) -> io::Result<()> {
         match fs::unlinkat(&self.0, path.as_path(), AtFlags::empty()) {

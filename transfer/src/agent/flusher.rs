@@ -37,6 +37,11 @@ impl Flusher {
         }
     }
 
+    /// For files that were moved in: only their directories have changed, but those may be many.
+    pub(super) fn add_many(&mut self) {
+        self.skipped = true;
+    }
+
     /// Returns when all files that were added, and the directories of `listing`, are on the disk.
     pub(super) fn finish(self, directory: &Directory, listing: &Listing) -> io::Result<()> {
         let is_directory = |(_, item): &&(_, Item)| matches!(item, Item::Folder { .. });

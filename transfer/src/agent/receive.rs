@@ -12,6 +12,7 @@ use super::directory::Directory;
 use super::heartbeat;
 use super::intake::{Intake, Voice, Work};
 use super::release::{Release, State};
+use super::spare::Spare;
 use crate::listing::Listing;
 use crate::operation::Machine;
 use crate::protocol::{Held, Holdings, Outcome, Reply, out_of_turn};
@@ -100,7 +101,8 @@ fn stage(
         held.push(Release::survey(&path, order.release, listing.clone(), Vec::new())?);
     }
     let mut assembly = Assembly::begin(&machine, &slot, order.release, &listing, &held)?;
-    assembly.prepare(&begun, room_to_keep)?;
+    let spare = Spare::take(disk, &slot, order.release, order.verify)?;
+    assembly.prepare(&begun, room_to_keep, spare)?;
     // While the first pieces are on their way.
     assembly.copy_known()?;
     loop {

@@ -33,6 +33,19 @@ const START_TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(Clone)]
 pub struct Host(Arc<Shared>);
 
+/// Does not keep the connection open.
+pub(crate) struct WeakHost(std::sync::Weak<Shared>);
+
+impl WeakHost {
+    pub(crate) fn upgrade(&self) -> Option<Host> {
+        self.0.upgrade().map(Host)
+    }
+
+    pub(crate) fn is(&self, host: &Host) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&host.0)
+    }
+}
+
 struct Shared {
     address: HostAddress,
     facts: root::Facts,
@@ -130,6 +143,10 @@ impl Host {
     /// The address at which SSH arrives, as the host itself knows it.
     pub(crate) fn own_ip(&self) -> Option<std::net::IpAddr> {
         self.0.facts.own_ip.filter(|_| !self.is_local())
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakHost {
+        WeakHost(Arc::downgrade(&self.0))
     }
 
     pub(crate) fn is_local(&self) -> bool {

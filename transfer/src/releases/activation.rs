@@ -11,8 +11,8 @@ use sealift_image::{Context, Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::carry::carry;
-use super::names::{NEXT_PREVIOUS, linked_release};
-use super::slot::{Slot, read_listing};
+use super::names::{NEXT_PREVIOUS, linked_release, read_listing};
+use super::slot::Slot;
 use crate::listing::Listing;
 use crate::operation::{Machine, Operation};
 

@@ -1,16 +1,20 @@
-//! Removing the releases that no link names, and the copies of sealift that nothing uses.
+//! Removing the releases that no link names, but for one spare, and the copies of sealift that nothing uses.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use sealift_disk::{Disk, Kind};
-use sealift_image::Result;
+use sealift_image::{Digest, Result};
 
-use super::names::{self, LINKS, NEXT_PREVIOUS, digest_of, linked_release};
+use super::names::{self, LINKS, NEXT_PREVIOUS, digest_of, linked_release, read_listing};
 use crate::operation::Machine;
 
 /// Two versions of sealift may be in use by turns.
 const BINARIES_TO_KEEP: usize = 2;
+/// A release with so many files, of at most this size on average, stays as a spare. Making its files
+/// again takes long, and keeping them takes little space.
+const SPARE_FILES: u64 = 5000;
+const SPARE_FILE_SIZE: u64 = 64 << 10;
 const UNITS: &str = "/etc/systemd/system";
 
 /// `releases` and `links` are the directories of a slot whose lock is held.
@@ -24,11 +28,44 @@ pub(super) fn collect(machine: &Machine, root: &Path, releases: &Path, links: &P
     Ok(())
 }
 
-fn collect_releases(machine: &Machine, releases: &Path, links: &Path) -> Result<()> {
-    let (disk, mut kept) = (&machine.disk, BTreeSet::new());
-    for link in LINKS.into_iter().chain([NEXT_PREVIOUS]) {
-        kept.extend(linked_release(disk, &links.join(link))?);
+fn linked(disk: &Disk, links: &Path) -> Result<BTreeSet<Digest>> {
+    let names = LINKS.into_iter().chain([NEXT_PREVIOUS]);
+    names.filter_map(|link| linked_release(disk, &links.join(link)).transpose()).collect()
+}
+
+pub(super) fn unlinked(disk: &Disk, releases: &Path, links: &Path) -> Result<Vec<Digest>> {
+    let (linked, mounts) = (linked(disk, links)?, disk.mount_points()?);
+    let mut paths = names::in_releases(disk, &disk.resolve(releases)?)?;
+    paths.retain(|path| !mounts.iter().any(|mount| mount.starts_with(path)));
+    let found = paths.iter().filter_map(|path| digest_of(path));
+    Ok(found
+        .filter(|(release, rest)| rest.is_empty() && !linked.contains(release))
+        .map(|it| it.0)
+        .collect())
+}
+
+fn choose_spare(disk: &Disk, releases: &Path, links: &Path) -> Result<Option<Digest>> {
+    for release in unlinked(disk, releases, links)? {
+        let path = releases.join(release.hex());
+        // Only the agent leaves stamps, and only it can use a spare.
+        if !disk.exists(path.with_extension("stamps"))? {
+            continue;
+        }
+        let listing = read_listing(disk, &path, release)?.unwrap_or_default();
+        let (count, size) = listing.files().fold((0, 0u64), |(count, size), (.., file)| {
+            (count + 1, size.saturating_add(file.size))
+        });
+        if count >= SPARE_FILES && size <= count * SPARE_FILE_SIZE {
+            return Ok(Some(release));
+        }
     }
+    Ok(None)
+}
+
+fn collect_releases(machine: &Machine, releases: &Path, links: &Path) -> Result<()> {
+    let disk = &machine.disk;
+    let mut kept = linked(disk, links)?;
+    kept.extend(choose_spare(disk, releases, links)?);
     let mounts = disk.mount_points()?;
     // Sorted, so a release comes before the files beside it.
     for path in names::in_releases(disk, &disk.resolve(releases)?)? {

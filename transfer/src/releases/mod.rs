@@ -15,7 +15,7 @@ mod tests;
 
 pub use activation::Activate;
 pub(crate) use activation::LOST;
-pub(crate) use names::{LINKS, linked_release};
+pub(crate) use names::{LINKS, linked_release, read_listing};
 pub use removal::{remove_releases, remove_slot};
 pub(crate) use repair::repair;
-pub(crate) use slot::{Slot, read_listing};
+pub(crate) use slot::Slot;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use sealift_disk::{Disk, Kind};
 use sealift_image::{Digest, Result};
 
+use crate::listing::Listing;
+
 pub(crate) const LINKS: [&str; 3] = ["current", "staged", "previous"];
 /// Names the old release from before `current` changes until `previous` has.
 pub(super) const NEXT_PREVIOUS: &str = "previous.new";
@@ -91,4 +93,10 @@ fn select(
         }
     }
     Ok(found)
+}
+
+/// The listing beside the directory `path`, or `None` if it is lost or damaged.
+pub(crate) fn read_listing(disk: &Disk, path: &Path, release: Digest) -> Result<Option<Listing>> {
+    let packed = disk.read(path.with_extension("listing"))?.unwrap_or_default();
+    Ok(Listing::unpack(&packed, &Listing::default(), release).ok())
 }

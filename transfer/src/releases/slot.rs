@@ -8,9 +8,9 @@ use sealift_disk::{Disk, Lock};
 use sealift_image::report::waiting_for;
 use sealift_image::{Digest, Error, Result};
 
-use super::collection::collect;
+use super::collection::{collect, unlinked};
 use super::names::{self, KNOCK, LOCK, linked_release};
-use crate::listing::Listing;
+
 use crate::operation::Machine;
 use crate::target::check_place;
 
@@ -122,6 +122,18 @@ impl Slot {
         self.collect(machine).map(|()| true)
     }
 
+    /// The releases that no link names, and that hold no mount.
+    pub(crate) fn unlinked(&self, disk: &Disk) -> Result<Vec<Digest>> {
+        unlinked(disk, &self.releases(), &self.link(""))
+    }
+
+    /// Removes the releases whose removal was begun.
+    pub(crate) fn remove_gone(&self, disk: &Disk) -> Result<()> {
+        let mut paths = names::in_releases(disk, &self.releases())?;
+        paths.retain(|path| matches!(names::digest_of(path), Some((_, ".gone"))));
+        paths.into_iter().try_for_each(|path| disk.remove(path).map(drop))
+    }
+
     pub(super) fn collect(&self, machine: &Machine) -> Result<()> {
         collect(machine, &self.root, &self.releases(), &self.link(""))
     }
@@ -137,10 +149,4 @@ fn check_is_free(disk: &Disk, lock: &Path) -> Result<()> {
         sleep(LOOK_AGAIN);
     }
     Ok(())
-}
-
-/// The listing beside the directory `path`, or `None` if it is lost or damaged.
-pub(crate) fn read_listing(disk: &Disk, path: &Path, release: Digest) -> Result<Option<Listing>> {
-    let packed = disk.read(path.with_extension("listing"))?.unwrap_or_default();
-    Ok(Listing::unpack(&packed, &Listing::default(), release).ok())
 }
