@@ -57,6 +57,6 @@ read -r again again_sent <<<"$(median again)"
 table "Three hosts" "Seconds, median of $rounds" Range "MB sent" Ratio Target
 row "rsync and kubeadm" "$plain" "$(range plain)" "$plain_sent" "" ""
 row "sealift apply" "$install" "$(range install)" "$install_sent" "$(calc 2 "$install / $plain") of the script" \
-  "≤ 1: $(verdict "$install <= $plain")"
+  "≤ 0.9: $(verdict "$install <= 0.9 * $plain")"
 row "sealift apply, nothing to do" "$again" "$(range again)" "$again_sent" "$(calc 1 "100 * $again / $install")% of the install" \
   "≤ 5%: $(verdict "$again <= 0.05 * $install")"

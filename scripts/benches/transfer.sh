@@ -1,33 +1,10 @@
 # shellcheck shell=bash disable=SC2154 # timed sets $seconds and $peak_mib
 # The delta copy beside rsync, on the lab. docs/performance.md explains each case.
-# Cases: first update unlimited unchanged insert small ten cut hundred memory-files memory-size
+# Cases: first update unlimited unchanged insert small ten cut snapshot memory-files memory-size
 
-export LAB=bench$$
-unset LAB_DIR
-lab=/var/tmp/$LAB
-hosts=$REPOSITORY/scripts/lab/hosts
-trap '"$hosts" down' EXIT
+# shellcheck source=scripts/benches/lab.bash
+. scripts/benches/lab.bash
 "$hosts" up "$(if wanted ten; then echo 10; else echo 3; fi)"
-
-ssh="ssh -F /dev/null -o IdentityAgent=none -i $lab/key -o UserKnownHostsFile=$lab/known_hosts"
-stage=("$hosts" exec env HOME="$WORK" sealift stage --json --pk "$lab/key" --known-hosts "$lab/known_hosts")
-root=/var/lib/sealift/my-cluster
-
-addresses() { seq -s, -f '10.77.0.%g' 11 $((10 + $1)); }
-returned() { "$hosts" exec cat /proc/net/dev | awk '$1 == "br0:" { print $2 }'; }
-mb() { calc "${2:-1}" "$1 / 1e6"; }
-ratio() { calc 2 "$1 / $2"; }
-
-# measure COMMAND...: as timed, and sets $sent and $back to the bytes out of and into the operator.
-measure() {
-  sync
-  sent=$("$hosts" sent) back=$(returned)
-  timed "$@"
-  sent=$(($("$hosts" sent) - sent)) back=$(($(returned) - back))
-}
-
-# The sum of a field of the last stage's result over its hosts.
-total() { grep -o "\"$1\": [0-9]*" "$WORK/output" | awk '{ sum += $2 } END { print sum }'; }
 
 # wipe N: hosts 1 to N lose all that was copied to them, and the store all patches.
 wipe() {
@@ -66,12 +43,6 @@ check() {
   [ "$found" = "$expected" ] || die "host $1 does not have the files of $2"
 }
 
-# build_folder NAME FOLDER
-build_folder() {
-  printf 'FROM scratch\nCOPY . .\n' >"$WORK/Kubefile"
-  sealift build -q -f "$WORK/Kubefile" -t "$1" "$2" >/dev/null
-}
-
 # small_files FOLDER FOLDERS: 200 files of source-like text, about 2 kB each, in each of FOLDERS.
 small_files() {
   seq -f "$1/d%g" "$2" | xargs mkdir -p
@@ -81,14 +52,6 @@ small_files() {
       for (n = rand() * 160; n > 0; n--) printf "  setting%d: value-%x\n", rand() * 50, rand() * 1e6 >file
       close(file)
     } }'
-}
-
-# delayed MILLISECONDS LISTEN=TARGET...: runs the proxy until the next call, or the end.
-delayed() {
-  [ -x "$WORK/delay" ] || rustc -O --edition 2024 -o "$WORK/delay" transfer/examples/delay.rs
-  rm -f "$WORK/listening"
-  exec 8> >("$hosts" exec "$WORK/delay" "$@" >"$WORK/listening")
-  until [ -s "$WORK/listening" ]; do sleep 0.05; done
 }
 
 # known_as PORT...: the key of host 1 is that of these ports of 127.0.0.1 as well.
@@ -121,7 +84,7 @@ if wanted first; then
   rsync_to 1 -az "$old"
   measure "${stage[@]}" k8s:1.34.0 --masters 10.77.0.11
   check 1 "$old"
-  against 'First copy, 100 Mbit/s' -az 0.8 0.8
+  against 'First copy, 100 Mbit/s' -az 0.45 0.66
   measure "${stage[@]}" k8s:1.34.0 --masters 10.77.0.12
   check 2 "$old"
   warm
@@ -135,7 +98,7 @@ if wanted update; then
   rsync_to 1 -azc "$new"
   measure "${stage[@]}" k8s:1.34.3 --masters 10.77.0.11
   check 1 "$new"
-  against '1.34.0 to 1.34.3, 100 Mbit/s' -azc 0.7 1
+  against '1.34.0 to 1.34.3, 100 Mbit/s' -azc 0.33 0.67
   measure "${stage[@]}" k8s:1.34.3 --masters 10.77.0.12
   check 2 "$new"
   warm
@@ -149,7 +112,7 @@ if wanted unlimited; then
     wipe 3
     measure "${stage[@]}" k8s:1.34.0 --masters "$(addresses $count)"
     check $count "$old"
-    against "First copy, unlimited link, $count host(s)" '-a --fsync' - 1
+    against "First copy, unlimited link, $count host(s)" '-a --fsync' - 0.9
   done
 fi
 
@@ -188,14 +151,13 @@ fi
 if wanted ten; then
   wipe 10 && "$hosts" rate 100mbit
   measure "${stage[@]}" k8s:1.34.0 --masters 10.77.0.11
-  one=$((sent - $(total programBytes))) one_seconds=$seconds
+  one=$sent one_seconds=$seconds
   wipe 10
   measure "${stage[@]}" k8s:1.34.0 --masters "$(addresses 10)"
-  program=$(total programBytes)
   for i in $(seq 10); do check "$i" "$old"; done
-  row 'First copy to 10 hosts, 100 Mbit/s' "one host: $(mb $one) MB, $one_seconds s" \
-    "$(mb $((sent - program))) MB and $(mb "$program") MB of program, $seconds s; $(mb "$back" 2) MB back" \
-    '≤ 1.3× bytes' "$(ratio $((sent - program)) $one)× bytes: $(verdict "$sent - $program <= 1.3 * $one")"
+  row 'First copy to 10 hosts, 100 Mbit/s' "one host: $(mb "$one") MB, $one_seconds s" \
+    "$(mb "$sent") MB, $seconds s; $(mb "$back" 2) MB back" \
+    '≤ 1.15× bytes' "$(ratio "$sent" "$one")× bytes: $(verdict "$sent <= 1.15 * $one")"
   wipe 10
 fi
 
@@ -218,32 +180,18 @@ if wanted cut; then
 fi
 
 "$hosts" rate off
-if wanted hundred; then
-  wipe 1 && mkdir "$WORK/app" && head -c 1000000 /dev/urandom >"$WORK/app/same"
-  for version in 1 2 3; do head -c 1000000 /dev/urandom >"$WORK/app/data" && build_folder app:$version "$WORK/app"; done
-  # Each is an sshd with a data root of its own.
-  # shellcheck disable=SC2016 # for the host's shell
-  "$hosts" in 1 sh -ec 'mkdir -p /var/lib/sealift; for port in $(seq 3001 3100); do
-    mkdir -p /var/many/$port
-    systemd-run -q -p BindPaths=/var/many/$port:/var/lib/sealift -p Type=notify /usr/sbin/sshd -D -o UsePAM=no -p $port
-  done'
-  mapfile -t ports < <(seq 3001 3100)
-  mapfile -t pairs < <(printf '%s\n' "${ports[@]}" | sed 's/.*/127.0.0.1:&=10.77.0.11:&/')
-  known_as "${ports[@]}" && delayed 0 "${pairs[@]}"
-  ports_to() { seq -s, -f '127.0.0.1:%g' 3001 "$1"; }
-  measure "${stage[@]}" app:1 --masters 127.0.0.1:3001
-  # shellcheck disable=SC2016 # one copy of sealift's program serves all
-  "$hosts" in 1 sh -ec 'cd /var/many/3001; for port in $(seq 3002 3100); do cp -al --parents my-cluster/programs ../$port; done'
-  measure "${stage[@]}" app:1 --masters "$(ports_to 3100)"
-  exec 8>&- && sleep 0.5 && delayed 200 "${pairs[@]}"
-  measure "${stage[@]}" app:2 --masters "$(ports_to 3010)"
-  ten_seconds=$seconds
-  measure "${stage[@]}" app:3 --masters "$(ports_to 3100)"
-  [ "$("$hosts" in 1 sh -c 'sha256sum /var/many/*/my-cluster/slots/base/staged/data' | grep -c "$(sha256sum <"$WORK/app/data" | cut -c 1-64)")" = 100 ] ||
-    die "not all hosts have the change"
-  row '100 hosts, 200 ms round trip, 1 MB changed' "10 hosts: $ten_seconds s" "$(mb "$sent") MB, $seconds s; $(mb "$back" 2) MB back" \
-    '≤ 3× time' "$(ratio "$seconds" "$ten_seconds")× time: $(verdict "$seconds <= 3 * $ten_seconds")"
-  "$hosts" in 1 rm -rf /var/many
+if wanted snapshot; then
+  wipe 1 && small_files "$WORK/tree" 500
+  "$hosts" in 1 mkdir -p /var/rsync/0
+  for version in 1 2 3 4 5; do
+    echo "$version" >>"$WORK/tree/d$version/file1.yaml" && build_folder tree:$version "$WORK/tree"
+    measure "$hosts" exec rsync -a --link-dest "../$((version - 1))" -e "$ssh" "$WORK/tree/" "root@10.77.0.11:/var/rsync/$version"
+    peer_seconds=$seconds peer_sent=$sent
+    measure "${stage[@]}" tree:$version --masters 10.77.0.11
+    check 1 "$WORK/tree"
+    [ $version -lt 4 ] || against "One changed file among 100,000, update $((version - 1))" '-a --link-dest' - 1.5
+  done
+  rm -r "$WORK/tree"
 fi
 
 # memory CASE IMAGE: a row with the highest resident memory of both ends, looked at every 50 ms.

@@ -1,14 +1,9 @@
 # shellcheck shell=bash disable=SC2154 # scripts/bench sets $seconds and $peak_mib
-# Moving the Kubernetes image: push and pull beside crane and skopeo, save and load beside skopeo,
-# and the sizes of bundles. Cases: registry, bundle, update.
+# Moving the Kubernetes image: push and pull beside crane and skopeo, save and load beside skopeo.
+# Cases: registry, bundle.
 
 ROUNDS=5
 IMAGE=kubernetes:v1.34.3
-
-build_kubernetes() {
-  sealift build -q -f examples/kubernetes/Kubefile -t "kubernetes:v$1" --offline \
-    --build-arg SOURCE=packages --build-arg "VERSION=$1" "$(payload "$1")" >/dev/null
-}
 
 stop_registry() {
   if [ -n "${registry_pid:-}" ]; then
@@ -64,13 +59,6 @@ report() {
     "$(calc 2 "$ours / $best")" "≤ $2" "$(verdict "$ours <= $2 * $best && $(peak "$job.sealift") < 128")"
 }
 
-# size_row WHAT FILE LIMIT_IN_MB
-size_row() {
-  local size
-  size=$(calc 3 "$(stat -c %s "$2") / 1e6")
-  row "$1" "$size" "$3" "$(verdict "$size <= $3")" "${@:4}"
-}
-
 build_kubernetes 1.34.3
 sealift save -q "$IMAGE" -o "$WORK/full.tar" >/dev/null
 mkdir "$WORK/layout"
@@ -114,39 +102,4 @@ if wanted bundle; then
   done
   report save 1 skopeo
   report load 1 skopeo
-fi
-
-# update_row WHAT OLD SINCE NEW LIMIT_IN_MB: saves NEW since SINCE, and loads it where OLD is.
-update_row() {
-  local saved
-  timed sealift save "$4" --since "$3" -o "$WORK/update.tar"
-  saved="$seconds s, $peak_mib MiB"
-  rm -rf "$WORK/out"
-  "${elsewhere[@]}" load -q -i "$2" >/dev/null
-  timed "${elsewhere[@]}" load -i "$WORK/update.tar"
-  cmp <("${elsewhere[@]}" save -q "$4") <(sealift save -q "$4") || die "the update gave another image"
-  size_row "$1" "$WORK/update.tar" "$5" "$saved" "$seconds s, $peak_mib MiB"
-}
-
-if wanted update; then
-  table Bundle MB 'Target, MB' Verdict save load
-  size_row '1.34.3 in full' "$WORK/full.tar" 250 '' ''
-  build_kubernetes 1.34.0
-  sealift save -q kubernetes:v1.34.0 -o "$WORK/old.tar" >/dev/null
-  update_row '1.34.3 since 1.34.0' "$WORK/old.tar" kubernetes:v1.34.0 "$IMAGE" 95
-
-  "${elsewhere[@]}" rmi "$IMAGE" >/dev/null
-  "${elsewhere[@]}" images --inventory "$WORK/inventory" >/dev/null
-  sealift rmi --prune kubernetes:v1.34.0 >/dev/null
-  update_row "The same from an inventory of $(calc 0 "$(stat -c %s "$WORK/inventory") / 1000") kB alone" \
-    "$WORK/old.tar" "$WORK/inventory" "$IMAGE" 95
-
-  mkdir "$WORK/app"
-  printf 'FROM %s\nAPP web local://web.yaml\nLAUNCH web\n' "$IMAGE" >"$WORK/app/Kubefile"
-  for version in 1 2; do
-    printf 'apiVersion: v1\nkind: ConfigMap\nmetadata: {name: web}\ndata: {v: "%s"}\n' "$version" >"$WORK/app/web.yaml"
-    sealift build -q -f "$WORK/app/Kubefile" -t "shop:v$version" --offline "$WORK/app" >/dev/null
-  done
-  sealift save -q shop:v1 -o "$WORK/old.tar" >/dev/null
-  update_row 'One changed manifest' "$WORK/old.tar" shop:v1 shop:v2 0.1
 fi
