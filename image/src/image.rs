@@ -8,7 +8,7 @@ use crate::{Digest, Error, ImageContent, Platform, Result, Store, Tree, foreign}
 /// An image for one platform. One that another tool made is described by [`foreign`].
 #[derive(Debug, Clone)]
 pub struct Image {
-    store: Store,
+    pub(crate) store: Store,
     manifest: Descriptor,
     content: ImageContent,
     is_foreign: bool,

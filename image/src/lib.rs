@@ -23,6 +23,7 @@ pub mod oci;
 pub mod parallel;
 pub mod registry;
 pub mod report;
+pub mod rpm;
 pub mod sbom;
 pub mod signature;
 pub mod text;

@@ -53,6 +53,9 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let task = app.reporter.task(name, "read");
     let bill = Bill::of(name, image, &task)?;
     task.finish("");
+    for omission in bill.omissions() {
+        app.reporter.warn(format!("the bill lacks packages: {omission}"));
+    }
     let created = args.created.map(|at| SystemTime::UNIX_EPOCH + Duration::from_secs(at.into()));
     let document = match args.format {
         Format::Spdx => bill.to_spdx(created.unwrap_or_else(SystemTime::now)),

@@ -1,22 +1,15 @@
-//! RPM headers, and the repository that dnf and yum read.
+//! RPM files, and the repository that dnf and yum read.
 
-use std::collections::BTreeMap;
-use std::io::Read;
+use std::io::{self, Read};
 
+use sealift_image::rpm::{Header, Identity};
 use sealift_image::{Digest, Error, Result};
 
 use super::Package;
 
 const LEAD: usize = 96;
-const MAX_HEADER: usize = 64 << 20;
 
-const NAME: u32 = 1000;
-const VERSION: u32 = 1001;
-const RELEASE: u32 = 1002;
-const EPOCH: u32 = 1003;
 const INSTALLED_SIZE: u32 = 1009;
-const ARCHITECTURE: u32 = 1022;
-const SOURCE_PACKAGE: u32 = 1044;
 const FOLDER_NUMBERS: u32 = 1116;
 const FILE_NAMES: u32 = 1117;
 const FOLDER_NAMES: u32 = 1118;
@@ -32,67 +25,12 @@ const RELATIONS: [(&str, [u32; 3]); 4] = [
 /// A requirement of a script that runs while the package is installed.
 const EARLY: u32 = 1 << 6 | 1 << 9 | 1 << 10;
 
-struct Header {
-    /// Where each tag's values start, and how many there are.
-    tags: BTreeMap<u32, (usize, usize)>,
-    data: Vec<u8>,
-    length: usize,
-}
-
-impl Header {
-    fn read(content: &mut impl Read) -> Result<Self> {
-        let start = exactly(content, 16)?;
-        let [_, _, count, size] = words(&start).map(|word| word as usize);
-        if !start.starts_with(&[0x8e, 0xad, 0xe8]) || count * 16 + size > MAX_HEADER {
-            return Err(Error::damaged("its header is damaged"));
-        }
-        let table = exactly(content, count * 16)?;
-        let rows = table.chunks_exact(16).map(words);
-        let tags = rows.map(|[tag, _, offset, count]| (tag, (offset as usize, count as usize)));
-        Ok(Self {
-            tags: tags.collect(),
-            data: exactly(content, size)?,
-            length: 16 + count * 16 + size,
-        })
-    }
-
-    fn values(&self, tag: u32) -> (&[u8], usize) {
-        let (offset, count) = self.tags.get(&tag).copied().unwrap_or_default();
-        (self.data.get(offset..).unwrap_or_default(), count)
-    }
-
-    fn texts(&self, tag: u32) -> Vec<String> {
-        let (data, count) = self.values(tag);
-        data.split(|&b| b == 0)
-            .take(count)
-            .map(|text| String::from_utf8_lossy(text).into())
-            .collect()
-    }
-
-    fn numbers(&self, tag: u32) -> Vec<u32> {
-        let (data, count) = self.values(tag);
-        data.as_chunks().0.iter().take(count).map(|&word| u32::from_be_bytes(word)).collect()
-    }
-}
-
-fn exactly(content: &mut impl Read, count: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if content.take(count as u64).read_to_end(&mut bytes)? < count {
-        return Err(Error::damaged("it is cut off"));
-    }
-    Ok(bytes)
-}
-
-fn words(row: &[u8]) -> [u32; 4] {
-    std::array::from_fn(|number| u32::from_be_bytes(row.as_chunks().0[number]))
-}
-
 /// `None` for a source package.
 pub(super) fn read(mut content: impl Read, digest: Digest, size: u64) -> Result<Option<Package>> {
-    exactly(&mut content, LEAD)?;
+    skip(&mut content, LEAD)?;
     let signature = Header::read(&mut content)?;
-    let start = LEAD + signature.length.next_multiple_of(8);
-    exactly(&mut content, start - LEAD - signature.length)?;
+    let start = LEAD + signature.length().next_multiple_of(8);
+    skip(&mut content, start - LEAD - signature.length())?;
     if signature
         .numbers(SIGNED_SIZE)
         .first()
@@ -101,15 +39,14 @@ pub(super) fn read(mut content: impl Read, digest: Digest, size: u64) -> Result<
         return Err(Error::damaged("it is cut off"));
     }
     let header = Header::read(&mut content)?;
-    if header.texts(SOURCE_PACKAGE).is_empty() {
+    let Identity { name, epoch, version, release, architecture, source } = header.identity();
+    if source.is_empty() {
         return Ok(None);
     }
-    let [name, version, release, architecture] =
-        [NAME, VERSION, RELEASE, ARCHITECTURE].map(|tag| header.texts(tag).concat());
-    let [epoch, installed] =
-        [EPOCH, INSTALLED_SIZE].map(|tag| header.numbers(tag).first().copied().unwrap_or(0));
+    let epoch = epoch.unwrap_or(0);
+    let installed = header.numbers(INSTALLED_SIZE).first().copied().unwrap_or(0);
     let file_name = format!("{name}-{version}-{release}.{architecture}.rpm");
-    let (digest, end) = (digest.hex(), start + header.length);
+    let (digest, end) = (digest.hex(), start + header.length());
     // What stands here unescaped is part of the file's name, which is checked to be plain.
     let mut entry = format!(
         "<package type=\"rpm\"><name>{name}</name><arch>{architecture}</arch>\n\
@@ -136,6 +73,13 @@ pub(super) fn read(mut content: impl Read, digest: Digest, size: u64) -> Result<
     }
     entry += "</format></package>\n";
     Ok(Some(Package { name, architecture, file_name, entry }))
+}
+
+fn skip(content: &mut impl Read, count: usize) -> Result<()> {
+    match io::copy(&mut content.take(count as u64), &mut io::sink())? == count as u64 {
+        true => Ok(()),
+        false => Err(Error::damaged("it is cut off")),
+    }
 }
 
 fn relation(name: &str, flags: u32, version: &str) -> String {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::packages::Package;
+use super::package::{Origin, Package};
 use super::{Bill, Container, TOOL, TOOL_VERSION};
 use crate::Digest;
 
@@ -38,11 +38,15 @@ fn container(container: &Container) -> Value {
     })
 }
 
-fn package(Package { name, version, purl, file }: &Package) -> Value {
-    let mut component =
-        json!({ "type": "library", "name": name, "version": version, "purl": purl });
-    if let Some((path, digest)) = file {
-        component["hashes"] = hashes(*digest);
+fn package(package: &Package) -> Value {
+    let mut component = json!({ "type": "library", "name": package.name, "purl": package.purl() });
+    if !package.version.is_empty() {
+        component["version"] = json!(package.version);
+    }
+    if let Origin::File(_, digest) = package.origin {
+        component["hashes"] = hashes(digest);
+    }
+    if let Origin::File(path, _) | Origin::Binary(path) = &package.origin {
         component["evidence"] = json!({ "occurrences": [{ "location": path }] });
     }
     component

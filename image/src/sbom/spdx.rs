@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde_json::{Value, json};
 
+use super::package::Origin;
 use super::{Bill, Container, TOOL, TOOL_VERSION};
 use crate::Digest;
 
@@ -57,10 +58,14 @@ fn add_container(
     packages.push(own);
     for (number, inner) in container.packages.iter().enumerate() {
         let inner_id = format!("{id}-Package-{number}");
-        let mut entry = package(&inner_id, &inner.name, &inner.version, &inner.purl);
-        if let Some((path, digest)) = &inner.file {
-            entry["packageFileName"] = format!("./{path}").into();
-            entry["checksums"] = json!([checksum(*digest)]);
+        let mut entry = package(&inner_id, &inner.name, &inner.version, &inner.purl());
+        match &inner.origin {
+            Origin::Installed => {}
+            Origin::File(path, digest) => {
+                entry["packageFileName"] = format!("./{path}").into();
+                entry["checksums"] = json!([checksum(*digest)]);
+            }
+            Origin::Binary(path) => entry["sourceInfo"] = format!("compiled into {path}").into(),
         }
         packages.push(entry);
         relationships.push(relate(id, "CONTAINS", &inner_id));
@@ -68,14 +73,17 @@ fn add_container(
 }
 
 fn package(id: &str, name: &str, version: &str, purl: &str) -> Value {
-    json!({
+    let mut package = json!({
         "SPDXID": id,
         "name": name,
-        "versionInfo": version,
         "downloadLocation": "NOASSERTION",
         "filesAnalyzed": false,
         "externalRefs": [{ "referenceCategory": "PACKAGE-MANAGER", "referenceType": "purl", "referenceLocator": purl }],
-    })
+    });
+    if !version.is_empty() {
+        package["versionInfo"] = version.into();
+    }
+    package
 }
 
 fn checksum(digest: Digest) -> Value {
