@@ -54,7 +54,7 @@ pub use host::certificates::Certificate;
 pub use host::finding::{Finding, Severity};
 pub use reconcile::change::{Change, Install, KeyChange, Snapshot};
 pub use reconcile::plan::Plan;
-pub use reconcile::planned::{Outcome, PlannedChange, PlannedChange as Prepared};
+pub use reconcile::planned::{Outcome, PlannedChange, PlannedChange as Prepared, Upgraded};
 pub use session::backup_file::{Backup, Protection};
 pub use session::client::{ClusterClient, ClusterClient as Operator};
 pub use spec::cluster::{
@@ -71,3 +71,4 @@ pub use spec::patch::FileEdit;
 pub use spec::security::{Security, SecurityProfile};
 pub use spec::taint::Taint;
 pub use state::trust::{KeyScope, Trust, TrustChange, TrustedKey};
+pub use state::versions::{ImageVersion, Versions};

@@ -5,7 +5,7 @@ use sealift_runtime::{Change, Cluster, HostPath, Install, Settings};
 
 use super::change::How;
 use super::inputs::InputFlags;
-use super::reach::{self, Hosts, Reach};
+use super::reach::{self, Hosts, Reach, Unnamed};
 use crate::app::App;
 
 #[derive(clap::Args)]
@@ -27,7 +27,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
-    let (operator, file) = args.reach.open(app)?;
+    let (operator, file) = args.reach.open_or(Unnamed::Default, app)?;
     if file.cluster.settings != Settings::default() {
         app.reporter.warn("adopt takes only hosts, logins and inputs from the file, and the other settings from the running cluster");
     }

@@ -118,6 +118,12 @@ fn summary(outcome: &Outcome) -> String {
             Size(*sent_bytes)
         ),
     }]);
+    lines.extend(
+        outcome
+            .upgraded
+            .iter()
+            .map(|it| format!("Upgraded from {}\n           to {}", it.from, it.to)),
+    );
     lines.extend(outcome.not_wiped.iter().map(|host| format!("{host} was not wiped.")));
     lines.extend(
         outcome.kubeconfig.iter().map(|path| format!("export KUBECONFIG={}", path.display())),

@@ -4,7 +4,7 @@ use sealift_image::{Error, Result};
 use sealift_runtime::Change;
 
 use super::change::How;
-use super::reach::{Hosts, Reach};
+use super::reach::{Hosts, Reach, Unnamed};
 use crate::app::App;
 
 #[derive(clap::Args)]
@@ -32,7 +32,9 @@ pub(super) fn reset(args: Args, app: &App) -> Result<()> {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let has_file = args.reach.file.is_some();
-    let (operator, file) = args.reach.open(app)?;
+    let is_partial = !args.all && !args.hosts.specs(&[])?.is_empty();
+    let unnamed = if is_partial { Unnamed::OnlyKnown } else { Unnamed::Default };
+    let (operator, file) = args.reach.open_or(unnamed, app)?;
     let named = args.hosts.specs(&[])?.into_iter().map(|host| host.address);
     let change = match (args.all || (has_file && named.len() == 0), named.len()) {
         (true, _) => Change::Destroy(

@@ -19,7 +19,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reaching the cluster")]
 pub(crate) struct Reach {
-    /// The cluster's name [default: the Clusterfile's, or my-cluster]
+    /// The cluster's name [default: the Clusterfile's, the only known one, or my-cluster]
     #[arg(short, long, value_name = "NAME", alias = "cluster-name")]
     pub(crate) cluster: Option<Name>,
     /// A cluster file of sealift, sealer, sealos or KubeKey
@@ -89,19 +89,36 @@ impl FileFlags {
     }
 }
 
+/// Which cluster is meant when none is named.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unnamed {
+    /// The only one that this machine knows, unless `--via` or a file's hosts point elsewhere.
+    OnlyKnown,
+    /// `my-cluster`, for a command that may make a cluster, or that destroys one.
+    Default,
+}
+
 impl Reach {
-    /// Gives the operator, and the file, which is empty if none was named.
+    /// For a command on an existing cluster.
     pub(crate) fn open(self, app: &App) -> Result<(Operator, ClusterFile)> {
+        self.open_or(Unnamed::OnlyKnown, app)
+    }
+
+    /// Gives the operator, and the file, which is empty if none was named.
+    pub(crate) fn open_or(self, unnamed: Unnamed, app: &App) -> Result<(Operator, ClusterFile)> {
         crate::arguments::hide(
             self.passwd.iter().chain(&self.pk_passwd).map(String::as_str),
             &app.reporter,
         );
         let file = self.reading.read(self.file, false, app)?.usable()?;
         conceal_logins(&file.cluster);
-        let cluster = self.cluster.or(file.name.clone());
+        let (home, mut cluster) = (app.home()?, self.cluster.or(file.name.clone()));
+        if unnamed == Unnamed::OnlyKnown && self.via.is_empty() && file.cluster.hosts.is_empty() {
+            cluster = cluster.or_else(|| Operator::only_known(&home));
+        }
         let operator = Operator {
             store: app.store()?,
-            home: app.home()?,
+            home,
             cluster: cluster.map_or("my-cluster".parse(), Ok)?,
             ssh: Ssh {
                 user: self.user,
@@ -150,6 +167,15 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
+    /// For a command whose hosts may be those of a new cluster.
+    pub(crate) fn unnamed(&self) -> Unnamed {
+        if self.masters.is_empty() && self.nodes.is_empty() {
+            Unnamed::OnlyKnown
+        } else {
+            Unnamed::Default
+        }
+    }
+
     /// Each with what `listed` says of it, if anything.
     pub(crate) fn specs(&self, listed: &[HostSpec]) -> Result<Vec<HostSpec>> {
         let mut specs: Vec<HostSpec> = Vec::new();

@@ -7,7 +7,7 @@ use sealift_runtime::{Backup, Change, Snapshot};
 
 use super::backup::passphrase;
 use super::change::How;
-use super::reach::{Hosts, Reach};
+use super::reach::{Hosts, Reach, Unnamed};
 use crate::app::App;
 
 #[derive(clap::Args)]
@@ -37,7 +37,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let asked = args.reach.cluster.clone();
-    let (mut operator, mut file) = args.reach.open(app)?;
+    let (mut operator, mut file) = args.reach.open_or(Unnamed::Default, app)?;
     args.hosts.add_to(&mut file.cluster.hosts)?;
     let snapshot = match &args.backup {
         None => Snapshot::OnHost(args.snapshot.unwrap_or_default()),

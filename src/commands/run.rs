@@ -7,7 +7,7 @@ use sealift_transfer::HostAddress;
 
 use super::change::How;
 use super::inputs::InputFlags;
-use super::reach::{self, Hosts, Reach};
+use super::reach::{self, Hosts, Reach, Unnamed};
 use crate::app::App;
 
 /// The wanted cluster.
@@ -65,7 +65,8 @@ impl Wanted {
         }
         self.images.append(&mut self.image);
         crate::arguments::hide_values(&self.env, &app.reporter);
-        let (operator, file) = self.reach.open(app)?;
+        let unnamed = if or_here { Unnamed::Default } else { self.hosts.unnamed() };
+        let (operator, file) = self.reach.open_or(unnamed, app)?;
         let complete = !file.cluster.hosts.is_empty();
         let mut cluster = file.cluster;
         self.hosts.add_to(&mut cluster.hosts)?;

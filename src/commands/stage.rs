@@ -33,7 +33,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {
-    let (operator, file) = args.reach.open(app)?;
+    let (operator, file) = args.reach.open_or(args.hosts.unnamed(), app)?;
     let mut cluster = file.cluster;
     args.hosts.add_to(&mut cluster.hosts)?;
     cluster.data_root = args.data_root.or(cluster.data_root);

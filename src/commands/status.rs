@@ -31,14 +31,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
 }
 
 fn render(status: &Status) -> String {
-    let images: Vec<String> = status.images.iter().map(ToString::to_string).collect();
-    let version = status.kubernetes_version.iter().map(|version| format!(", Kubernetes {version}"));
-    let mut parts = vec![format!(
-        "Cluster {}: {}{}",
-        status.cluster,
-        images.join(", "),
-        version.collect::<String>()
-    )];
+    let mut parts = vec![format!("Cluster {}: {}", status.cluster, status.versions)];
     let row = |host: &HostStatus| {
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
         [
@@ -47,13 +40,13 @@ fn render(status: &Status) -> String {
             host.role.to_string(),
             or_dash(host.node.map(Into::into)),
             or_dash(host.kubelet_version.clone()),
-            or_dash(host.release.map(|release| release.short())),
+            or_dash(host.image.map(|image| image.short()).or(host.release.map(|_| "other".into()))),
             or_dash(host.etcd.map(Into::into)),
             or_dash(host.certificate_days.map(|days| format!("{days} d"))),
             or_dash(host.api_server_version.clone()),
         ]
     };
-    let headings = ["HOST", "NAME", "ROLE", "NODE", "KUBELET", "RELEASE", "ETCD", "CERTS", "API"];
+    let headings = ["HOST", "NAME", "ROLE", "NODE", "KUBELET", "IMAGE", "ETCD", "CERTS", "API"];
     parts.push(table::render(headings, status.hosts.iter().map(row)));
     if !status.applications.is_empty() {
         let rows = status.applications.iter().map(|application| {

@@ -30,6 +30,7 @@ use crate::state::imports;
 use crate::state::paths::{BASE_SLOT, MISSES};
 use crate::state::record::Member;
 use crate::state::upgrade::RestorePhase;
+use crate::state::versions::Versions;
 
 /// Certificates with fewer days left than this are a problem.
 const SOON: i64 = 30;
@@ -43,6 +44,8 @@ pub struct Status {
     /// The base first.
     pub images: Vec<Reference>,
     pub kubernetes_version: Option<String>,
+    /// The same, with each image's digest.
+    pub versions: Versions,
     pub hosts: Vec<HostStatus>,
     pub applications: Vec<ApplicationStatus>,
     /// Those of the cluster as a whole.
@@ -70,6 +73,9 @@ pub struct HostStatus {
     /// What a control-plane host's own API server reports.
     pub api_server_version: Option<String>,
     pub etcd_version: Option<String>,
+    /// The digest of the base image, if the host has the cluster's.
+    pub image: Option<Digest>,
+    /// The digest of the files that it has of a base image.
     pub release: Option<Digest>,
     pub changed_files: Vec<String>,
     /// `healthy`, `down` or `missing`.
@@ -158,14 +164,13 @@ impl ClusterClient {
             || !planned.plan.is_empty()
             || hosts.iter().any(|host| !host.problems.is_empty())
             || applications.iter().any(|application| !application.problems.is_empty());
+        let versions = Versions::of(record);
         Ok(Status {
             cluster: record.name.to_string(),
             id: record.id.clone(),
             images: record.images.iter().map(|image| image.name.clone()).collect(),
-            kubernetes_version: record
-                .kubernetes
-                .as_ref()
-                .map(|kubernetes| format!("v{}", kubernetes.version)),
+            kubernetes_version: versions.kubernetes_version.clone(),
+            versions,
             hosts,
             applications,
             problems,
@@ -354,6 +359,9 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
         ..0 => "a certificate has run out".into(),
         _ => format!("a certificate runs out in {days} days"),
     }));
+    let release = found.and_then(|found| found.facts.releases.get(BASE_SLOT).copied());
+    let has_base =
+        found.is_some_and(|it| it.belongs_to(record) && !it.stale_slots.contains_key(BASE_SLOT));
     HostStatus {
         host: address.clone(),
         role: member.role,
@@ -363,7 +371,8 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
         kubelet_version,
         api_server_version: server.and_then(|it| Some(format!("v{}", it.as_ref().ok()?))),
         etcd_version: observed.etcd(member).and_then(|it| Some(it.version.as_ref()?.to_string())),
-        release: found.and_then(|found| found.facts.releases.get(BASE_SLOT).copied()),
+        image: release.and(record.images.first()).filter(|_| has_base).map(|base| base.digest),
+        release,
         changed_files,
         etcd,
         certificate_days,

@@ -209,7 +209,7 @@ impl PlannedChange {
             self.check()?;
             return Err(Error::failed("a dry run's plan cannot be applied"));
         }
-        let mut done = Outcome::default();
+        let mut done = Outcome { upgraded: self.upgraded(), ..Outcome::default() };
         loop {
             match self.carry_out().await {
                 Ok(outcome) => {

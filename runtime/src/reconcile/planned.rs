@@ -14,6 +14,7 @@ use crate::host::finding::{Finding, Severity};
 use crate::release::image::ClusterImage;
 use crate::session::connections::Session;
 use crate::spec::options::Options;
+use crate::state::versions::Versions;
 
 /// A change that has been planned. Its hosts stay locked until it is dropped.
 pub struct PlannedChange {
@@ -45,6 +46,16 @@ pub struct Outcome {
     /// Those of the Helm charts that were installed, by application. They are not logged.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub notes: BTreeMap<String, String>,
+    /// Set after an upgrade that changed an image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upgraded: Option<Upgraded>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Upgraded {
+    pub from: Versions,
+    pub to: Versions,
 }
 
 impl Outcome {
@@ -56,7 +67,11 @@ impl Outcome {
         self.sent_bytes += earlier.sent_bytes;
         self.not_wiped.extend(earlier.not_wiped);
         earlier.notes.append(&mut self.notes);
-        Self { notes: earlier.notes, ..self }
+        let upgraded = match (earlier.upgraded, self.upgraded) {
+            (Some(first), Some(last)) => Some(Upgraded { from: first.from, to: last.to }),
+            (first, last) => first.or(last),
+        };
+        Self { notes: earlier.notes, upgraded, ..self }
     }
 }
 
@@ -99,6 +114,15 @@ impl PlannedChange {
         let changes_keys = self.desired.before.as_ref().is_some_and(|it| it.trust != record.trust);
         let overwrites = changes_keys || (!self.trusts_record && !self.desired.mode.is_destroy());
         (!losses.is_empty() && (overwrites || !self.plan.is_empty())).then(|| losses.join(" "))
+    }
+
+    pub(super) fn upgraded(&self) -> Option<Upgraded> {
+        let before = self.desired.before.as_ref().filter(|_| self.desired.mode.is_upgrade())?;
+        // An interrupted upgrade has saved the new images already.
+        let unfinished = before.previous.as_ref().filter(|it| !it.phase.is_finished());
+        let from = Versions::of(unfinished.map_or(before, |it| &it.record));
+        let to = Versions::of(&self.desired.record);
+        (from != to).then_some(Upgraded { from, to })
     }
 
     /// The hosts that were looked at.

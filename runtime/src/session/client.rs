@@ -1,7 +1,7 @@
 //! Who is asking, about which cluster, and with what means of getting in.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sealift_image::report::Reporter;
 use sealift_image::signature::PublicKey;
@@ -36,6 +36,13 @@ pub struct ClusterClient {
 }
 
 impl ClusterClient {
+    /// The cluster whose record `home` has, if it has exactly one.
+    pub fn only_known(home: &Path) -> Option<Name> {
+        let names = ClusterCache::names(home).into_iter().filter_map(|name| name.parse().ok());
+        let mut known = names.filter(|name| ClusterCache::new(home, name).record_path().exists());
+        known.next().filter(|_| known.next().is_none())
+    }
+
     pub(crate) fn cache(&self) -> ClusterCache {
         ClusterCache::new(&self.home, &self.cluster)
     }

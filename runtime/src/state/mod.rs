@@ -17,3 +17,4 @@ pub(crate) mod record;
 pub(crate) mod revision;
 pub(crate) mod trust;
 pub(crate) mod upgrade;
+pub(crate) mod versions;

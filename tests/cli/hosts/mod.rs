@@ -6,6 +6,7 @@ mod environment;
 mod exec;
 mod inputs;
 mod interruptions;
+mod names;
 mod ownership;
 mod record;
 mod releases;

@@ -219,6 +219,7 @@ impl Run<'_> {
             not_wiped: plan.not_wiped.clone(),
             kubeconfig,
             notes: std::mem::take(&mut progress.notes),
+            upgraded: None,
         };
         if !progress.errors.is_empty() {
             let (errors, rejects_settings) =
