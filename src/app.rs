@@ -1,7 +1,7 @@
 //! What every command is handed: the home folder, the store, and the way to the user.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indicatif::MultiProgress;
@@ -33,6 +33,8 @@ pub(crate) struct Options {
     /// When to use colour
     #[arg(long, global = true, value_name = "WHEN", value_enum, default_value_t)]
     color: clap::ColorChoice,
+    #[arg(skip)]
+    pub(crate) installer: Option<PathBuf>,
 }
 
 pub(crate) struct App {
@@ -78,6 +80,11 @@ impl App {
 
     pub(crate) fn store(&self) -> Result<Store> {
         Store::open(self.home()?.join("store"))
+    }
+
+    /// The installer that started this process.
+    pub(crate) fn installer(&self) -> Option<&Path> {
+        self.options.installer.as_deref()
     }
 
     pub(crate) fn is_json(&self) -> bool {

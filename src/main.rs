@@ -8,6 +8,7 @@ mod app;
 mod arguments;
 mod cli;
 mod commands;
+mod installer;
 mod interrupt;
 mod log;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]

@@ -5,7 +5,7 @@ mod tests;
 
 use clap::{ColorChoice, CommandFactory, FromArgMatches};
 
-use crate::{app, commands};
+use crate::{app, commands, installer};
 
 /// Pack a Kubernetes cluster into one image, and install it with no internet.
 #[derive(clap::Parser)]
@@ -26,9 +26,16 @@ pub(crate) struct Cli {
 
 /// The command's name, and all that was typed. Exits after help, or on wrong usage.
 pub(crate) fn read() -> (String, Cli) {
-    let mut matches = definition().color(colour()).get_matches();
+    let (mut words, mut program) = (std::env::args_os().collect(), definition().color(colour()));
+    let installer = installer::take_from(&mut words);
+    if let Some(installer) = &installer {
+        program = installer::as_default_image(program, installer);
+    }
+    let mut matches = program.get_matches_from(words);
     let name = matches.subcommand_name().unwrap_or_default().to_owned();
-    (name, Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit()))
+    let mut cli = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
+    cli.options.installer = installer;
+    (name, cli)
 }
 
 /// Help and usage errors are printed before any flag is handed over, so `--color` is sought here.

@@ -37,6 +37,9 @@ pub(crate) struct How {
     /// How long one wait, hook or script may take: 90s, 10m, 1h
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
+    /// Asked once preflight has passed.
+    #[arg(skip)]
+    pub(super) question: Option<String>,
 }
 
 impl How {
@@ -83,10 +86,12 @@ impl How {
         let (plan, loss) = (prepared.plan(), prepared.loss());
         plan.changes().iter().for_each(|change| app.reporter.note(change));
         plan.cautions().iter().for_each(|caution| app.reporter.warn(caution));
+        let question = self.question.as_deref().unwrap_or("Go on?");
+        let asks = (self.question.is_some() && !plan.is_empty()) || !plan.cautions().is_empty();
         match loss {
             _ if self.yes => Ok(()),
             Some(loss) => app.confirm(&format!("{loss} Go on?")),
-            None if !plan.cautions().is_empty() && app.can_ask() => app.confirm("Go on?"),
+            None if asks && app.can_ask() => app.confirm(question),
             None => Ok(()),
         }
     }

@@ -35,8 +35,8 @@ pub(crate) struct Args {
 pub(super) struct Summary {
     pub(super) name: String,
     pub(super) digest: Digest,
-    platforms: Vec<String>,
-    kubernetes_version: Option<String>,
+    pub(super) platforms: Vec<String>,
+    pub(super) kubernetes_version: Option<String>,
     /// Of all its blobs, as they are stored.
     pub(super) size: u64,
     /// Whether it has any signature. `verify` tells whose.

@@ -8,10 +8,9 @@ use sealift_image::{Error, Input, Result};
 use sealift_runtime::Inputs;
 
 use crate::app::App;
-use crate::ui::{self, printable, prompt};
+use crate::ui::{printable, prompt};
 
 const VARIABLE_PREFIX: &str = "SEALIFT_INPUT_";
-const TRIES: usize = 3;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs of the image")]
@@ -64,21 +63,14 @@ impl InputFlags {
 }
 
 fn ask(input: &Input) -> Result<String> {
-    let (question, mut tries) =
-        (printable(&format!("{} ({})", input.name, input.description)), 1..TRIES);
-    loop {
+    let question = printable(&format!("{} ({})", input.name, input.description));
+    prompt::until_valid(|| {
         let answer = prompt::line(&question, input.secret)?;
+        input.check(&answer)?;
         // What is not seen may be mistyped, and would become the password.
-        let checked = input.check(&answer).and_then(|()| {
-            match input.secret && prompt::line("Once more", true)? != answer {
-                true => Err(Error::input(format!("the two values of {} differ", input.name))),
-                false => Ok(()),
-            }
-        });
-        match checked {
-            Ok(()) => return Ok(answer),
-            Err(error) if tries.next().is_some() => ui::say(&printable(error.message())),
-            Err(error) => return Err(error),
+        match input.secret && prompt::line("Once more", true)? != answer {
+            true => Err(Error::input(format!("the two values of {} differ", input.name))),
+            false => Ok(answer),
         }
-    }
+    })
 }

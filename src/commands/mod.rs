@@ -14,6 +14,7 @@ mod delete;
 mod diff;
 mod exec;
 mod fsck;
+mod guide;
 mod images;
 mod import;
 mod init;
@@ -132,6 +133,9 @@ pub(crate) enum Command {
     /// sealos's name for `delete --all`
     #[command(hide = true)]
     Reset(delete::Args),
+    /// What an installer does when it is given no arguments
+    #[command(hide = true, after_help = "Example:\n  sealift save shop:v1 --installer -o shop.run")]
+    Guide,
 
     /// Compare a cluster with what is wanted
     Status(status::Args),
@@ -187,6 +191,7 @@ impl Command {
             Self::Convert(args) => convert::run(args, app),
             Self::Adopt(args) => adopt::run(args, app),
             Self::Reset(args) => delete::reset(args, app),
+            Self::Guide => guide::run(app),
             Self::Diff(args) => diff::run(args, app),
             Self::Confine(args) => confine::run(&args),
             Self::Images(args) => images::run(args, app),

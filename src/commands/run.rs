@@ -1,7 +1,7 @@
 //! `sealift run` and `sealift apply`: one command, from flags or from a file.
 
 use sealift_image::registry::Site;
-use sealift_image::{Error, Result};
+use sealift_image::{Error, Result, bundle};
 use sealift_runtime::{Change, HostPath, Install, Operator, SiteRegistry};
 use sealift_transfer::HostAddress;
 
@@ -94,7 +94,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     wanted: Wanted,
     #[command(flatten)]
-    how: How,
+    pub(super) how: How,
 }
 
 #[derive(clap::Args)]
@@ -135,6 +135,10 @@ pub(super) fn apply(ApplyArgs { use_record_of, args }: ApplyArgs, app: &App) -> 
             );
         }
         return how.carry_out(app, &wanted.reach.open(app)?.0, Change::UseRecordOf(host));
+    }
+    // The file names its images, which may be those of the installer.
+    if let Some(installer) = app.installer().filter(|_| wanted.reach.file.is_some()) {
+        bundle::load(&app.store()?, installer, &app.reporter)?;
     }
     let (operator, change) = wanted.into_change(app, false)?;
     how.carry_out(app, &operator, change)

@@ -14,6 +14,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sealift save shop:v1 -o shop.tar\n  \
     sealift save shop:v2 --since shop:v1 -o update.tar\n  \
+    sealift save shop:v1 --installer -o shop.run\n  \
     sealift save shop:v1 tools:v3 -o /media/stick/site.tar --split 4G")]
 pub(crate) struct Args {
     /// The images to write
@@ -28,6 +29,9 @@ pub(crate) struct Args {
     /// Write FILE.001, FILE.002 ... of at most SIZE (700M, 4G, 2GiB), and FILE.sha256
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     split: Option<u64>,
+    /// Write one executable file that holds sealift too, for a site that has none
+    #[arg(long, conflicts_with = "split")]
+    installer: bool,
     /// Save only this platform; the image then has that platform's digest
     #[arg(long)]
     platform: Option<Platform>,
@@ -70,8 +74,13 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
         }
         None => Output::File(&args.output),
     };
-    let saved = bundle::save(&store, &images, since.as_ref(), output, &app.reporter)
-        .context("cannot save the bundle")?;
+    let save =
+        |output: Output<'_>| bundle::save(&store, &images, since.as_ref(), output, &app.reporter);
+    let saved = match args.installer {
+        true => crate::installer::of(&store, &images, &app.reporter)?.write(output, save),
+        false => save(output),
+    }
+    .context("cannot save the bundle")?;
     if to_stdout {
         return Ok(());
     }

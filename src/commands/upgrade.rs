@@ -24,7 +24,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     reach: Reach,
     #[command(flatten)]
-    how: How,
+    pub(super) how: How,
 }
 
 pub(super) fn run(args: Args, app: &App) -> Result<()> {

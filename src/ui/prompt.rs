@@ -31,3 +31,14 @@ pub(crate) fn line(question: &str, is_secret: bool) -> Result<String> {
         .and_then(|()| read())
         .context("cannot read the answer")
 }
+
+/// Calls `ask` until it succeeds, and says each time what was wrong. The third failure is final.
+pub(crate) fn until_valid<T>(mut ask: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 1..3 {
+        match ask() {
+            Ok(answer) => return Ok(answer),
+            Err(error) => super::say(&super::printable(&error.to_string())),
+        }
+    }
+    ask()
+}

@@ -15,6 +15,7 @@ mod examples;
 mod fixtures;
 mod hosts;
 mod init;
+mod installer;
 mod lab;
 mod log;
 #[cfg(target_arch = "x86_64")]

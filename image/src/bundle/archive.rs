@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::contents::Contents;
 use super::extent::Extent;
+use super::installer_frame;
 use super::members::{Member, Members};
 use crate::oci::{self, Config, Descriptor, Index, Manifest};
 use crate::report::{Reporter, Task};
@@ -65,7 +66,8 @@ impl Archive {
             if kind.is_dir() {
                 Members::of_folder(path)
             } else if kind.is_file() {
-                Members::of_tar(&Extent::of([path.to_owned()])?, spool, task)
+                let whole = Extent::of([path.to_owned()])?;
+                Members::of_tar(&installer_frame::bundle_in(&whole, task)?, spool, task)
             } else {
                 Members::of_stream(File::open(path)?, spool, task)
             }

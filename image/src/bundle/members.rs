@@ -9,6 +9,7 @@ use std::path::Path;
 use tar::{Entry, EntryType};
 
 use super::extent::Extent;
+use super::installer_frame;
 use crate::layer::{MAX_HEADERS, Rationed};
 use crate::oci::{self, Descriptor};
 use crate::report::{Size, Task};
@@ -221,6 +222,10 @@ fn not_a_tar(start: &[u8]) -> Error {
         Some((_, "zip")) => Error::damaged("it is a zip file").with_help("unzip it first"),
         Some((_, packer)) => Error::damaged(format!("it is compressed with {packer}"))
             .with_help(format!("run `{packer} -dc FILE | sealift load`")),
+        None if start.starts_with(installer_frame::START.as_bytes()) => {
+            Error::input("it is an installer, which is read only as one plain file")
+                .with_help("pass -i FILE")
+        }
         None if start.is_empty() => Error::damaged("it is empty"),
         None => Error::damaged("it is not a tar archive, plain or compressed with gzip or zstd"),
     }

@@ -3,6 +3,8 @@
 mod archive;
 mod contents;
 mod extent;
+mod installer;
+mod installer_frame;
 mod load;
 mod members;
 mod output;
@@ -13,6 +15,7 @@ mod tests;
 mod update;
 
 pub use archive::{Archive, ArchivedImage};
+pub use installer::Installer;
 pub use load::{Input, load, load_from};
 pub use output::Output;
 pub use save::{Saved, save};

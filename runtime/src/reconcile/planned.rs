@@ -118,10 +118,7 @@ impl PlannedChange {
 
     pub(super) fn upgraded(&self) -> Option<Upgraded> {
         let before = self.desired.before.as_ref().filter(|_| self.desired.mode.is_upgrade())?;
-        // An interrupted upgrade has saved the new images already.
-        let unfinished = before.previous.as_ref().filter(|it| !it.phase.is_finished());
-        let from = Versions::of(unfinished.map_or(before, |it| &it.record));
-        let to = Versions::of(&self.desired.record);
+        let (from, to) = (Versions::settled(before), Versions::of(&self.desired.record));
         (from != to).then_some(Upgraded { from, to })
     }
 

@@ -13,6 +13,7 @@ use crate::spec::host::{HostSpec, Ssh};
 use crate::spec::names::Name;
 use crate::state::cache::ClusterCache;
 use crate::state::record::Record;
+use crate::state::versions::Versions;
 
 /// The start of every command that reaches hosts.
 #[derive(Debug, Clone)]
@@ -41,6 +42,15 @@ impl ClusterClient {
         let names = ClusterCache::names(home).into_iter().filter_map(|name| name.parse().ok());
         let mut known = names.filter(|name| ClusterCache::new(home, name).record_path().exists());
         known.next().filter(|_| known.next().is_none())
+    }
+
+    /// What `cluster` runs, if `home` has its record and its install came far enough to upgrade it.
+    pub fn installed(home: &Path, cluster: &Name) -> Result<Option<Versions>> {
+        let record = ClusterCache::new(home, cluster).record()?;
+        Ok(record
+            .filter(|it| it.is_running() || it.kubernetes.is_none())
+            .as_ref()
+            .map(Versions::settled))
     }
 
     pub(crate) fn cache(&self) -> ClusterCache {

@@ -24,6 +24,12 @@ pub struct ImageVersion {
 }
 
 impl Versions {
+    /// Those that it had before an unfinished upgrade, which has saved the new ones already.
+    pub(crate) fn settled(record: &Record) -> Self {
+        let unfinished = record.previous.as_ref().filter(|it| !it.phase.is_finished());
+        Self::of(unfinished.map_or(record, |it| &it.record))
+    }
+
     pub(crate) fn of(record: &Record) -> Self {
         let images = record
             .images

@@ -8,6 +8,7 @@ mod drift;
 mod firewalls;
 mod high_availability;
 mod install;
+mod installer;
 mod interruptions;
 mod live_changes;
 mod manual;

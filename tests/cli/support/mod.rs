@@ -7,6 +7,7 @@ mod registry;
 pub(crate) mod release;
 pub(crate) mod shop;
 mod site;
+mod terminal;
 mod user;
 
 pub(crate) use http::{Message, Server};
@@ -14,4 +15,5 @@ pub(crate) use images::{OWN_LAYER, flip_byte, noise};
 pub(crate) use lab::Lab;
 pub(crate) use registry::Registry;
 pub(crate) use site::{STAGED, Site};
+pub(crate) use terminal::Terminal;
 pub(crate) use user::{Ran, User};
