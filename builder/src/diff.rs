@@ -119,6 +119,11 @@ fn settings(image: &Image) -> BTreeMap<String, String> {
     );
     let parts = description.host_parts.iter();
     all.extend(parts.map(|part| (format!("host part {}", part.name), format!("{part:?}"))));
+    for (kind, list) in
+        [("preflight check", &description.preflight_checks), ("collector", &description.collectors)]
+    {
+        all.extend(list.iter().map(|it| (format!("{kind} {}", it.name), format!("{it:?}"))));
+    }
     for (kind, values) in [("env", &image.env), ("label", &image.labels)] {
         all.extend(values.iter().map(|(name, value)| (format!("{kind} {name}"), value.clone())));
     }

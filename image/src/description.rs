@@ -28,6 +28,26 @@ pub struct Description {
     /// What the site must supply.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
+    /// What a host must pass before it gets the image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub preflight_checks: Vec<Diagnostic>,
+    /// What a support bundle takes the output of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub collectors: Vec<Diagnostic>,
+}
+
+/// Shell text of the vendor's that looks at a host, and changes nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnostic {
+    pub name: String,
+    pub command: String,
+    /// If empty, a check runs on every host, and a collector on one control-plane host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<String>,
+    /// Whether a host that fails the check only draws a warning.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warn: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,8 +11,8 @@ use crate::{Description, Digest, Result, oci};
 /// that copies or converts images; other config fields and annotations do not.
 pub(crate) const LABEL: &str = "io.sealift.image";
 const VERSION: u32 = 1;
-/// sealift 0.1.0 would install an image without asking for its inputs.
-const VERSION_WITH_INPUTS: u32 = 2;
+/// sealift 0.1.0 would install an image without its inputs and checks, and pass over its collectors.
+const LATEST: u32 = 2;
 
 /// The whole content of [`LABEL`].
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -27,12 +27,17 @@ pub(crate) struct Label {
 
 impl Label {
     pub(crate) fn new(description: Description, indexes: BTreeMap<Digest, IndexLocation>) -> Self {
-        let version = if description.inputs.is_empty() { VERSION } else { VERSION_WITH_INPUTS };
+        let Description { inputs, preflight_checks, collectors, .. } = &description;
+        let version = if inputs.is_empty() && preflight_checks.is_empty() && collectors.is_empty() {
+            VERSION
+        } else {
+            LATEST
+        };
         Self { version, description, indexes }
     }
 
     pub(crate) fn parse(json: &str) -> Result<Self> {
-        oci::parse_versioned(json.as_bytes(), "the image", VERSION_WITH_INPUTS)
+        oci::parse_versioned(json.as_bytes(), "the image", LATEST)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sealift_image::description::{Action, Application, Launch};
+use sealift_image::description::{Action, Application, Diagnostic, Launch};
 use sealift_image::report::Size;
 use sealift_image::{Description, Digest, Image, Input, Node, Platform, Reference, Result, Tree};
 use serde::Serialize;
@@ -107,8 +107,16 @@ fn files(tree: &Tree) -> Vec<File> {
 
 impl Details<'_> {
     fn render(&self) -> String {
-        let Description { applications, launch, container_images, packages, host_parts, inputs } =
-            &self.description;
+        let Description {
+            applications,
+            launch,
+            container_images,
+            packages,
+            host_parts,
+            inputs,
+            preflight_checks,
+            collectors,
+        } = &self.description;
         let launch = launch.iter().zip(1..).map(|(step, number)| match step {
             Launch::Application(name) => format!("{number}. {name}"),
             Launch::Command(command) => format!("{number}. command {command}"),
@@ -133,7 +141,7 @@ impl Details<'_> {
         if containers.is_empty() {
             containers.push("none".into());
         }
-        let sections: [(&str, Vec<String>); 9] = [
+        let sections: [(&str, Vec<String>); 11] = [
             ("Inputs", inputs.iter().map(render_input).collect()),
             ("Applications", applications.iter().map(render_application).collect()),
             ("Launch order", launch.collect()),
@@ -146,6 +154,8 @@ impl Details<'_> {
                     .collect(),
             ),
             ("Static pods and services", host_parts.iter().map(render_part).collect()),
+            ("Preflight checks", preflight_checks.iter().map(render_diagnostic).collect()),
+            ("Collectors", collectors.iter().map(render_diagnostic).collect()),
             ("Env", pairs(self.env)),
             ("Labels", pairs(self.labels)),
             ("Files", files.collect()),
@@ -196,6 +206,11 @@ fn render_input(input: &Input) -> String {
         input.description,
         places.collect::<String>()
     )
+}
+
+fn render_diagnostic(Diagnostic { name, command, roles, warn }: &Diagnostic) -> String {
+    let hosts = if roles.is_empty() { String::new() } else { format!(", on {}", roles.join(", ")) };
+    format!("{name}{hosts}{}: {command}", if *warn { ", as a warning" } else { "" })
 }
 
 fn render_part(part: &sealift_image::description::HostPart) -> String {

@@ -52,6 +52,7 @@ impl Kubefile {
         let name = self.name.rsplit('/').next().unwrap_or_default();
         let has_flag = |line: &Instruction| line.text().starts_with("--");
         let ours = has(&[K::Image, K::Packages, K::StaticPod, K::Service, K::Input, K::Reviewed])
+            || has(&[K::Preflight, K::Collect])
             || all(K::Add).any(has_flag);
         let docker_words = has(&[K::Env, K::Label, K::Maintainer, K::Add]);
         let docker_forms = froms.len() > 1

@@ -18,7 +18,7 @@ macro_rules! keywords {
 }
 
 keywords! {
-    From Copy Add Run Arg Env Label Maintainer Cmd Image Packages Input Reviewed
+    From Copy Add Run Arg Env Label Maintainer Cmd Image Packages Input Reviewed Preflight Collect
     App Cni Csi AppCmds AppEnv Launch Cmds KubeVersion StaticPod Service
     Entrypoint Workdir Shell User Expose Volume StopSignal HealthCheck OnBuild
 }

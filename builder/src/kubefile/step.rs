@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use sealift_image::description::{Capability, HostPartKind};
+use sealift_image::description::{Capability, Diagnostic, HostPartKind};
 use sealift_image::{Digest, Error, Input, Platform, Reference, Result};
 
 use super::Word;
@@ -37,6 +37,8 @@ pub(crate) enum Step {
         env: Vec<(String, String)>,
     },
     HostPart(Part),
+    PreflightCheck(Diagnostic),
+    Collector(Diagnostic),
     /// Drops what the base would launch.
     ForgetLaunch,
     LaunchApp(Word),

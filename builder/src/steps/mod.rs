@@ -5,6 +5,7 @@ mod apps;
 mod architecture;
 mod charts;
 mod copy;
+mod diagnostics;
 mod host_parts;
 mod inputs;
 mod run;
@@ -163,6 +164,7 @@ impl<'a> Stages<'a> {
         let mut stage = Arc::unwrap_or_clone(self.source(&header.base, number, platform)?);
         let mut apps = apps::Pending::default();
         let (mut ranges, mut inputs, mut runs) = (Vec::new(), Vec::new(), 0);
+        let (mut checks, mut collectors) = (Vec::new(), Vec::new());
         for (place, step) in self.compiler.steps(number, &stage.image.env)? {
             let (session, image) = (self.session, &mut stage.image);
             match step {
@@ -218,6 +220,8 @@ impl<'a> Stages<'a> {
                     let from = self.origin(part.from.as_ref(), number)?;
                     host_parts::declare(session, &mut stage, from.as_deref(), part)?;
                 }
+                Step::PreflightCheck(check) => checks.push((place, check)),
+                Step::Collector(collector) => collectors.push((place, collector)),
                 Step::ForgetLaunch => {
                     image.description.launch.clear();
                     apps.replaced = Some(place);
@@ -236,6 +240,8 @@ impl<'a> Stages<'a> {
         }
         apps.finish(self.session, &mut stage)?;
         inputs::declare(&mut stage, inputs)?;
+        diagnostics::declare(&mut stage.image.description.preflight_checks, &checks)?;
+        diagnostics::declare(&mut stage.image.description.collectors, &collectors)?;
         for (place, range) in ranges {
             place.blame(require_kubernetes(&mut stage.image, range, &header.base.text))?;
         }

@@ -12,7 +12,7 @@ use super::desired::DesiredState;
 use super::desired::adopt::Survey;
 use super::desired::mode::Mode;
 use super::observe::identity::{self, choose_address};
-use super::observe::{self, Depth};
+use super::observe::{self, Depth, image_checks};
 use super::plan::Plan;
 use super::planned::{Outcome, PlannedChange};
 use super::{apply, plan, preflight};
@@ -123,6 +123,9 @@ impl ClusterClient {
         if trusts_record {
             planned.check_against_cluster()?;
         }
+        // Only before the first change, after which a check such as for a free port would fail.
+        let PlannedChange { session, desired, contents, observed, findings, .. } = &mut planned;
+        findings.extend(image_checks::run(session, desired, contents, observed).await?);
         match change {
             Change::UseRecordOf(_) => planned.save_choice_first(),
             Change::Trust(_) => planned.only_save_the_record(),

@@ -516,7 +516,7 @@ impl Record {
     }
 
     /// Each with its name, the longest first.
-    fn secrets(&self) -> Vec<(&str, &str)> {
+    pub(crate) fn secrets(&self) -> Vec<(&str, &str)> {
         let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
         let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
         let Settings { registry, local_registry, .. } = &self.settings;

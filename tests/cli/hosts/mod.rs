@@ -2,6 +2,7 @@
 
 mod aliases;
 mod damage;
+mod diagnostics;
 mod environment;
 mod exec;
 mod inputs;

@@ -21,6 +21,7 @@ mod released;
 mod security;
 mod site_images;
 mod sudo;
+mod support_bundle;
 mod upgrades;
 mod versions;
 mod virtual_machines;

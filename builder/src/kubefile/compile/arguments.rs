@@ -12,7 +12,8 @@ use crate::kubefile::words::Cursor;
 type Flags = BTreeMap<&'static str, Word>;
 
 /// The flags that need no value.
-const SWITCHES: [&str; 5] = ["unpack", "link", "after-launch", "ignore", "skip-schema-validation"];
+const SWITCHES: [&str; 6] =
+    ["warn", "unpack", "link", "after-launch", "ignore", "skip-schema-validation"];
 
 impl Scope<'_> {
     /// `A=1 B=2`, or the older `A the rest of the line`.
@@ -131,4 +132,9 @@ pub(super) fn usage(line: &Instruction, form: &str) -> sealift_image::Error {
     let keyword = line.keyword;
     let error = line.place_of(0).error(format!("cannot read this {keyword}"));
     error.with_help(format!("write {keyword} {form}"))
+}
+
+pub(super) fn roles(flags: &Flags) -> Vec<String> {
+    let roles = flags.get("roles").into_iter().flat_map(|roles| roles.text.split(','));
+    roles.filter(|role| !role.is_empty()).map(Into::into).collect()
 }

@@ -4,7 +4,7 @@ use sealift_image::Result;
 use sealift_image::description::{Capability, HostPartKind};
 
 use super::Scope;
-use super::arguments::{is_on, texts, usage};
+use super::arguments::{is_on, roles, texts, usage};
 use crate::kubefile::lines::{Instruction, Keyword};
 use crate::kubefile::words::Cursor;
 use crate::kubefile::{App, ChartFlags, Dialect, Part, Step, Word, commands};
@@ -117,19 +117,8 @@ impl Scope<'_> {
     pub(super) fn host_part(&mut self, line: &Instruction) -> Result<Step> {
         let mut cursor = Cursor::new(line);
         let mut flags = self.flags(line, &mut cursor, &["roles", "from", "after-launch"])?;
-        let roles =
-            flags.get("roles").map(|roles| roles.text.split(',').filter(|role| !role.is_empty()));
-        let roles = roles.into_iter().flatten().map(Into::into).collect();
-        let name = cursor.word()?.ok_or_else(|| usage(line, "[--roles=ROLE,...] NAME SOURCE"))?;
-        let name = self.filled(line, &name)?;
-        if !is_label(&name.text) {
-            return Err(name
-                .place
-                .error(format!("{:?} is not a name for a {}", name.text, line.keyword))
-                .with_help(
-                    "a name comes first, and is up to 63 lower-case letters, digits and -",
-                ));
-        }
+        let name = self.label(line, &mut cursor, "[--roles=ROLE,...] NAME SOURCE")?;
+        let roles = roles(&flags);
         let sources = self.sources(line, &mut cursor)?;
         let kind = match (line.keyword, sources.get(1)) {
             (Keyword::Service, _) => HostPartKind::Service,
@@ -145,6 +134,26 @@ impl Scope<'_> {
             roles,
             after_launch,
         }))
+    }
+
+    /// The next word, which must be a DNS label. `form` is what the instruction takes.
+    pub(super) fn label(
+        &mut self,
+        line: &Instruction,
+        cursor: &mut Cursor,
+        form: &str,
+    ) -> Result<Word> {
+        let name = cursor.word()?.ok_or_else(|| usage(line, form))?;
+        let name = self.filled(line, &name)?;
+        if !is_label(&name.text) {
+            return Err(name
+                .place
+                .error(format!("{:?} is not a name for a {}", name.text, line.keyword))
+                .with_help(
+                    "a name comes first, and is up to 63 lower-case letters, digits and -",
+                ));
+        }
+        Ok(name)
     }
 
     fn sources(&mut self, line: &Instruction, cursor: &mut Cursor) -> Result<Vec<Word>> {

@@ -1,6 +1,7 @@
 //! Instructions to steps.
 
 mod arguments;
+mod diagnostic;
 mod input;
 mod launch;
 mod tree;
@@ -255,6 +256,8 @@ impl Scope<'_> {
             K::App | K::Cni | K::Csi | K::AppCmds | K::AppEnv => vec![self.application(line)?],
             K::Image => vec![self.image(line)?],
             K::Input => self.input(line)?,
+            K::Preflight => vec![Step::PreflightCheck(self.diagnostic(line, &["roles", "warn"])?)],
+            K::Collect => vec![Step::Collector(self.diagnostic(line, &["roles"])?)],
             K::Reviewed => self.list(line, &mut cursor)?.into_iter().map(Step::Reviewed).collect(),
             K::StaticPod | K::Service => vec![self.host_part(line)?],
             K::Packages => vec![self.packages(line)?],

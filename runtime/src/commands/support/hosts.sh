@@ -1,12 +1,13 @@
 #!/bin/sh
-# Prints this host's logs and facts as named files. $1 is the cluster's folder.
+# Prints this host's logs and facts as named files. $1 is the cluster's folder, and $2 a file's limit.
 # Nothing that holds keys is read, and no pod's spec, as its env may hold secrets.
+limit=$2
 
 # file NAME COMMAND...: a command that fails leaves its complaint in the file.
 file() {
   printf '\n#### sealift file: %s\n' "$1"
   shift
-  timeout 20 "$@" 2>&1 | tail -c 400000
+  timeout 20 "$@" 2>&1 | tail -c "$limit"
 }
 
 file system.txt sh -c 'date -u; uname -a; uptime; cat /etc/os-release /proc/meminfo /proc/swaps'

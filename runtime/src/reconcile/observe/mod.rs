@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 mod damage;
 pub(super) mod identity;
+pub(super) mod image_checks;
 pub(super) mod ports;
 pub(crate) mod state;
 
