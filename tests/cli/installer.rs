@@ -53,6 +53,17 @@ fn an_installer_needs_sealift_for_each_architecture() {
     ))
     .fails(2, &[&format!("no Linux binary for {other}")]);
     assert!(!user.path("both.run").exists());
+
+    // Only its header is read here, so it need not run.
+    let mut binary = fs::read("/bin/true").unwrap();
+    binary[18] = if other == "arm64" { 183 } else { 62 };
+    user.write(format!("sealift-linux-{other}"), binary)
+        .shell(&format!(
+            "./own save both --installer -o both.run; ./both.run version
+             cmp sealift-linux-{other} \"$SEALIFT_HOME\"/installers/*/sealift-linux-{other}
+             ./own save both --platform linux/{other} --installer -o other.run; ./other.run version"
+        ))
+        .fails(1, &["linked dynamically", "other.run holds no sealift for"]);
 }
 
 #[test]

@@ -32,6 +32,11 @@ fn checks_stop_an_install_and_an_upgrade_and_collectors_reach_the_support_bundle
     fleet.sealift("apply -f Clusterfile").succeeds();
     fleet.on(2, "rm /root/disk");
     fleet.sealift("status").succeeds();
+    fleet.sealift("delete --nodes 10.77.0.12 --yes").succeeds();
+    fleet.sealift("join --nodes 10.77.0.12").fails(1, &["no disk for install"]);
+    fleet.on(2, "touch /root/disk");
+    fleet.sealift("join --nodes 10.77.0.12").succeeds();
+    fleet.on(2, "rm /root/disk");
     fleet.sealift("upgrade app:2").fails(1, &["no disk for upgrade", "Nothing was changed"]);
     fleet.on(2, "touch /root/disk");
     fleet.on(1, "touch /root/refuse");
@@ -49,7 +54,7 @@ fn checks_stop_an_install_and_an_upgrade_and_collectors_reach_the_support_bundle
     assert_eq!(read("cat collectors/base/broken/*"), "host2\n");
     assert_eq!(
         read("ls operator | cut -d- -f2 | xargs"),
-        "apply preflight apply upgrade upgrade\n"
+        "apply preflight apply delete join join upgrade upgrade\n"
     );
     let summary = read("! grep -r s3cret . && cat summary.txt");
     for words in

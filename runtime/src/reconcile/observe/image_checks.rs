@@ -27,7 +27,7 @@ pub(in crate::reconcile) async fn run(
     contents: &[ClusterImage],
     observed: &ObservedState,
 ) -> Result<Vec<Finding>> {
-    if desired.mode.goes_back() || desired.mode.is_destroy() {
+    if contents.is_empty() || desired.mode.goes_back() || desired.mode.is_destroy() {
         return Ok(Vec::new());
     }
     let (record, variables) = (&desired.record, distribution::variables(&desired.record)?);
