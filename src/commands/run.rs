@@ -1,13 +1,13 @@
 //! `sealift run` and `sealift apply`: one command, from flags or from a file.
 
 use sealift_image::registry::Site;
-use sealift_image::{Error, Result};
+use sealift_image::{Error, Result, bundle};
 use sealift_runtime::{Change, HostPath, Install, Operator, SiteRegistry};
 use sealift_transfer::HostAddress;
 
 use super::change::How;
 use super::inputs::InputFlags;
-use super::reach::{self, Hosts, Reach};
+use super::reach::{self, Hosts, Reach, Unnamed};
 use crate::app::App;
 
 /// The wanted cluster.
@@ -65,7 +65,8 @@ impl Wanted {
         }
         self.images.append(&mut self.image);
         crate::arguments::hide_values(&self.env, &app.reporter);
-        let (operator, file) = self.reach.open(app)?;
+        let unnamed = if or_here { Unnamed::Default } else { self.hosts.unnamed() };
+        let (operator, file) = self.reach.open_or(unnamed, app)?;
         let complete = !file.cluster.hosts.is_empty();
         let mut cluster = file.cluster;
         self.hosts.add_to(&mut cluster.hosts)?;
@@ -93,7 +94,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     wanted: Wanted,
     #[command(flatten)]
-    how: How,
+    pub(super) how: How,
 }
 
 #[derive(clap::Args)]
@@ -134,6 +135,10 @@ pub(super) fn apply(ApplyArgs { use_record_of, args }: ApplyArgs, app: &App) -> 
             );
         }
         return how.carry_out(app, &wanted.reach.open(app)?.0, Change::UseRecordOf(host));
+    }
+    // The file names its images, which may be those of the installer.
+    if let Some(installer) = app.installer().filter(|_| wanted.reach.file.is_some()) {
+        bundle::load(&app.store()?, installer, &app.reporter)?;
     }
     let (operator, change) = wanted.into_change(app, false)?;
     how.carry_out(app, &operator, change)

@@ -1,7 +1,7 @@
 //! Who is asking, about which cluster, and with what means of getting in.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sealift_image::report::Reporter;
 use sealift_image::signature::PublicKey;
@@ -13,6 +13,7 @@ use crate::spec::host::{HostSpec, Ssh};
 use crate::spec::names::Name;
 use crate::state::cache::ClusterCache;
 use crate::state::record::Record;
+use crate::state::versions::Versions;
 
 /// The start of every command that reaches hosts.
 #[derive(Debug, Clone)]
@@ -36,6 +37,22 @@ pub struct ClusterClient {
 }
 
 impl ClusterClient {
+    /// The cluster whose record `home` has, if it has exactly one.
+    pub fn only_known(home: &Path) -> Option<Name> {
+        let names = ClusterCache::names(home).into_iter().filter_map(|name| name.parse().ok());
+        let mut known = names.filter(|name| ClusterCache::new(home, name).record_path().exists());
+        known.next().filter(|_| known.next().is_none())
+    }
+
+    /// What `cluster` runs, if `home` has its record and its install came far enough to upgrade it.
+    pub fn installed(home: &Path, cluster: &Name) -> Result<Option<Versions>> {
+        let record = ClusterCache::new(home, cluster).record()?;
+        Ok(record
+            .filter(|it| it.is_running() || it.kubernetes.is_none())
+            .as_ref()
+            .map(Versions::settled))
+    }
+
     pub(crate) fn cache(&self) -> ClusterCache {
         ClusterCache::new(&self.home, &self.cluster)
     }

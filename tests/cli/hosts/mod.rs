@@ -2,10 +2,12 @@
 
 mod aliases;
 mod damage;
+mod diagnostics;
 mod environment;
 mod exec;
 mod inputs;
 mod interruptions;
+mod names;
 mod ownership;
 mod record;
 mod releases;
