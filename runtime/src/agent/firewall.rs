@@ -75,7 +75,7 @@ fn set_policies(machine: &Machine, rules: &Rules) -> Result<()> {
     }
     for policy in POLICIES {
         let (which, wanted) = (format!("--policy={policy}"), rules.of(policy));
-        let list = || firewall_cmd(machine, &[&which, "--list-rich-rules"]);
+        let list = || firewall_cmd(machine, &[which.as_str(), "--list-rich-rules"]);
         let listed = list()?;
         let has: BTreeSet<&str> = listed.lines().collect();
         for (verb, rules) in [("add", &wanted - &has), ("remove", &has - &wanted)] {
