@@ -6,8 +6,8 @@ state=/etc/sealift
 
 has() { command -v "$1" >/dev/null 2>&1; }
 each() { sed "s/^/$1 /"; }
-# A state file may be empty, garbled or unreadable.
-first_line() { head -n 1 "$1" 2>/dev/null | tr -cd "[:print:]"; }
+# A state file may be empty, garbled or unreadable. The [:print:] of uutils lacks the space.
+first_line() { head -n 1 "$1" 2>/dev/null | tr -cd ' -~'; }
 modes() { stat -c "mode %a %u %n" "$@" 2>/dev/null || true; }
 
 echo "hostname $(uname -n)"
@@ -23,7 +23,7 @@ done
 echo "running $(first_line "$state/joined")"
 modes "$state/record.json"
 if [ -d "$root/state/undo" ]; then echo "is undo"; fi
-tr -cd '[:print:]\n' 2>/dev/null <"$root/state/undo/targets" | each target
+tr -cd ' -~\n' 2>/dev/null <"$root/state/undo/targets" | each target
 manifest() { if [ -f "$2" ]; then echo "manifest $1 $(base64 <"$2" | tr -d '\n')"; fi; }
 for pod in etcd kube-apiserver kube-controller-manager kube-scheduler; do
   manifest "$pod" "/etc/kubernetes/manifests/$pod.yaml"

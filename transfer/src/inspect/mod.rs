@@ -26,7 +26,7 @@ struct Query {
 /// No path has two slashes in a row, so they can end one that has a line break in it.
 const STAT: Query = Query {
     name: "stat",
-    script: r#"if cd "$1"; then xargs -0 stat -c '%f %i %s %.9Y %.9Z %n//' -- || :; fi"#,
+    script: r#"if cd "$1"; then xargs -0 stat -c '%f %i %s %Y %y %Z %z %n//' -- || :; fi"#,
 };
 const HASH: Query = Query {
     name: "sha256sum",
@@ -170,18 +170,21 @@ fn batches(listing: &Listing, positions: impl IntoIterator<Item = usize>) -> Vec
     batches
 }
 
-/// Each path's type and mode, and its stamp. Times are zero where `stat` gives no nanoseconds.
+/// Each path's type and mode, and its stamp. Nanoseconds are taken from the dates, as the `stat`
+/// of uutils rounds `%.9Y`. Times are zero where there are none.
 fn parse_stats<'a>(mut rest: &'a [u8]) -> HashMap<&'a [u8], (u32, Stamp)> {
     let parse = |record: &'a [u8]| {
-        let mut fields = record.splitn(6, |&byte| byte == b' ');
+        let mut fields = record.splitn(12, |&byte| byte == b' ');
         let mut word = || str::from_utf8(fields.next()?).ok();
         let mode = u32::from_str_radix(word()?, 16).ok()?;
         let (inode, size) = (word()?.parse().ok()?, word()?.parse().ok()?);
-        let time = |text: &str| {
-            let (seconds, fraction) = text.split_once('.')?;
-            seconds.parse().ok().zip(fraction.parse().ok())
+        let mut time = || {
+            let [seconds, _day, clock, _zone] = [word()?, word()?, word()?, word()?];
+            let nanoseconds =
+                clock.split_once('.').and_then(|(_, it)| it.parse().ok()).filter(|it| *it != 0);
+            Some(seconds.parse().ok().zip(nanoseconds).unwrap_or_default())
         };
-        let times = [word()?, word()?].map(|text| time(text).unwrap_or_default());
+        let times = [time()?, time()?];
         Some((fields.next()?, (mode, Stamp { inode, size, times })))
     };
     let mut found = HashMap::new();
