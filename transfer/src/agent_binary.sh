@@ -15,7 +15,7 @@ borrow() {
   echo borrow
   read -r ip port seconds && [ -n "$ip" ] || return 1
   if { timeout 3 bash -c ': <"/dev/tcp/$0/$1"' "$ip" "$port" &&
-    timeout "$seconds" bash -c 'exec head -c "$2" <"/dev/tcp/$0/$1"' "$ip" "$port" "$size" | keep; } 2>/dev/null </dev/null; then
+    timeout "$seconds" bash -c 'exec head -c "$2" <"/dev/tcp/$0/$1"' "$ip" "$port" "$size" | keep; } >/dev/null 2>&1 </dev/null; then
     echo borrowed
   else
     echo failed

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::members::Members;
-use super::update::Update;
+use super::update::{RELOCATED_SINCE, Update};
 use crate::oci::{self, Descriptor, Index};
 use crate::{Digest, Error, Result};
 
 pub(super) const FILE: &str = "sealift.json";
-/// The first whose pack may have relocated patches.
-pub(super) const VERSION: u32 = 2;
+const VERSION: u32 = RELOCATED_SINCE;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -59,7 +59,7 @@ pub fn save_with_effort(
         layers.retain(|layer| since.is_some() || layer.index.is_some());
         let update = update::make(store, &layers, site, effort, scratch, &task)?;
         if effort.is_some() {
-            contents.version = contents::VERSION;
+            contents.version = update::RELOCATED_SINCE;
         }
         blobs.retain(|blob| layers.iter().all(|layer| layer.blob.digest != blob.digest));
         blobs.extend([update.recipes.clone(), update.pack.clone()]);

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::compare::common_prefix;
 use super::relocated;
 use crate::layer::{Frame, LayerReader};
 use crate::{Context, Digest, Error, Result};
@@ -265,18 +266,6 @@ fn word(bytes: &[u8]) -> u32 {
         Some(four) => u32::from_le_bytes(*four),
         None => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte)),
     }
-}
-
-pub(super) fn common_prefix(a: &[u8], b: &[u8]) -> usize {
-    let mut same = 0;
-    for (a, b) in a.as_chunks::<8>().0.iter().zip(b.as_chunks::<8>().0) {
-        let differing = u64::from_le_bytes(*a) ^ u64::from_le_bytes(*b);
-        if differing != 0 {
-            return same + differing.trailing_zeros() as usize / 8;
-        }
-        same += 8;
-    }
-    same + a[same..].iter().zip(&b[same..]).take_while(|(a, b)| a == b).count()
 }
 
 /// Seven bits to a byte, the lowest first.

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::anchors::{Anchor, MIX, long};
-use super::body::common_prefix;
+use super::compare::{common_prefix, common_suffix};
 use super::corpus::{Layout, Mapped};
 use super::references::Kind;
 use super::skeleton::Skeleton;
@@ -17,6 +17,8 @@ use super::skeleton::Skeleton;
 const MAX_VISITED: usize = 256;
 /// A copy that lies within this many bytes of where the last one would go on is cheap to name.
 const NEAR: usize = 256;
+/// After so many a match ends, and goes on only if there is no better one.
+const MAX_CORRECTIONS: usize = 32;
 
 /// How hard to look for matches.
 #[derive(Debug, Clone, Copy)]
@@ -82,7 +84,10 @@ fn grow(
     run: impl Fn(usize) -> usize,
 ) -> (usize, isize) {
     let (mut length, mut gain, mut best) = (0, 0, (0, 0));
-    while length < limit {
+    for _ in 0..MAX_CORRECTIONS {
+        if length >= limit {
+            break;
+        }
         let same = run(length);
         (length, gain) = (length + same, gain + same as isize);
         if gain > best.1 {
@@ -96,10 +101,6 @@ fn grow(
         length += 1;
     }
     best
-}
-
-fn common_suffix(a: &[u8], b: &[u8]) -> usize {
-    a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
 }
 
 pub(super) struct Matcher<'a> {
@@ -162,8 +163,17 @@ impl Matcher<'_> {
                 sure = last;
             }
             left.start = found.at + found.size;
-            matches.push(found);
+            match matches.last_mut() {
+                Some(before) if self.continues(before, &found) => before.size += found.size,
+                _ => matches.push(found),
+            }
         }
+    }
+
+    /// Whether the two are one run of one other file.
+    fn continues(&self, before: &Found, next: &Found) -> bool {
+        (before.at + before.size, before.there + before.size) == (next.at, next.there)
+            && self.layout.find(before.there).is_some_and(|segment| next.there < segment.end)
     }
 
     /// A match that goes on at about `alignment`, after a few bytes were added or dropped.

@@ -12,6 +12,7 @@
 
 mod anchors;
 mod body;
+mod compare;
 mod corpus;
 mod library;
 mod matcher;

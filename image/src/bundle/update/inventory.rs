@@ -6,8 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::layers_of;
-use crate::bundle::contents;
+use super::{RELOCATED_SINCE, layers_of};
 use crate::delta::HeldFile;
 use crate::layer::{self, Chunk};
 use crate::oci::{self, Descriptor};
@@ -115,7 +114,7 @@ impl Inventory {
         let json = oci::to_bytes(&Document {
             sealift_inventory: &self.images,
             version: VERSION,
-            newest_bundle: self.newest_bundle.or(Some(contents::VERSION)),
+            newest_bundle: self.newest_bundle.or(Some(RELOCATED_SINCE)),
         })?;
         let mut compressor = zstd::bulk::Compressor::new(12)?;
         compressor.include_checksum(true)?;

@@ -3,8 +3,7 @@
 use std::collections::HashSet;
 
 use super::inventory::Listed;
-use super::{Inventory, Update, find, layers_of, pack, recipe};
-use crate::bundle::contents;
+use super::{Inventory, RELOCATED_SINCE, Update, find, layers_of, pack, recipe};
 use crate::delta::{self, Encoding, Library, Packer, Piece, Unpacked};
 use crate::layer::Layer;
 use crate::report::Task;
@@ -25,7 +24,7 @@ pub enum Effort {
 impl Inventory {
     /// Only a site that has shown that it reads the newer patches gets them unasked.
     pub(in crate::bundle) fn default_effort(&self) -> Option<Effort> {
-        (self.newest_bundle >= Some(contents::VERSION)).then_some(Effort::Normal)
+        (self.newest_bundle >= Some(RELOCATED_SINCE)).then_some(Effort::Normal)
     }
 }
 

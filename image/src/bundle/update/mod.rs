@@ -19,6 +19,9 @@ use crate::layer::Layer;
 use crate::oci::Descriptor;
 use crate::{Digest, Image, Reference, Result, Store};
 
+/// The first version of bundles whose pack may have relocated patches.
+pub(super) const RELOCATED_SINCE: u32 = 2;
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Update {

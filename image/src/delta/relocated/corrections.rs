@@ -1,7 +1,7 @@
 //! The bytes of a copy that are still wrong when its addresses have been moved.
 
 use super::coder::{Coder, Numbers, Probability};
-use crate::delta::body::common_prefix;
+use crate::delta::compare::common_prefix;
 use crate::delta::references::Kind;
 
 /// Most arrays are by how far the last correction lay from the one before it.
