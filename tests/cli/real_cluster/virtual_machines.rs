@@ -78,9 +78,10 @@ fn slow_a_machine_with_selinux_firewalld_and_network_manager_is_a_worker() {
     // As `fixfiles relabel` does it.
     lab.on(2, "restorecon -RF /var/lib/sealift /opt/cni /etc").succeeds();
     // Under emulation, firewalld may answer later than firewall-cmd waits. A reload drops the port.
-    site.machine_survives_a_reboot_and(
-"firewall-cmd --add-port 9/tcp; firewall-cmd --reload || test $? = 254
-         timeout 300 sh -c 'until firewall-cmd --state; do sleep 1; done'; ! firewall-cmd --query-port 9/tcp");
+    let reload = "firewall-cmd --add-port 9/tcp; firewall-cmd --reload || test $? = 254
+         timeout 300 sh -c 'until firewall-cmd --state; do sleep 1; done'
+         ! firewall-cmd --query-port 9/tcp";
+    site.machine_survives_a_reboot_and(reload);
     lab.on(2, "nmcli -t device | grep -x 'sealift0:bridge:unmanaged:'").succeeds();
 
     let domain = site.kubectl("exec far -- cat /proc/self/attr/current");
