@@ -185,11 +185,11 @@ if wanted snapshot; then
   "$hosts" in 1 mkdir -p /var/rsync/0
   for version in 1 2 3 4 5; do
     echo "$version" >>"$WORK/tree/d$version/file1.yaml" && build_folder tree:$version "$WORK/tree"
-    measure "$hosts" exec rsync -a --link-dest "../$((version - 1))" -e "$ssh" "$WORK/tree/" "root@10.77.0.11:/var/rsync/$version"
+    measure "$hosts" exec rsync -aW --link-dest "../$((version - 1))" -e "$ssh" "$WORK/tree/" "root@10.77.0.11:/var/rsync/$version"
     peer_seconds=$seconds peer_sent=$sent
     measure "${stage[@]}" tree:$version --masters 10.77.0.11
     check 1 "$WORK/tree"
-    [ $version -lt 4 ] || against "One changed file among 100,000, update $((version - 1))" '-a --link-dest' - 1.5
+    [ $version -lt 4 ] || against "One changed file among 100,000, update $((version - 1))" '-aW --link-dest' - 1.5
   done
   rm -r "$WORK/tree"
 fi
