@@ -156,7 +156,8 @@ fn hosts_get_sealift_from_each_other_and_run_no_copy_that_is_wrong() {
     site.lab.eventually(1, "! ss -ltnp | grep sealift");
 
     // What these two fetch is another program.
-    let forged = r#"printf '#!/bin/sh\necho "touch /forged"\n' >/usr/local/bin/bash; chmod +x /usr/local/bin/bash"#;
+    let forged = r#"cd /usr/local/bin; echo '#!/bin/sh
+        case $2 in */dev/tcp/*) echo touch /forged ;; *) exec /bin/bash "$@" ;; esac' >bash; chmod +x bash"#;
     for host in [2, 3] {
         site.lab.on(host, &format!("rm -r /var/lib/sealift; {forged}")).succeeds();
     }
