@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # timed sets $seconds and $peak_mib
 # The sizes of bundles beside those of sealift 0.1.0, and of one binary's patch beside bsdiff's and HDiffPatch's.
-# Cases: update first inventory manifest minor kubelet others. minor and others need Go.
+# Cases: update first inventory manifest minor kubelet others arm64. minor and arm64 need Go.
 
 mb() { calc "${2:-1}" "$(stat -c %s "$1") / 1e6"; }
 
@@ -99,13 +99,13 @@ if wanted minor; then
   unset LAB_SUITE
 fi
 
-# binary_row WHAT OLD NEW: sealift's patch is a whole bundle.
+# binary_row WHAT OLD NEW [ARCH]: sealift's patch is a whole bundle.
 binary_row() {
   local version best hdiff=
   for version in 2 3; do
     mkdir -p "$WORK/binary" && cp "${!version}" "$WORK/binary/binary"
     printf 'FROM scratch\nCOPY binary binary\n' >"$WORK/binary/Kubefile"
-    sealift build -q -t "binary:$version" "$WORK/binary" >/dev/null
+    sealift build -q --platform "linux/${4:-amd64}" -t "binary:$version" "$WORK/binary" >/dev/null
   done
   timed bsdiff "$2" "$3" "$WORK/patch"
   best=$(mb "$WORK/patch" 3)
@@ -146,6 +146,8 @@ fi
 if wanted others; then
   binary_row 'kustomize 5.7.1 to 5.8.1 (Go)' "$(from_conda kustomize=5.7.1 kustomize)" "$(from_conda kustomize=5.8.1 kustomize)"
   binary_row 'ruff 0.15.4 to 0.15.5 (Rust)' "$(from_conda ruff=0.15.4 ruff)" "$(from_conda ruff=0.15.5 ruff)"
+fi
+if wanted arm64; then
   crane=github.com/google/go-containerregistry/cmd/crane
-  binary_row 'crane 0.20.3 to 0.20.6 (Go, arm64)' "$(for_arm64 $crane@v0.20.3)" "$(for_arm64 $crane@v0.20.6)"
+  binary_row 'crane 0.20.3 to 0.20.6 (Go, arm64)' "$(for_arm64 $crane@v0.20.3)" "$(for_arm64 $crane@v0.20.6)" arm64
 fi
