@@ -169,7 +169,8 @@ impl Launch<'_> {
         binary: &'b Binary,
         process: &mut Process,
     ) -> Result<Option<Turn<'b>>> {
-        let mut loan = match binary.lenders.turn(self.host).await {
+        let seconds = binary.size / MIN_LOAN_RATE + 5;
+        let mut loan = match binary.lenders.turn(self.host, Duration::from_secs(seconds)).await {
             Turn::Loan(loan) => loan,
             // If the host has stopped listening, its next word says why.
             upload => {
@@ -177,7 +178,7 @@ impl Launch<'_> {
                 return Ok(Some(upload));
             }
         };
-        let seconds = binary.size / MIN_LOAN_RATE + 5;
+
         let lender = loan.begin().await.map(|it| format!("{} {} {seconds}", it.ip(), it.port()));
         process
             .input

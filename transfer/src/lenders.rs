@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use crate::host::{Process, WeakHost};
 use crate::tasks::locked;
+use crate::window::Window;
 use crate::{Command, Host};
 
 /// At once from one host. The others wait for the next lender, so the binary spreads as a tree.
@@ -33,6 +34,9 @@ struct State {
     /// When each upload began that others are waiting for.
     uploads: Vec<Instant>,
     strikes: u32,
+    /// Loans that worked. Each excuses one more strike.
+    lent: u32,
+    window: Window,
 }
 
 struct Lender {
@@ -55,6 +59,8 @@ pub(crate) struct Loan<'a> {
     lenders: &'a Lenders,
     index: usize,
     host: Host,
+    began: Instant,
+    deadline: Duration,
     /// It lends until this is dropped.
     process: Option<Process>,
 }
@@ -72,19 +78,20 @@ impl Lenders {
     }
 
     /// Waits for no longer than other hosts' uploads and loans, which have deadlines.
-    pub(crate) async fn turn(&self, host: &Host) -> Turn<'_> {
+    /// `deadline` is that of a loan.
+    pub(crate) async fn turn(&self, host: &Host, deadline: Duration) -> Turn<'_> {
         loop {
             let changed = self.changed.notified();
-            if let Some(turn) = self.try_turn(host) {
+            if let Some(turn) = self.try_turn(host, deadline) {
                 return turn;
             }
             tokio::time::timeout(LOOK_AGAIN, changed).await.ok();
         }
     }
 
-    fn try_turn(&self, host: &Host) -> Option<Turn<'_>> {
-        let mut state = locked(&self.state);
-        if state.strikes >= MAX_STRIKES || host.own_ip().is_none() {
+    fn try_turn(&self, host: &Host, deadline: Duration) -> Option<Turn<'_>> {
+        let state = &mut *locked(&self.state);
+        if state.strikes >= MAX_STRIKES + state.lent || host.own_ip().is_none() {
             return Some(Turn::Upload(None));
         }
         let usable = state
@@ -94,9 +101,17 @@ impl Lenders {
             .filter(|(_, it)| !it.has_failed && !it.host.is(host));
         let usable = usable.filter_map(|(index, it)| Some((index, it.host.upgrade()?, it)));
         if let Some((index, host, lender)) = usable.min_by_key(|(.., it)| it.loans) {
-            return (lender.loans < MAX_LOANS).then(|| {
+            return (lender.loans < MAX_LOANS && state.window.has_room()).then(|| {
                 lender.loans += 1;
-                Turn::Loan(Loan { lenders: self, index, host, process: None })
+                state.window.begin();
+                Turn::Loan(Loan {
+                    lenders: self,
+                    index,
+                    host,
+                    began: Instant::now(),
+                    deadline,
+                    process: None,
+                })
             });
         }
         let is_due = state.uploads.first().is_none_or(|first| {
@@ -141,13 +156,16 @@ impl Loan<'_> {
     pub(crate) fn end(self, has_worked: bool) {
         let mut state = locked(&self.lenders.state);
         state.strikes = if has_worked { 0 } else { state.strikes + 1 };
+        state.lent += u32::from(has_worked);
         state.lenders[self.index].has_failed = !has_worked;
     }
 }
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        locked(&self.lenders.state).lenders[self.index].loans -= 1;
+        let mut state = locked(&self.lenders.state);
+        state.lenders[self.index].loans -= 1;
+        state.window.end(self.began.elapsed(), self.deadline);
         self.lenders.changed.notify_waiters();
     }
 }

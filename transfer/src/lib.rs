@@ -42,6 +42,7 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 mod watchdog;
+mod window;
 
 pub use address::HostAddress;
 pub use delivery::{Delivered, DeliveryOptions, deliver, deliver_unless_locked};

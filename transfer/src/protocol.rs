@@ -4,6 +4,7 @@
 
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use sealift_image::delta::{MAX_PIECE, Span};
 use sealift_image::{Context, Digest, Error, Result};
@@ -60,6 +61,13 @@ pub(crate) enum Request {
 pub(crate) struct Extent {
     pub(crate) offset: u64,
     pub(crate) size: u32,
+}
+
+impl Extent {
+    /// For fetching it from a peer. One that is slower than 1 MB/s is given up, for the operator.
+    pub(crate) fn fetch_timeout(self) -> Duration {
+        Duration::from_secs(4) + Duration::from_micros(self.size.into())
+    }
 }
 
 /// What the hosts of one delivery know each other by. It is never written to a disk.

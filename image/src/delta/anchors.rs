@@ -20,6 +20,12 @@ pub(super) fn long(bytes: &[u8], at: usize) -> u64 {
     bytes[at..].first_chunk().map_or(0, |eight| u64::from_le_bytes(*eight))
 }
 
+/// From a sparseness of 5 on, the sparser anchors are among the denser ones.
+#[inline(always)]
+fn is_anchor(hash: u64, sparseness: u32) -> bool {
+    hash >> (64 - sparseness) == 1 << sparseness.saturating_sub(5)
+}
+
 /// In order. One place in two to the power of `sparseness` is an anchor.
 pub(super) fn find(skeleton: &Skeleton, sparseness: u32) -> Vec<Anchor> {
     let mut anchors: Vec<Anchor> = Vec::with_capacity(skeleton.bytes.len() >> (sparseness - 1));
@@ -48,7 +54,7 @@ fn in_bytes(bytes: &[u8], size: usize, sparseness: u32, mut add: impl FnMut(usiz
         let (mut found, mut count) = ([0u8; BLOCK], 0usize);
         for at in 0..BLOCK {
             found[count % BLOCK] = at as u8;
-            count += usize::from(long(block, at).wrapping_mul(MIX[0]) >> (64 - sparseness) == 1);
+            count += usize::from(is_anchor(long(block, at).wrapping_mul(MIX[0]), sparseness));
         }
         for &at in &found[..count] {
             let at = usize::from(at);
@@ -72,9 +78,9 @@ fn in_table(bytes: &[u8], sparseness: u32, mut add: impl FnMut(usize, u64)) {
         let oldest = if at > WIDE { mixed(at - WIDE).wrapping_mul(leaving) } else { 0 };
         narrow = (narrow << 4).wrapping_add(mixed(at));
         wide = wide.wrapping_mul(MIX[1]).wrapping_add(mixed(at).wrapping_sub(oldest));
-        if narrow.wrapping_mul(MIX[0]) >> (64 - sparseness) == 1 {
+        if is_anchor(narrow.wrapping_mul(MIX[0]), sparseness) {
             add(4 * (at - 1), narrow);
-        } else if wide >> (64 - sparseness) == 1 {
+        } else if is_anchor(wide, sparseness) {
             add(4 * (at - 1), wide);
         }
     }

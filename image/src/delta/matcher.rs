@@ -31,13 +31,18 @@ pub(super) struct Search {
     enough: isize,
     /// How far after a match its sequel is looked for.
     reach: usize,
+    /// What a match must gain that is not near the last.
+    least_gain: isize,
 }
 
 impl Search {
+    /// Takes half the time of [`Self::QUICK`], for a sixth more bytes. Both can share one table.
+    pub(super) const HURRIED: Self =
+        Self { sparseness: 7, ways: 2, tries: 1, enough: 512, reach: 64, least_gain: 128 };
     pub(super) const QUICK: Self =
-        Self { sparseness: 5, ways: 2, tries: 8, enough: 4096, reach: 64 };
+        Self { sparseness: 5, ways: 2, tries: 8, enough: 4096, reach: 64, least_gain: 0 };
     pub(super) const THOROUGH: Self =
-        Self { sparseness: 4, ways: 8, tries: 32, enough: 32768, reach: 128 };
+        Self { sparseness: 4, ways: 8, tries: 32, enough: 32768, reach: 128, least_gain: 0 };
 }
 
 /// What a corrected byte, a near copy and a far one cost, in bytes of content left to zstd.
@@ -245,6 +250,7 @@ impl Matcher<'_> {
             _ => far,
         };
         let gain = ahead.1 + behind.1 - step - (length - size) as isize;
-        (gain > 0).then_some(Found { at: at - behind.0, there: there - behind.0, size, gain })
+        let least = if step == near { 0 } else { self.search.least_gain };
+        (gain > least).then_some(Found { at: at - behind.0, there: there - behind.0, size, gain })
     }
 }

@@ -57,6 +57,7 @@ pub struct Packer<'a> {
     store: &'a Store,
     library: &'a Library,
     method: Method,
+    is_hurried: bool,
     /// Made when the first content that is worth it comes.
     window: Option<Window>,
 }
@@ -92,7 +93,7 @@ impl<'a> Packer<'a> {
     /// Takes up to 4 GiB of scratch space in `store`, and about 300 MB of memory.
     pub fn new(store: &'a Store, library: &'a Library) -> Self {
         let method = Method { encoding: Encoding::Plain, search: Search::QUICK, check: true };
-        Self { store, library, method, window: None }
+        Self { store, library, method, is_hurried: false, window: None }
     }
 
     pub fn with_encoding(self, encoding: Encoding) -> Self {
@@ -101,7 +102,16 @@ impl<'a> Packer<'a> {
 
     /// Tries many more matches, with about 300 MB more of memory.
     pub fn thorough(self) -> Self {
-        Self { method: Method { search: Search::THOROUGH, ..self.method }, ..self }
+        Self {
+            method: Method { search: Search::THOROUGH, ..self.method },
+            is_hurried: false,
+            ..self
+        }
+    }
+
+    /// Tries few matches for a piece with [`Effort::Fast`]. For a link that waits for the patches.
+    pub fn hurried(self) -> Self {
+        Self { method: Method { search: Search::QUICK, ..self.method }, is_hurried: true, ..self }
     }
 
     /// Does not apply each relocated patch to check it. For a receiver that checks the result,
@@ -126,13 +136,17 @@ impl<'a> Packer<'a> {
         };
         for piece in pieces {
             let bases = self.library.slices(&piece.bases).into_iter().map(|slice| (slice, None));
-            let own = (piece.slice.clone(), effort(piece).map(|effort| (piece.clone(), effort)));
+            let (effort, mut method) = (effort(piece), self.method);
+            if self.is_hurried && effort.is_none_or(|it| it == Effort::Fast) {
+                method.search = Search::HURRIED;
+            }
+            let own = (piece.slice.clone(), effort.map(|effort| (piece.clone(), effort)));
             for (slice, wanted) in bases.chain([own]) {
                 if running.len() == MAX_JOBS.min(threads + 1) {
                     running.pop_front().map(&mut finish).transpose()?;
                 }
                 let turn = (!slice.is_noise()).then(|| self.turn(&slice)).transpose()?;
-                let job = Job { slice, wanted, turn, method: self.method };
+                let job = Job { slice, wanted, turn, method };
                 running.push_back(thread::Builder::new().spawn(move || job.run())?);
             }
         }

@@ -18,8 +18,7 @@ use crate::protocol::{Extent, MAX_BODY, Pass};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const STALL_TIMEOUT: Duration = Duration::from_secs(4);
-/// Bytes a second. A peer that is slower is given up, for the operator.
-const MIN_RATE: f64 = 1e6;
+
 const MAX_CONNECTIONS: usize = 32;
 const BUFFER: usize = 128 << 10;
 
@@ -50,9 +49,7 @@ impl Peers {
 
     /// Copies `extent` of the peer's pack to `offset` of ours.
     pub(super) fn fetch(&self, peer: SocketAddr, extent: Extent, offset: u64) -> io::Result<()> {
-        let deadline = Instant::now()
-            + STALL_TIMEOUT
-            + Duration::from_secs_f64(f64::from(extent.size) / MIN_RATE);
+        let deadline = Instant::now() + extent.fetch_timeout();
         let name = Pass::NAME.try_into().map_err(io::Error::other)?;
         let tls = ClientConnection::new(self.client.clone(), name).map_err(io::Error::other)?;
         let mut stream =

@@ -191,6 +191,7 @@ impl Order {
         let packed = PATCHES.trim(store).and_then(|()| {
             Packer::new(store, &library)
                 .with_encoding(Encoding::Relocated)
+                .hurried()
                 .unchecked()
                 .pack(plan, effort, keep)
         });

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 
 use crate::protocol::{Extent, Pass};
 use crate::tasks::locked;
+use crate::window::Window;
 
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 /// At once from one host. The others wait for a second holder, so pieces spread as a tree.
@@ -34,6 +35,7 @@ struct State {
     pieces: HashMap<Digest, Entry>,
     doublings: u32,
     last_challenge: Option<Instant>,
+    window: Window,
 }
 
 struct Member {
@@ -75,6 +77,7 @@ pub(super) struct Loan {
     seat: Seat,
     key: Digest,
     giver: usize,
+    began: Instant,
     pub(super) peer: SocketAddr,
     pub(super) extent: Extent,
 }
@@ -117,7 +120,7 @@ impl State {
         };
         let holders = entry.holders.iter().filter(|(id, _)| gives(*id));
         if let Some(&(id, extent)) = holders.min_by_key(|(id, _)| self.members[*id].uploads) {
-            let is_free = self.members[id].uploads < MAX_UPLOADS;
+            let is_free = self.members[id].uploads < MAX_UPLOADS && self.window.has_room();
             return if is_free { Way::Peer(id, extent) } else { Way::NotYet };
         }
         let is_overdue =
@@ -144,8 +147,16 @@ impl Seat {
             Way::NotYet => Advice::Wait(state.entry(key).changed.clone()),
             Way::Peer(giver, extent) => {
                 state.members[giver].uploads += 1;
+                state.window.begin();
                 let peer = state.members[giver].address;
-                Advice::Fetch(Loan { seat: self.clone(), key, giver, peer, extent })
+                Advice::Fetch(Loan {
+                    seat: self.clone(),
+                    key,
+                    giver,
+                    began: Instant::now(),
+                    peer,
+                    extent,
+                })
             }
         }
     }
@@ -216,6 +227,7 @@ impl Drop for Loan {
     fn drop(&mut self) {
         let mut state = locked(&self.seat.state);
         state.members[self.giver].uploads -= 1;
+        state.window.end(self.began.elapsed(), self.extent.fetch_timeout());
         state.entry(self.key).changed.notify_waiters();
     }
 }
