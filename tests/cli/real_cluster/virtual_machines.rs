@@ -1,5 +1,8 @@
 //! Hosts with kernels of their own, from `scripts/lab/vm`, as workers of a control plane on a lab host.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use super::versions::{KUBELET, NEWEST};
 use super::{Site, upgrades, words};
 use crate::support::{Lab, Ran, release, shop};
@@ -49,7 +52,11 @@ impl Site {
             self.lab.eventually(1, "kubectl exec deployment/web -- timeout 5 wget -qO- http://far");
         assert_eq!(page.stdout.trim(), processor);
         self.lab.eventually(1, "kubectl exec far -- timeout 20 wget -qO- http://web/hostname");
-        assert!(self.stranger_reaches(2, 30081));
+        // The machine's own kube-proxy may learn of the pod later than the other's.
+        assert!((0..60).any(|_| self.stranger_reaches(2, 30081) || {
+            sleep(Duration::from_secs(1));
+            false
+        }));
     }
 
     fn machine_survives_a_reboot_and(&self, reload: &str) {
