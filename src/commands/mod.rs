@@ -31,6 +31,7 @@ mod prune;
 mod pull;
 mod push;
 mod reach;
+mod readdress;
 mod restore;
 mod rmi;
 mod rollback;
@@ -153,6 +154,8 @@ pub(crate) enum Command {
     Backup(backup::Args),
     /// Bring a cluster back from a backup, also on new hosts
     Restore(restore::Args),
+    /// Bring a cluster back after its hosts have new addresses
+    Readdress(readdress::Args),
     /// Show when certificates run out, renew them, or add names
     Cert(cert::Args),
     /// Encrypt the Secrets with a new key
@@ -223,6 +226,7 @@ impl Command {
             Self::Trust(args) => trust::run(*args, app),
             Self::Backup(args) => backup::run(args, app),
             Self::Restore(args) => restore::run(args, app),
+            Self::Readdress(args) => readdress::run(args, app),
             Self::Cert(args) => cert::run(args, app),
             Self::RotateKey(args) => rotate_key::run(args, app),
             Self::Kubeconfig(args) => kubeconfig::run(args, app),

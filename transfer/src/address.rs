@@ -27,6 +27,11 @@ impl HostAddress {
         self.port
     }
 
+    #[must_use]
+    pub fn with_port(&self, port: Option<u16>) -> Self {
+        Self { port, ..self.clone() }
+    }
+
     /// `None` for a name.
     pub fn ip(&self) -> Option<IpAddr> {
         self.ip

@@ -171,7 +171,7 @@ impl<'a> Containers<'a> {
         }
     }
 
-    fn last_log(&self, ContainerName { pod, container }: &ContainerName) -> String {
+    pub(super) fn last_log(&self, ContainerName { pod, container }: &ContainerName) -> String {
         let pod = format!("_{pod}-{}_", self.node.name);
         let logs = self.node.pod_logs(|directory| directory.contains(&pod));
         let logs = logs.iter().filter(|log| log.parent().is_some_and(|it| it.ends_with(container)));

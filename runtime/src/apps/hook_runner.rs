@@ -14,7 +14,8 @@ use crate::clusterfile::materials::{name_of, walk};
 use crate::distribution;
 use crate::spec::env::Env;
 use crate::state::hooks::BoundHook;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 /// They are delivered as an image is, into a slot of their own.
 pub(crate) const MATERIALS_SLOT: &str = "materials";

@@ -12,8 +12,9 @@ use crate::host::facts::Facts;
 use crate::kube::api_vip;
 use crate::release::image::ClusterImage;
 use crate::spec::names::Name;
+use crate::state::member::Member;
 use crate::state::paths::{BASE_SLOT, UNITS};
-use crate::state::record::{Member, Record};
+use crate::state::record::Record;
 use crate::template::fill::fill;
 use crate::yaml::yaml_documents;
 

@@ -6,7 +6,8 @@ use crate::spec::cluster::Cluster;
 use crate::spec::hook::{HookPhase, Occasion};
 use crate::spec::host::Role;
 use crate::state::hooks;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 use crate::yaml::yaml_documents;
 
 const SEALER: &str = r#"

@@ -14,7 +14,7 @@ use crate::host::user_script::UserScript;
 use crate::session::client::ClusterClient;
 use crate::session::connections::Session;
 use crate::session::transport::SshTransport;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 /// The most that [`ClusterClient::exec`] keeps of one host's output.
 const MAX_CAPTURED: usize = 64 << 20;

@@ -27,8 +27,8 @@ use crate::spec::host::Role;
 use crate::spec::options::Options;
 use crate::state::components::Cause;
 use crate::state::imports;
+use crate::state::member::Member;
 use crate::state::paths::{BASE_SLOT, MISSES};
-use crate::state::record::Member;
 use crate::state::upgrade::RestorePhase;
 use crate::state::versions::Versions;
 
@@ -142,6 +142,7 @@ impl ClusterClient {
             (record.pod_network.is_spreading, "a change of the pod network has not finished"),
             (record.is_replacing_components(), "an upgrade has not finished"),
             (record.restoring == Some(RestorePhase::Hosts), "a restore has not finished"),
+            (record.is_readdressing(), "a change of addresses has not finished"),
             (
                 !record.encryption.is_settled(record.settings.security.encrypts()),
                 "a change of the Secrets' key has not finished",

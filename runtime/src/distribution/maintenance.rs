@@ -1,10 +1,13 @@
 //! What a distribution supplies for a cluster that already runs.
 
-use sealift_image::{Result, Tree};
+use std::time::Duration;
+
+use sealift_image::{Error, Result, Tree};
 use sealift_transfer::Command;
 use semver::Version;
 
 use super::NodeHost;
+use crate::agent::kubeadm::etcd_relay::Peer;
 use crate::agent::request::Request;
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
@@ -64,6 +67,16 @@ pub(crate) trait Maintenance {
 
     fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request;
 
+    /// Gives a host's certificates and configuration the cluster's new addresses.
+    fn readdress(&self, _: NodeHost) -> Result<Request> {
+        Err(cannot_readdress())
+    }
+
+    /// Has the etcd member of a host reach `peers`, and take its new address, without a quorum to start from.
+    fn relay_etcd(&self, _: NodeHost, _peers: Vec<Peer>, _patience: Duration) -> Result<Request> {
+        Err(cannot_readdress())
+    }
+
     /// Whether the API servers encrypt Secrets with a key that the user supplies.
     fn has_users_encryption_key(&self) -> bool;
 
@@ -72,4 +85,8 @@ pub(crate) trait Maintenance {
     fn issue_kubelet_key(&self, node: &str) -> Option<Command>;
 
     fn rekey_kubelet(&self, host: NodeHost, key: String) -> Request;
+}
+
+fn cannot_readdress() -> Error {
+    Error::input("this distribution cannot change its addresses")
 }

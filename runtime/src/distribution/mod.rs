@@ -27,7 +27,8 @@ use crate::host::profile::{Installer, Profile};
 use crate::kube::version::minor;
 use crate::release::variables::Variables;
 use crate::spec::host::Role;
-use crate::state::record::{Member, NodeIdentity, Record};
+use crate::state::member::{Member, NodeIdentity};
+use crate::state::record::Record;
 
 /// A host that is, or is to be, a Node.
 #[derive(Clone, Copy)]

@@ -6,7 +6,8 @@ use super::Distribution;
 use crate::agent::services::vxlan;
 use crate::host::facts::Facts;
 use crate::host::firewall::{Firewall, Rules, Traffic};
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 pub(crate) fn traffic(
     record: &Record,

@@ -1,6 +1,6 @@
 //! The members of the cluster's etcd.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use sealift_image::{Result, oci};
 use sealift_transfer::Command;
@@ -21,21 +21,43 @@ pub(crate) struct EtcdMember {
     pub(crate) version: Option<Version>,
 }
 
-/// Asks the member on `host` for the list, and each member for its health and its version.
-pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMember>> {
+pub(crate) const PEER_PORT: u16 = 2380;
+pub(crate) const PEER_URL_FLAG: &str = "initial-advertise-peer-urls";
+
+pub(crate) fn peer_url(ip: IpAddr) -> String {
+    format!("https://{}", SocketAddr::new(ip, PEER_PORT))
+}
+
+/// The same socket in another spelling, for while members change their addresses. So one that
+/// takes another's old address never has that member's URL.
+pub(crate) fn interim_peer_url(ip: IpAddr) -> String {
+    format!("https://{}{PEER_PORT}", SocketAddr::new(ip, 0))
+}
+
+/// An entry of `etcdctl member list`.
+#[derive(Deserialize)]
+pub(crate) struct Listed {
+    #[serde(rename = "ID")]
+    pub(crate) id: u64,
+    /// Its Node's, once it has started.
+    #[serde(default)]
+    pub(crate) name: String,
+    #[serde(rename = "peerURLs", default)]
+    pub(crate) peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    learner: bool,
+}
+
+pub(crate) fn parse_list(json: &[u8]) -> Result<Vec<Listed>> {
     #[derive(Deserialize)]
     struct List {
         members: Vec<Listed>,
     }
-    #[derive(Deserialize)]
-    struct Listed {
-        #[serde(rename = "ID")]
-        id: u64,
-        #[serde(rename = "peerURLs", default)]
-        peer_urls: Vec<String>,
-        #[serde(rename = "isLearner", default)]
-        learner: bool,
-    }
+    oci::parse(json, "etcd's list of members").map(|List { members }| members)
+}
+
+/// Asks the member on `host` for the list, and each member for its health and its version.
+pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMember>> {
     #[derive(Deserialize)]
     struct Health {
         endpoint: String,
@@ -57,7 +79,7 @@ pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMe
         host.try_run(etcdctl.clone().args(["endpoint", "health", "--cluster", "-w", "json"])),
         host.try_run(etcdctl.clone().args(["endpoint", "status", "--cluster", "-w", "json"])),
     );
-    let List { members } = oci::parse(&list?.stdout, "etcd's list of members")?;
+    let members = parse_list(&list?.stdout)?;
     let health: Vec<Health> = oci::parse(&health?.stdout, "etcd's report of health")?;
     let status: Option<Vec<Report>> = oci::parse(&status?.stdout, "etcd's report of versions")?;
     let member = |listed: Listed| {
@@ -71,7 +93,7 @@ pub(crate) async fn members(host: &Host, etcdctl: &Command) -> Result<Vec<EtcdMe
 }
 
 fn ip_of(url: &str) -> Option<IpAddr> {
-    Some(url.split_once("://")?.1.parse::<std::net::SocketAddr>().ok()?.ip())
+    Some(url.split_once("://")?.1.parse::<SocketAddr>().ok()?.ip())
 }
 
 /// Whether more than half of the voting members are healthy.

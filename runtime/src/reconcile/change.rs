@@ -45,6 +45,8 @@ pub enum Change {
     Uninstall(Vec<String>),
     /// Reconcile the cluster with this host's copy of the record, though that is outdated or forked.
     UseRecordOf(HostAddress),
+    /// Bring the cluster back after hosts, or its API, have new addresses. Each pair is the old and the new one.
+    Readdress(Vec<(HostAddress, HostAddress)>),
 }
 
 #[derive(Debug, Clone)]
@@ -86,6 +88,7 @@ impl Change {
             Self::Import(_)
             | Self::RemoveImports(_)
             | Self::Trust(_)
+            | Self::Readdress(_)
             | Self::Rollback
             | Self::RotateKey
             | Self::Renew(_)

@@ -34,8 +34,10 @@ use crate::state::record::Record;
 impl ClusterClient {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
     pub async fn prepare(&self, change: Change, options: Options) -> Result<PlannedChange> {
-        let depth =
-            Depth { verify: options.verify, certificates: matches!(change, Change::Renew(_)) };
+        let depth = Depth {
+            verify: options.verify,
+            certificates: matches!(change, Change::Renew(_) | Change::Readdress(_)),
+        };
         self.prepare_over(SshTransport::new(self), change, options, depth).await
     }
 
@@ -76,7 +78,12 @@ impl ClusterClient {
         {
             named.extend(backup.record.masters().map(|it| it.spec.clone()));
         }
-        let mut session = Session::open_over(transport, self, &named, !options.dry_run).await?;
+        let mut session = match &change {
+            Change::Readdress(pairs) => {
+                Box::pin(Session::open_moved(transport, self, pairs, !options.dry_run)).await?
+            }
+            _ => Session::open_over(transport, self, &named, !options.dry_run).await?,
+        };
         // These start from trouble, and do not go by what the newest record wants.
         let trusts_record = !matches!(
             change,
@@ -240,25 +247,30 @@ impl PlannedChange {
         }
     }
 
+    /// A provisional plan is followed by another look, and the plan that this gives.
     async fn carry_out(&mut self) -> Result<Outcome, Failure> {
-        if !self.plan.provisional {
-            return apply::apply(self).await;
+        let (mut done, mut may_go_on) = (Outcome::default(), true);
+        loop {
+            let had_api = self.observed.api().is_some();
+            done = Box::pin(apply::apply(self)).await?.after(done);
+            if !self.plan.provisional || !may_go_on {
+                return Ok(done);
+            }
+            let is_restored = self.desired.mode.snapshot().is_some();
+            if is_restored {
+                self.desired.mode = Mode::Restored;
+            }
+            self.look_again().await?;
+            // Only now can the cluster say that the record is outdated.
+            if self.trusts_record && !had_api && !is_restored {
+                self.check_against_cluster()?;
+            }
+            if let Some(Err(error)) = &self.observed.api {
+                return Err(error.clone().into());
+            }
+            // After a restore, workers may be yet to take new addresses.
+            (done.changed, may_go_on) = (true, is_restored);
         }
-        let had_api = self.observed.api().is_some();
-        let revived = apply::apply(self).await?;
-        let is_restored = self.desired.mode.snapshot().is_some();
-        if is_restored {
-            self.desired.mode = Mode::Restored;
-        }
-        self.look_again().await?;
-        // Only now can the cluster say that the record is outdated.
-        if self.trusts_record && !had_api && !is_restored {
-            self.check_against_cluster()?;
-        }
-        if let Some(Err(error)) = &self.observed.api {
-            return Err(error.clone().into());
-        }
-        Ok(Outcome { changed: true, ..apply::apply(self).await?.after(revived) })
     }
 
     async fn look_again(&mut self) -> Result<()> {

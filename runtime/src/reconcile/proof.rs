@@ -20,7 +20,7 @@ use crate::host::facts::Facts;
 use crate::kube::kubectl::Api;
 use crate::kube::node::Node;
 use crate::spec::names::nth_address;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 /// How long packets that have their routes may stay lost.
 const PACKETS: Duration = Duration::from_secs(5);

@@ -15,7 +15,8 @@ use crate::spec::cluster::LocalRegistry;
 use crate::spec::hook::{Hook, HookPhase};
 use crate::spec::names::Name;
 use crate::state::legacy::{LegacyBase, LegacyRegistry};
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 use crate::template::go;
 use crate::yaml::yaml_documents;
 

@@ -8,8 +8,8 @@ use sealift_image::{Digest, Error, Image, Result, TreePath, oci, text};
 use super::image::ClusterImage;
 use super::variables::Variables;
 use crate::spec::patch::{FileEdit, Strategy};
+use crate::state::member::Member;
 use crate::state::paths::BASE_SLOT;
-use crate::state::record::Member;
 use crate::template::go;
 
 const MAX_FILE: u64 = 16 << 20;

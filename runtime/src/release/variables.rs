@@ -6,8 +6,9 @@ use sealift_image::foreign::Maker;
 use crate::spec::env::Env;
 use crate::spec::names::nth_address;
 use crate::state::legacy::{LegacyBase, LegacyRegistry};
+use crate::state::member::Member;
 use crate::state::paths::BASE_SLOT;
-use crate::state::record::{InstalledImage, Member, Record};
+use crate::state::record::{InstalledImage, Record};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Variables<'a> {

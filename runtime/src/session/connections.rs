@@ -14,7 +14,9 @@ use super::transport::{SshTransport, Transport};
 use crate::shell::Host;
 use crate::spec::host::{HostSpec, Role, Ssh};
 use crate::state::format;
+use crate::state::member::NodeIdentity;
 use crate::state::paths::{RECEIPT, RECORD};
+use crate::state::readdress::NewAddresses;
 use crate::state::receipt::Receipt;
 use crate::state::record::Record;
 
@@ -28,7 +30,9 @@ pub(crate) struct Session {
     pub(crate) cached: Option<Record>,
     pub(crate) transport: Arc<dyn Transport>,
     exclusive: bool,
-    asked_a_master: bool,
+    pub(super) asked_a_master: bool,
+    /// Applied to each copy of the record as it is read.
+    pub(super) new_addresses: NewAddresses,
 }
 
 #[derive(Clone)]
@@ -40,6 +44,17 @@ pub(crate) struct Reached {
     /// Why a receipt or a record that is there could not be read.
     pub(crate) damaged_receipt: Option<Error>,
     pub(crate) damaged_record: Option<Error>,
+    /// The Node that its services are set up for.
+    pub(crate) node: Option<NodeIdentity>,
+    /// Whether its copy of the record had other addresses than `record` now has.
+    pub(crate) has_old_addresses: bool,
+}
+
+impl Reached {
+    fn moved_to(mut self, addresses: &NewAddresses) -> Self {
+        self.has_old_addresses = self.record.as_mut().is_some_and(|record| addresses.apply(record));
+        self
+    }
 }
 
 impl Session {
@@ -59,39 +74,53 @@ impl Session {
         named: &[HostSpec],
         exclusive: bool,
     ) -> Result<Self> {
-        let cached = client.cache().record()?;
-        let mut session = Self {
+        let mut session = Self::new(transport, client, exclusive)?;
+        session.find_record(named).await?;
+        Ok(session)
+    }
+
+    /// With no connection yet.
+    pub(super) fn new(
+        transport: Arc<dyn Transport>,
+        client: &ClusterClient,
+        exclusive: bool,
+    ) -> Result<Self> {
+        Ok(Self {
             client: client.clone(),
             hosts: BTreeMap::new(),
             record: None,
-            cached,
+            cached: client.cache().record()?,
             transport,
             exclusive,
             asked_a_master: false,
-        };
-        let masters = named.iter().chain(&client.file.hosts).filter(|host| host.is_master());
-        let masters = masters.map(|host| &host.address).chain(&client.via);
-        let mut believed: Vec<_> = masters.map(|typed| session.canonical(typed)).collect();
-        believed.extend(masters_of(session.cached.as_ref()));
-        session.asked_a_master = !believed.is_empty();
-        let first = named.iter().map(|host| session.canonical(&host.address));
+            new_addresses: NewAddresses::default(),
+        })
+    }
+
+    pub(super) async fn find_record(&mut self, named: &[HostSpec]) -> Result<()> {
+        let masters = named.iter().chain(&self.client.file.hosts).filter(|host| host.is_master());
+        let masters = masters.map(|host| &host.address).chain(&self.client.via);
+        let mut believed: Vec<_> = masters.map(|typed| self.canonical(typed)).collect();
+        believed.extend(masters_of(self.cached.as_ref()));
+        self.asked_a_master = !believed.is_empty();
+        let first = named.iter().map(|host| self.canonical(&host.address));
         let local = named.iter().find(|host| host.local).map(|host| &host.address);
-        session.reach_with(first.chain(believed.clone()).collect(), local).await?;
+        self.reach_with(first.chain(believed.clone()).collect(), local).await?;
 
         // A record may name masters that hold a newer one.
-        while let Some(newer) = session.newer_record(&believed) {
+        while let Some(newer) = self.newer_record(&believed) {
             let key = |record: Option<&Record>, address| record?.member(address)?.host_key.clone();
-            let pins = session.known().cloned();
+            let pins = self.known().cloned();
             let repinned = |address| key(pins.as_ref(), address) != key(Some(&newer), address);
             let retry: Vec<HostAddress> =
-                session.failed().map(|(a, _)| a).filter(|a| repinned(a)).cloned().collect();
-            session.hosts.retain(|address, _| !retry.contains(address));
+                self.failed().map(|(a, _)| a).filter(|a| repinned(a)).cloned().collect();
+            self.hosts.retain(|address, _| !retry.contains(address));
             let masters = masters_of(Some(&newer));
             believed.extend(masters.clone());
-            session.record = Some(newer);
-            session.reach(masters.into_iter().chain(retry)).await?;
+            self.record = Some(newer);
+            self.reach(masters.into_iter().chain(retry)).await?;
         }
-        Ok(session)
+        Ok(())
     }
 
     /// As `open`, for a command that needs a cluster to be there.
@@ -102,7 +131,7 @@ impl Session {
     }
 
     /// A record steers what runs as root everywhere, so a worker's word on it counts for nothing.
-    fn newer_record(&self, masters: &[HostAddress]) -> Option<Record> {
+    pub(super) fn newer_record(&self, masters: &[HostAddress]) -> Option<Record> {
         let held = |address: &HostAddress| self.reached(address)?.record.as_ref();
         let ours = || masters.iter().filter_map(held).filter(|r| r.name == self.client.cluster);
         // Of two clusters with one name, the one that this machine knows is meant.
@@ -240,7 +269,7 @@ impl Session {
                     .await
                     .with_context(|| format!("cannot change {address}"))?;
             }
-            Ok::<_, Error>(identify(host, ssh).await)
+            Ok::<_, Error>(identify(host, ssh).await.map(|it| it.moved_to(&self.new_addresses)))
         };
         let results = join_all(addresses.iter().zip(connected).map(one)).await;
         addresses.into_iter().zip(results).collect()
@@ -248,10 +277,11 @@ impl Session {
 
     /// Reads again what the hosts say of themselves.
     pub(crate) async fn refresh(&mut self) {
+        let addresses = &self.new_addresses;
         let reached = self.hosts.values_mut().filter(|host| host.is_ok());
         join_all(reached.map(async |slot| {
             if let Ok(Reached { host, ssh, .. }) = slot {
-                *slot = identify(host.clone(), ssh.clone()).await;
+                *slot = identify(host.clone(), ssh.clone()).await.map(|it| it.moved_to(addresses));
             }
         }))
         .await;
@@ -294,6 +324,10 @@ fn masters_of(record: Option<&Record>) -> Vec<HostAddress> {
 }
 
 pub(crate) async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
+    #[derive(serde::Deserialize)]
+    struct Services {
+        node: NodeIdentity,
+    }
     let output = host
         .run(Command::script(include_str!("identify.sh")).named("reading the receipt"))
         .await?
@@ -306,7 +340,21 @@ pub(crate) async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
         parse_state(file("receipt"), |json| format::parse(json, RECEIPT))?;
     let (record, damaged_record) = parse_state(file("record"), |json| Record::parse(json, RECORD))?;
     record.iter().for_each(Record::conceal_secrets);
-    Ok(Reached { host, ssh, receipt, record, damaged_receipt, damaged_record })
+    // Damaged settings name no Node, and `apply` writes them again.
+    let services = file("services")
+        .transpose()?
+        .and_then(|json| serde_json::from_slice::<Services>(&json).ok());
+    let node = services.map(|it| it.node);
+    Ok(Reached {
+        host,
+        ssh,
+        receipt,
+        record,
+        damaged_receipt,
+        damaged_record,
+        node,
+        has_old_addresses: false,
+    })
 }
 
 /// Damage is told apart, as it must not keep a host from being repaired or wiped.

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use crate::distribution::Distribution;
 use crate::kube::kubectl::Api;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 /// Its name in the cluster's folder on this machine.
 pub(crate) const KUBECONFIG: &str = "kubeconfig";

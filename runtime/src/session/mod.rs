@@ -6,4 +6,5 @@ pub(crate) mod connections;
 pub(crate) mod kubeconfig;
 
 mod lineage;
+pub(crate) mod moved;
 pub(crate) mod transport;

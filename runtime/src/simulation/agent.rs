@@ -90,7 +90,7 @@ impl Link {
         .await
     }
 
-    async fn in_world<T>(
+    pub(super) async fn in_world<T>(
         &self,
         action: &str,
         effect: impl FnOnce(&mut World) -> Result<T>,
@@ -297,6 +297,8 @@ impl Link {
                 self.start_kubelet().await
             }
             KubeadmAction::RollBack => self.roll_back().await,
+            KubeadmAction::Readdress(_) => self.readdress().await,
+            KubeadmAction::RelayEtcd(relay) => self.relay_etcd(&relay).await,
             KubeadmAction::UpgradeAddons { config, addon, restarts_proxy } => {
                 self.upgrade_addons(
                     Config::parse(&config),
@@ -335,7 +337,7 @@ impl Link {
         let (id, host) = (world.next_id(), self.host);
         world.hosts[host].authority = Some(data.authority);
         world.hosts[host].etcd_data = Some((world.etcds.len(), id));
-        let members = [(id, EtcdMember { host, votes: true })].into();
+        let members = [(id, EtcdMember::new(host, true))].into();
         world.etcds.push(Etcd { members, format, is_precious: false, data });
     }
 
@@ -402,7 +404,7 @@ impl Link {
                     return Err(Error::failed("etcdserver: unhealthy cluster"));
                 }
                 let id = world.next_id();
-                world.etcds[etcd].members.insert(id, EtcdMember { host: self.host, votes: false });
+                world.etcds[etcd].members.insert(id, EtcdMember::new(self.host, false));
                 Ok(id)
             })
             .await?;
@@ -417,7 +419,7 @@ impl Link {
                     "etcdserver: can only promote a learner that is in sync",
                 ));
             }
-            world.etcds[etcd].members.insert(id, EtcdMember { host: self.host, votes: true });
+            world.etcds[etcd].members.insert(id, EtcdMember::new(self.host, true));
             Ok(())
         })
         .await?;

@@ -5,7 +5,7 @@ use semver::Version;
 
 use super::images::{APPLICATION, BROKEN, GOOD, Images};
 use super::settings::{BAD, Values};
-use super::world::{HOSTS, HostId, MASTERS, address, role};
+use super::world::{HOSTS, HostId, MASTERS, address, address_on, role};
 use crate::reconcile::change::{Change, Install, Snapshot};
 use crate::session::backup_file::Backup;
 use crate::spec::cluster::{Cluster, Settings};
@@ -33,6 +33,8 @@ pub(super) enum Command {
     RestoreFile,
     RestoreSnapshot,
     RenewCertificates,
+    /// Each a host, its old subnet and its new one.
+    Readdress(Vec<(HostId, u8, u8)>),
     Status,
 }
 
@@ -134,6 +136,12 @@ impl Command {
                 Change::Upgrade(Box::new(Install { images: bases(versions), ..Install::default() }))
             }
             Self::Rollback => Change::Rollback,
+            Self::Readdress(moves) => Change::Readdress(
+                moves
+                    .iter()
+                    .map(|&(host, old, new)| (address_on(old, host), address_on(new, host)))
+                    .collect(),
+            ),
             Self::RestoreFile => {
                 Change::Restore(Snapshot::Here(backup.unwrap().clone()), Vec::new())
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures::FutureExt;
 use sealift_image::report::{Event, Reporter};
 use sealift_image::{Error, Result};
 
@@ -105,6 +106,12 @@ impl History {
         }
     }
 
+    /// Goes back to `start`, with the same images.
+    pub(super) fn restart(&mut self, start: &Start) {
+        let home = self.operators[0].home.with_file_name("");
+        *self = Self::new(&self.network.images, start, &home, self.rng.u64(..), false);
+    }
+
     pub(super) fn count(&mut self, what: impl Into<String>) {
         *self.counts.entry(what.into()).or_default() += 1;
     }
@@ -176,7 +183,7 @@ impl History {
         }
     }
 
-    fn fault(&mut self, hosts: &[HostId]) -> Fault {
+    pub(super) fn fault(&mut self, hosts: &[HostId]) -> Fault {
         let host = self.rng.choice(hosts.iter().copied()).unwrap_or(0);
         match self.rng.u8(..14) {
             0..5 => Fault::Kill,
@@ -268,12 +275,15 @@ impl History {
         let result = tokio::select! {
             biased;
             () = network.killed.notified() => None,
-            result = self.carry_out(&client, command, faults) => Some(result),
+            result = Box::pin(self.carry_out(&client, command, faults)) => Some(result),
         };
 
+        // Several hosts may have met the kill at once.
+        network.killed.notified().now_or_never();
         let mut state = network.state();
         (state.pending, state.failing, state.loses_write, state.is_killed) = Default::default();
-        state.world.may_drop_data = false;
+        (state.world.may_drop_data, state.world.may_pause) = (false, false);
+        state.world.hosts.iter_mut().for_each(|it| it.has_relay = false);
         // A backup goes on without the word of an API that does not answer.
         let is_blind = *command == Command::Backup
             && (!state.struck.is_empty()
@@ -358,6 +368,9 @@ impl History {
             self.schedule(std::mem::take(&mut faults), (steps * 5 + later) * count);
             self.network.state().world.may_drop_data = planned.loss().is_some()
                 && (planned.desired.mode.snapshot().is_some() || planned.desired.mode.is_destroy());
+            let masters = || planned.desired.record.masters();
+            self.network.state().world.may_pause =
+                masters().filter(|it| it.readdressing.is_some()).count() * 2 > masters().count();
             self.was_deleting |= planned.desired.mode.is_destroy();
             outcome = planned.apply().await?;
         }

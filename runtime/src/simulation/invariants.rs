@@ -132,6 +132,17 @@ fn differences(
     let votes = etcd.members.values().any(|it| it.host == host && it.votes);
     wrong.extend((host < MASTERS && !votes).then(|| "it has no vote in etcd".into()));
     wrong.extend(node.is_none().then(|| "it has no Node".into()));
+    let members = etcd.members.values().filter(|it| it.host == host);
+    let mut subnets = members
+        .clone()
+        .map(|it| it.subnet)
+        .chain(node.map(|it| it.subnet))
+        .chain([machine.configured_subnet]);
+    let is_interim = machine.is_interim || members.clone().any(|it| it.is_interim);
+    wrong.extend(
+        (is_interim || subnets.any(|it| it != machine.subnet))
+            .then(|| "it has an old address".into()),
+    );
     let is_cordoned = node.is_some_and(|it| it.cordon == Some(Cordon::Sealift) || it.is_annotated);
     wrong.extend(is_cordoned.then(|| "sealift has left its Node cordoned".into()));
     wrong.into_iter()

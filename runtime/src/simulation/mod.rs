@@ -11,6 +11,7 @@ mod history;
 mod images;
 mod invariants;
 mod network;
+mod readdress;
 mod recovery;
 mod scenarios;
 mod settings;
@@ -83,6 +84,12 @@ impl Simulation {
             if history.violation.is_none() {
                 history.recover().await;
             }
+            if history.violation.is_none()
+                && history.counts.contains_key("ends healthy")
+                && history.rng.u8(..4) == 0
+            {
+                history.move_hosts().await;
+            }
         });
         history
     }
@@ -136,10 +143,10 @@ fn two_thousand_histories_keep_the_invariants() {
 
     // A simulation that never got anywhere would keep them too.
     let commands = "Run RunApplication Uninstall Apply ApplyFile ApplyPart UseRecordOf Join Delete DeleteAll \
-        Upgrade Rollback Backup RestoreFile RestoreSnapshot RenewCertificates Status";
+        Upgrade Rollback Backup RestoreFile RestoreSnapshot RenewCertificates Readdress Status";
     let endings =
         commands.split(' ').flat_map(|it| [format!("{it} succeeded"), format!("{it} failed")]);
-    let kills = "Run Apply ApplyFile Join Delete DeleteAll Upgrade Rollback RestoreFile"
+    let kills = "Run Apply ApplyFile Join Delete DeleteAll Upgrade Rollback RestoreFile Readdress"
         .split(' ')
         .map(|it| format!("{it} killed"));
     let faults = "Kill Failure LastingFailure LostAnswer LostWrite PowerOff Reboot CutOff"

@@ -10,7 +10,7 @@ use sealift_transfer::{Delivered, HostAddress};
 use tokio::sync::Notify;
 
 use super::images::Images;
-use super::world::{HostId, World, host_in};
+use super::world::{HostId, World, host_in, subnet_in};
 use crate::agent::client::Agent;
 use crate::session::backup_file::Backup;
 use crate::session::transport::{Delivery, Transport};
@@ -170,9 +170,14 @@ impl Transport for SimulatedTransport {
         Box::pin(join_all(addresses.iter().map(async |address| {
             let link = self.link(address);
             // What fails a login here is the network, which is what sealift must take it for.
-            link.act("connecting", |_| Ok(()))
-                .await
-                .map_err(|it| Error::transient(it.message()))?;
+            link.act("connecting", |state| {
+                match state.world.hosts[link.host].subnet == subnet_in(address.host()) {
+                    true => Ok(()),
+                    false => Err(Error::transient("no route to host")),
+                }
+            })
+            .await
+            .map_err(|it| Error::transient(it.message()))?;
             Ok((Arc::new(link) as Host, Ssh::default()))
         })))
     }

@@ -26,6 +26,7 @@ impl Scenario {
     fn error_of(&mut self, command: &Command) -> Option<String> {
         let ending = block_on(self.0.run(0, command, &[]));
         assert_eq!(self.0.violation, None);
+        assert!(!matches!(ending, Ending::Killed));
         if let Ending::Failed(error) = ending { Some(text_of(&error)) } else { None }
     }
 
@@ -188,6 +189,43 @@ fn a_failed_upgrade_of_an_unfinished_install_says_how_to_go_on() {
         }
     }
     assert_ne!(advised, 0);
+}
+
+#[test]
+fn a_readdress_that_is_killed_anywhere_is_finished_or_undone_with_the_same_data() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 1, 2, 4]);
+    let (world, record) = (cluster.0.network.state().world.clone(), cluster.0.cached(0).unwrap());
+    let moves = |old, new| [0, 1, 2, 4].map(|host| (host, old, new)).to_vec();
+    for actions in 0.. {
+        cluster.0.restart(&Start { world: world.clone(), record: Some(record.clone()) });
+        let readdress = cluster.0.switch_subnets(moves(0, 1));
+        cluster.0.network.state().pending.push((actions, Fault::Kill));
+        if matches!(block_on(cluster.0.run(0, &readdress, &[])), Ending::Succeeded) {
+            assert!(actions > 100, "{actions}");
+            break;
+        }
+        let next = if actions % 2 == 0 { readdress } else { cluster.0.switch_subnets(moves(1, 0)) };
+        cluster.succeeds(&next);
+        cluster.succeeds(&Command::Status);
+        assert_eq!(cluster.0.network.state().world.etcds.len(), 1);
+    }
+}
+
+#[test]
+fn a_readdress_needs_most_control_plane_hosts_and_comes_before_other_changes() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 1, 2]);
+    cluster.0.switch_subnets(vec![(0, 0, 1), (1, 0, 1), (2, 0, 1)]);
+    cluster.is_refused(&Command::Readdress(vec![(0, 0, 1)]), "only 1 of 3 control-plane hosts");
+    cluster.is_refused(&Command::Readdress(vec![(0, 0, 2)]), "cannot reach 10.0.2.10");
+    cluster.is_refused(&Command::Readdress(vec![(5, 0, 1)]), "has nothing at 10.0.0.15");
+
+    let two = Command::Readdress(vec![(0, 0, 1), (1, 0, 1)]);
+    cluster.break_action(1, "relaying");
+    cluster.fails(&two, "relaying failed");
+    cluster.is_refused(&upgrade(&[1]), "a change of addresses has not finished");
+    cluster.fails(&Command::Apply, "cannot reach 10.0.0.12");
+    cluster.change(|world| assert!(world.server_on(1).is_some()));
+    cluster.succeeds(&Command::Readdress(vec![(2, 0, 1)]));
 }
 
 #[test]

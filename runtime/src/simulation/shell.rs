@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 use super::agent::file_name;
 use super::network::{Link, State};
 use super::settings::{API_SERVER, ETCD, Process};
-use super::world::{Cordon, Data, HostId, Machine, Node, World, address, host_in};
+use super::world::{
+    Cordon, Data, EtcdMember, HostId, Machine, Node, World, address_on, host_in, subnet_in,
+};
+use crate::kube::etcd::PEER_URL_FLAG;
 use crate::kube::node::CORDONED;
 use crate::shell::Shell;
 use crate::state::clock::now;
@@ -123,10 +126,13 @@ fn facts(host: HostId, machine: &Machine) -> String {
          controller cpu\ncontroller cpuset\ncontroller memory\ncontroller pids\n\
          address eth0 {}/24\nnameserver 10.0.0.1",
         now(),
-        address(host)
+        address_on(machine.subnet, host)
     )];
     let manifest = |name: &str, Process { version, setting }: &Process| {
-        let flags = Vec::from_iter(setting.as_ref().map(|it| format!("--v={it}")));
+        let mut flags = Vec::from_iter(setting.as_ref().map(|it| format!("--v={it}")));
+        let (subnet, is_interim) = (machine.configured_subnet, machine.is_interim);
+        let url = EtcdMember { host, votes: true, subnet, is_interim }.peer_url();
+        flags.push(format!("--{PEER_URL_FLAG}={url}"));
         let pod = json!({"spec": {"containers": [{"image": format!("pod:{version}"), "command": flags}]}});
         format!("manifest {name} {}", STANDARD.encode(pod.to_string()))
     };
@@ -165,10 +171,10 @@ fn etcdctl(world: &mut World, host: HostId, args: &[&str]) -> Result<String> {
     let etcd = world.etcd_on(host).filter(|etcd| world.has_quorum(*etcd));
     let etcd = etcd.ok_or_else(|| Error::failed("context deadline exceeded"))?;
     let members = world.etcds[etcd].members.iter();
-    let url = |host| format!("https://{}:2380", address(host));
+    let url = |host: HostId| format!("https://{}:2379", address_on(world.hosts[host].subnet, host));
     let json: Value = match args {
         ["member", "list", ..] => {
-            let member = members.map(|(id, it)| json!({"ID": id, "peerURLs": [url(it.host)], "isLearner": !it.votes}));
+            let member = members.map(|(id, it)| json!({"ID": id, "name": format!("host-{}", it.host), "peerURLs": [it.peer_url()], "isLearner": !it.votes}));
             json!({"members": member.collect::<Value>()})
         }
         // A learner answers no read.
@@ -179,7 +185,12 @@ fn etcdctl(world: &mut World, host: HostId, args: &[&str]) -> Result<String> {
             .filter(|(id, _)| world.is_up(etcd, **id))
             .map(|(_, it)| json!({"Endpoint": url(it.host), "Status": {"version": world.hosts[it.host].pods[ETCD].version}}))
             .collect(),
-        ["member", "remove", id] => {
+        ["member", "update", id, _, url] => {
+let member = world.etcds[etcd].members.get_mut(&u64::from_str_radix(id, 16).unwrap()).unwrap();
+(member.subnet, member.is_interim) = (subnet_in(url), url.ends_with(":02380"));
+Value::Null
+}
+["member", "remove", id] => {
             let id = u64::from_str_radix(id, 16).unwrap();
             let refusal = |why: &str| Error::failed("etcdctl failed").with_output(why);
             let member = world.etcds[etcd].members.remove(&id).ok_or_else(|| refusal("member not found"))?;
@@ -268,7 +279,7 @@ fn node_object((host, node): (&HostId, &Node)) -> Value {
         "spec": {"unschedulable": node.cordon.is_some()},
         "status": {
             "conditions": [{"type": "Ready", "status": if node.is_ready { "True" } else { "Unknown" }}],
-            "addresses": [{"type": "InternalIP", "address": address(*host)}],
+            "addresses": [{"type": "InternalIP", "address": address_on(node.subnet, *host)}],
             "nodeInfo": {"kubeletVersion": format!("v{}", node.kubelet)},
         },
     })

@@ -9,6 +9,7 @@ use semver::Version;
 
 use super::images::BROKEN_KUBELET;
 use super::settings::{API_SERVER, BAD, Config, ETCD, Process};
+use crate::kube::etcd::{interim_peer_url, peer_url};
 use crate::spec::host::Role;
 
 /// A host's number. Those below [`MASTERS`] are only ever named as control-plane hosts.
@@ -19,8 +20,17 @@ pub(super) const HOSTS: usize = 7;
 pub(super) const CONTROL_PLANE: [&str; 3] =
     [API_SERVER, "kube-controller-manager", "kube-scheduler"];
 
+/// On the subnet that all hosts start on.
 pub(super) fn address(host: HostId) -> HostAddress {
-    format!("10.0.0.1{host}").parse().unwrap()
+    address_on(0, host)
+}
+
+pub(super) fn address_on(subnet: u8, host: HostId) -> HostAddress {
+    format!("10.0.{subnet}.1{host}").parse().unwrap()
+}
+
+pub(super) fn subnet_in(text: &str) -> u8 {
+    text.split('.').nth(2).unwrap().parse().unwrap()
 }
 
 /// From an address, a URL or a Node's name, each of which has the number last.
@@ -43,6 +53,8 @@ pub(super) struct World {
     pub(super) violations: Vec<String>,
     /// Set while a command runs whose purpose is to drop the cluster's data.
     pub(super) may_drop_data: bool,
+    /// Set while most control-plane hosts take new addresses, and so may all restart at once.
+    pub(super) may_pause: bool,
     /// Set from when a host goes down until the next step begins, as no check can be that fresh.
     pub(super) is_surprised: bool,
     /// The hosts that must work before the running command wipes any.
@@ -58,6 +70,12 @@ pub(super) struct Machine {
     /// It runs, but SSH does not get through.
     pub(super) is_cut_off: bool,
     pub(super) has_cgroup_v1: bool,
+    pub(super) subnet: u8,
+    /// The one that its manifests and its kubelet have.
+    pub(super) configured_subnet: u8,
+    /// Whether its etcd has the interim URL, and whether the relay is there for it.
+    pub(super) is_interim: bool,
+    pub(super) has_relay: bool,
     pub(super) receipt: Option<Arc<str>>,
     pub(super) record: Option<Arc<str>>,
     /// The components that its marker names.
@@ -128,6 +146,9 @@ pub(super) struct Etcd {
 pub(super) struct EtcdMember {
     pub(super) host: HostId,
     pub(super) votes: bool,
+    /// That of its peer URL.
+    pub(super) subnet: u8,
+    pub(super) is_interim: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -153,6 +174,7 @@ pub(super) struct Data {
 #[derive(Debug, Clone)]
 pub(super) struct Node {
     pub(super) uid: u64,
+    pub(super) subnet: u8,
     pub(super) is_ready: bool,
     pub(super) heartbeat: u64,
     pub(super) kubelet: Version,
@@ -166,6 +188,17 @@ pub(super) struct Node {
 pub(super) enum Cordon {
     Sealift,
     Administrator,
+}
+
+impl EtcdMember {
+    pub(super) fn new(host: HostId, votes: bool) -> Self {
+        Self { host, votes, subnet: 0, is_interim: false }
+    }
+
+    pub(super) fn peer_url(&self) -> String {
+        let ip = address_on(self.subnet, self.host).ip().unwrap();
+        if self.is_interim { interim_peer_url(ip) } else { peer_url(ip) }
+    }
 }
 
 impl Machine {
@@ -184,7 +217,7 @@ impl Machine {
     }
 
     fn runs(&self, pod: &str) -> bool {
-        self.pods.get(pod).is_some_and(Process::works)
+        self.pods.get(pod).is_some_and(Process::works) && self.subnet == self.configured_subnet
     }
 }
 
@@ -198,6 +231,7 @@ impl World {
             snapshots,
             violations,
             may_drop_data,
+            may_pause: false,
             is_surprised,
             replacements,
             absent,
@@ -218,8 +252,11 @@ impl World {
     }
 
     pub(super) fn is_up(&self, etcd: usize, id: u64) -> bool {
-        let machine = &self.hosts[self.etcds[etcd].members[&id].host];
-        machine.etcd_data == Some((etcd, id)) && machine.runs(ETCD)
+        let members = &self.etcds[etcd].members;
+        let machine = &self.hosts[members[&id].host];
+        let is_found =
+            members[&id].subnet == machine.subnet || machine.has_relay || members.len() == 1;
+        machine.etcd_data == Some((etcd, id)) && machine.runs(ETCD) && is_found
     }
 
     fn voters(&self, etcd: usize) -> impl Iterator<Item = u64> {
@@ -261,6 +298,7 @@ impl World {
     pub(super) fn power_off(&mut self, host: HostId) {
         let machine = &mut self.hosts[host];
         (machine.is_off, machine.kubelet, self.is_surprised) = (true, None, true);
+        machine.has_relay = false;
         machine.pods.clear();
         machine.started.clear();
     }
@@ -279,7 +317,11 @@ impl World {
         self.hosts[host].pods.remove(pod);
         if let Some(etcd) = etcd.filter(|etcd| !self.has_quorum(*etcd)) {
             self.etcds[etcd].is_precious &= !self.may_drop_data;
-            if self.etcds[etcd].is_precious && self.voters(etcd).count() > 2 && !self.is_surprised {
+            if self.etcds[etcd].is_precious
+                && self.voters(etcd).count() > 2
+                && !self.is_surprised
+                && !self.may_pause
+            {
                 self.violations.push(format!("stopping etcd on host {host} gave up quorum"));
             }
         }
@@ -351,11 +393,13 @@ impl World {
             return;
         };
         let (Ok(etcd), now) = (self.api_from(host), self.next_id()) else { return };
+        let subnet = self.hosts[host].configured_subnet;
         let nodes = &mut self.etcds[etcd].data.nodes;
         let kubelet = self.hosts[host].kubelet.as_mut().unwrap();
         if !std::mem::replace(&mut kubelet.has_registered, true) {
             nodes.entry(host).or_insert_with(|| Node {
                 uid: now,
+                subnet,
                 is_ready: true,
                 heartbeat: now,
                 kubelet: version.clone(),
@@ -366,6 +410,7 @@ impl World {
         }
         if let Some(node) = nodes.get_mut(&host) {
             (node.is_ready, node.heartbeat, node.kubelet) = (true, now, version);
+            node.subnet = subnet;
         }
     }
 

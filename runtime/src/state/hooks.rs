@@ -2,8 +2,9 @@
 
 use sealift_image::{Digest, oci, text};
 
+use super::member::Member;
 use super::paths::BASE_SLOT;
-use super::record::{Member, Record};
+use super::record::Record;
 use crate::kube::node::Node;
 use crate::spec::hook::{HOSTNAME_LABEL, Hook};
 use crate::spec::names::CONTROL_PLANE;

@@ -1,7 +1,6 @@
 //! The cluster's record, which every control-plane host keeps, with a copy on the operator's machine.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use sealift_image::foreign::Maker;
 use sealift_image::signature::PublicKey;
@@ -9,14 +8,15 @@ use sealift_image::{Digest, Error, Reference, Result};
 use sealift_transfer::HostAddress;
 use serde::{Deserialize, Serialize};
 
-use super::components::{ComponentDigests, SettingsDigests};
 use super::encryption::Encryption;
 use super::format::{self, RECORD_VERSION, VERSION};
 use super::imports::{self, Imported};
 use super::inventory::{InstalledApplication, Launched};
+use super::kubernetes::{Adoption, Kubernetes};
 use super::legacy::LegacyBase;
+use super::member::Member;
 use super::paths::Paths;
-use super::pki::MirrorKeys;
+
 use super::pod_network::PodNetwork;
 use super::receipt::Receipt;
 use super::trust::{Trust, TrustedKey};
@@ -24,12 +24,11 @@ use super::upgrade::{RestorePhase, UpgradePhase, UpgradeSnapshot, WayBack};
 use crate::kube::object::ObjectName;
 use crate::spec::cluster::{Management, Settings};
 use crate::spec::env::Env;
-use crate::spec::hook::{Hook, Occasion};
-use crate::spec::host::{HostSpec, Role};
+use crate::spec::hook::Hook;
+use crate::spec::host::Role;
 use crate::spec::inputs::InputValues;
 use crate::spec::live_settings::LiveSettings;
 use crate::spec::names::{HostPath, Name};
-use crate::spec::taint::Taint;
 
 /// The wanted cluster, and what was settled about it along the way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -105,168 +104,6 @@ pub(crate) struct InstalledImage {
     pub(crate) maker: Option<Maker>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Kubernetes {
-    pub(crate) distribution: String,
-    pub(crate) version: semver::Version,
-    /// The base's container images, among which the distribution finds its own.
-    pub(crate) bundled: BTreeMap<Reference, Digest>,
-    #[serde(rename = "parts")]
-    pub(crate) components: ComponentDigests,
-    /// The digest of the add-ons and configuration that the cluster has been given. Empty
-    /// while they are being changed.
-    pub(crate) published: String,
-    /// The host that the cluster was started on.
-    pub(crate) founder: Option<HostAddress>,
-    /// Names that were added to the API servers' certificates.
-    pub(crate) api_names: BTreeSet<String>,
-    /// Those of all the cluster's images.
-    pub(crate) container_images: BTreeMap<Reference, Digest>,
-    /// Whether sealift connects the pods, as no application does.
-    pub(crate) own_network: bool,
-    /// Whether an application is the pod network.
-    pub(crate) launches_network: bool,
-    /// Set once the first control plane was up. From then on there is data to lose, and
-    /// the cluster is never started afresh.
-    pub(crate) established: bool,
-    pub(crate) mirror_keys: MirrorKeys,
-    /// Set where the base installs itself by scripts.
-    #[serde(rename = "contract")]
-    pub(crate) legacy_base: Option<LegacyBase>,
-    /// Set where sealift did not make the cluster.
-    pub(crate) adoption: Option<Adoption>,
-    /// kubeadm's documents as `adopt` found them, once a Clusterfile's have been laid over them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) adopted_documents: Option<BTreeMap<String, serde_json::Value>>,
-    /// Of the settings that it was installed with, once they have changed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) first_settings: Option<SettingsDigests>,
-    /// The one that it had before its first upgrade to another minor version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) first_version: Option<semver::Version>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Adoption {
-    Begun,
-    Done,
-}
-
-impl Kubernetes {
-    /// A cluster that is yet to be started.
-    pub(crate) fn new(
-        distribution: &str,
-        version: semver::Version,
-        mirror_keys: MirrorKeys,
-    ) -> Self {
-        Self {
-            distribution: distribution.into(),
-            version,
-            bundled: BTreeMap::new(),
-            components: ComponentDigests::default(),
-            published: String::new(),
-            founder: None,
-            api_names: BTreeSet::new(),
-            container_images: BTreeMap::new(),
-            own_network: true,
-            launches_network: false,
-            established: false,
-            mirror_keys,
-            legacy_base: None,
-            adoption: None,
-            adopted_documents: None,
-            first_settings: None,
-            first_version: None,
-        }
-    }
-
-    /// Those that the container images are named after.
-    pub(crate) fn registries(&self) -> BTreeSet<&str> {
-        self.container_images.keys().map(Reference::registry).collect()
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Member {
-    #[serde(flatten)]
-    pub(crate) spec: HostSpec,
-    pub(crate) host_key: Option<String>,
-    /// Settled when the host is first seen.
-    pub(crate) node: Option<NodeIdentity>,
-    /// Set for as long as it has hooks to run as a new host.
-    #[serde(rename = "arrival")]
-    pub(crate) pending_hooks: Option<PendingHooks>,
-    pub(crate) adopted: Option<Adopted>,
-    /// What it no longer asks for, until that has been taken off its Node.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) dropped_labels: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) dropped_taints: Vec<Taint>,
-    /// Whether sealift keeps rules in its firewall, which change as other hosts come and go.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) has_firewall: bool,
-    /// Whether it has sealift's SELinux module.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) has_labels: bool,
-    /// By SELinux. Settled when it joins, as its pods and their files are labelled from then on.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) confines_containers: bool,
-}
-
-/// What a host that was a Node before sealift came keeps of its own.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Adopted {
-    /// Its containerd's.
-    pub(crate) socket: HostPath,
-    pub(crate) kubelet_flags: Vec<String>,
-}
-
-impl Member {
-    pub(crate) fn new(spec: HostSpec) -> Self {
-        let (host_key, node, pending_hooks, adopted, dropped_labels, dropped_taints) =
-            Default::default();
-        Self {
-            spec,
-            host_key,
-            node,
-            pending_hooks,
-            adopted,
-            dropped_labels,
-            dropped_taints,
-            has_firewall: false,
-            has_labels: false,
-            confines_containers: false,
-        }
-    }
-
-    /// Those that it asks for, its roles among them.
-    pub(crate) fn node_labels(&self) -> BTreeMap<String, String> {
-        let roles = self
-            .extra_roles
-            .iter()
-            .map(|role| (format!("node-role.kubernetes.io/{role}"), String::new()));
-        self.labels.clone().into_iter().chain(roles).collect()
-    }
-}
-
-impl std::ops::Deref for Member {
-    type Target = HostSpec;
-
-    fn deref(&self) -> &HostSpec {
-        &self.spec
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct NodeIdentity {
-    pub(crate) name: Name,
-    pub(crate) ip: IpAddr,
-}
-
 impl Record {
     pub(crate) fn new(name: Name, data_root: HostPath) -> Result<Self> {
         let mut id = [0; 16];
@@ -313,6 +150,7 @@ impl Record {
         let has_files = |it: &Self| it.settings.control_plane_files().next().is_some();
         let is_new = self.previous_settings.is_some()
             || self.restoring.is_some()
+            || self.is_readdressing()
             || !self.inputs.is_empty()
             || self
                 .members
@@ -500,45 +338,6 @@ impl Record {
         }
     }
 
-    /// Replaces in `text` each secret input, env value and registry password that is long enough to
-    /// be a secret.
-    pub(crate) fn redact(&self, text: &str) -> String {
-        self.secrets().iter().fold(text.into(), |text: String, (line, name)| {
-            let (mark, quoted) =
-                (format!("${{{name}}}"), serde_json::Value::from(*line).to_string());
-            text.replace(line, &mark).replace(&quoted[1..quoted.len() - 1], &mark)
-        })
-    }
-
-    /// Keeps the same out of the log.
-    pub(crate) fn conceal_secrets(&self) {
-        self.secrets().into_iter().for_each(|(secret, _)| sealift_image::report::conceal(secret));
-    }
-
-    /// Each with its name, the longest first.
-    pub(crate) fn secrets(&self) -> Vec<(&str, &str)> {
-        let envs = self.members.iter().map(|member| &member.env).chain([&self.settings.env]);
-        let envs = envs.chain(self.settings.configs.values().map(|config| &config.env));
-        let Settings { registry, local_registry, .. } = &self.settings;
-        let logins =
-            registry.iter().map(|it| &it.login).chain(local_registry.iter().map(|it| &it.login));
-        let mut secrets: Vec<(&str, &str)> = envs
-            .flat_map(|env| &env.0)
-            .flat_map(|(name, value)| value.lines().map(move |line| (line.trim(), name.as_str())))
-            .chain(self.encryption.keys.iter().map(|key| (key.as_str(), "ENCRYPTION_KEY")))
-            .chain(logins.flatten().map(|(_, password)| (password.as_str(), "REGISTRY_PASSWORD")))
-            .filter(|(line, _)| line.len() >= 6)
-            .collect();
-        // These are known to be secrets. A line such as `}` is in too much else to be taken out.
-        for (name, input) in self.inputs.iter().filter(|(_, input)| input.secret) {
-            let lines = input.value.lines().map(str::trim).filter(|line| line.len() >= 4);
-            secrets.extend(lines.map(|line| (line, name.as_str())));
-        }
-        secrets.sort_by_key(|(line, _)| (std::cmp::Reverse(line.len()), *line));
-        secrets.dedup();
-        secrets
-    }
-
     /// The base's first.
     pub(crate) fn slots(&self) -> Vec<String> {
         self.images
@@ -612,13 +411,6 @@ impl UpgradeState {
     pub(crate) fn snapshot(&self) -> Option<UpgradeSnapshot> {
         self.snapshot.clone().or(self.snapshot_at.map(UpgradeSnapshot::unnamed))
     }
-}
-
-/// The hooks that a new host has yet to run are those that are not `done`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct PendingHooks {
-    pub(crate) occasion: Occasion,
-    pub(crate) done: std::collections::BTreeSet<String>,
 }
 
 #[cfg(test)]

@@ -198,6 +198,20 @@ fn peer_the_api_address_is_added_later_and_outlives_its_host() {
     lab.hosts(&["start", &holder]).succeeds();
     site.sealift("apply").succeeds();
     assert_eq!((1..=3).filter(holds).count(), 1);
+
+    site.move_hosts(&[(1, "10.77.2.11"), (2, "10.77.2.12"), (3, "10.77.2.13")]);
+    let hosts = "readdress 10.77.0.11-10.77.0.13=10.77.2.11-10.77.2.13";
+    site.sealift(hosts).fails(1, &["apiVip 10.77.0.100 is on none of this host's subnets"]);
+    site.sealift(&format!("{hosts} 10.77.0.100=10.77.2.100")).succeeds();
+    assert!(std::fs::read_to_string(&kubeconfig).unwrap().contains("https://10.77.2.100:6443"));
+    assert!(answers());
+    // With the hosts running, and then once more, back where they began.
+    site.sealift("readdress 10.77.2.100=10.77.2.200").succeeds();
+    assert!(answers());
+    lab.on(1, "! ip addr | grep -F 10.77.2.100/").succeeds();
+    site.move_hosts(&[(1, "10.77.0.11"), (2, "10.77.0.12"), (3, "10.77.0.13")]);
+    site.sealift("readdress 10.77.2.11-10.77.2.13=10.77.0.11-10.77.0.13 10.77.2.200=10.77.0.100")
+        .succeeds();
     site.sealift("delete --all --yes").succeeds();
     (1..).zip(&before).for_each(|(host, before)| site.is_as_before(host, before));
 }

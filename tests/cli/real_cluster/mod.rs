@@ -16,6 +16,7 @@ mod migration;
 mod options;
 mod peers;
 mod pod_network;
+mod readdress;
 mod recovery;
 mod released;
 mod security;

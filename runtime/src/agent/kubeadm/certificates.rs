@@ -28,14 +28,8 @@ pub(crate) fn issue_kubeconfig(profile: &Profile, node: &str) -> Command {
 
 /// On a control-plane host. Restarts what holds them.
 pub(super) fn renew(node: &LocalNode) -> Result<()> {
-    reissue(node, "apiserver")?;
-    node.run("kubeadm", &["certs", "renew", "all", "--config", RENEW_CONFIG])?;
-    node.disk.sync_all("/etc/kubernetes")?;
-
-    // A kubelet whose own certificate has expired exits, and starts no pod, unless it finds this.
+    renew_files(node)?;
     // Restarting it also ends the long waits between restarts of pods that have been failing.
-    let kubeconfig = node.machine.run(issue_kubeconfig(node.profile, node.name))?.stdout;
-    node.disk.write(BOOTSTRAP_KUBECONFIG, &kubeconfig, 0o600)?;
     node.systemd.restart("kubelet")?;
 
     // etcd reads its certificates at each connection, and is left running.
@@ -52,9 +46,24 @@ pub(super) fn renew(node: &LocalNode) -> Result<()> {
     }])?)
 }
 
+/// On a control-plane host. The kubelet is yet to be restarted.
+pub(super) fn renew_files(node: &LocalNode) -> Result<()> {
+    reissue(node, "apiserver")?;
+    node.run("kubeadm", &["certs", "renew", "all", "--config", RENEW_CONFIG])?;
+    node.disk.sync_all("/etc/kubernetes")?;
+    // A kubelet whose own certificate has expired exits, and starts no pod, unless it finds this.
+    let kubeconfig = node.machine.run(issue_kubeconfig(node.profile, node.name))?.stdout;
+    node.disk.write(BOOTSTRAP_KUBECONFIG, &kubeconfig, 0o600).map(drop)
+}
+
 /// Renewal keeps a certificate's names, so this makes it anew, with today's. `name` is its path
 /// below `pki`, without the extension. The servers read it again by themselves.
 pub(super) fn reissue(node: &LocalNode, name: &str) -> Result<()> {
+    reissue_from(node, name, &node.disk.read_text(RENEW_CONFIG)?)
+}
+
+/// With the names of kubeadm's `documents`.
+pub(super) fn reissue_from(node: &LocalNode, name: &str, documents: &str) -> Result<()> {
     let (disk, pki, config) = (node.disk, node.profile.pki(), format!("{WORK}/config"));
     let issue = || {
         let authority = if name.starts_with("etcd/") { "etcd/ca" } else { "ca" };
@@ -66,11 +75,7 @@ pub(super) fn reissue(node: &LocalNode, name: &str) -> Result<()> {
                 format!("{WORK}/{authority}.{end}"),
             )?;
         }
-        disk.write(
-            &config,
-            with_certificates_in(WORK, &disk.read_text(RENEW_CONFIG)?)?.as_bytes(),
-            0o600,
-        )?;
+        disk.write(&config, with_certificates_in(WORK, documents)?.as_bytes(), 0o600)?;
         node.run(
             "kubeadm",
             &["init", "phase", "certs", &name.replace('/', "-"), "--config", &config],

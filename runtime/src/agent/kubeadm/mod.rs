@@ -3,7 +3,9 @@
 pub(crate) mod bootstrap;
 pub(crate) mod certificates;
 mod command;
+pub(crate) mod etcd_relay;
 mod preload;
+pub(crate) mod readdress;
 pub(super) mod reset;
 mod restore;
 pub(crate) mod upgrade;
@@ -15,6 +17,8 @@ use serde::{Deserialize, Serialize};
 
 use self::bootstrap::Bootstrap;
 use self::command::{CONFIG, PULL_TIMEOUT, run_phases};
+use self::etcd_relay::EtcdRelay;
+use self::readdress::Readdress;
 use self::upgrade::Replacement;
 use super::flag_files;
 use super::node::{LocalNode, with_secret_file};
@@ -49,6 +53,8 @@ pub(crate) enum KubeadmAction {
         addon: Option<String>,
         restarts_proxy: bool,
     },
+    Readdress(Readdress),
+    RelayEtcd(EtcdRelay),
     RenewCertificates,
     /// Lets a kubelet whose certificate has expired start over from `kubeconfig`.
     RekeyKubelet {
@@ -95,6 +101,8 @@ impl KubeadmAction {
             Self::ReplaceKubelet { .. } => "replacing the kubelet",
             Self::ReplaceEtcd(_) => "replacing etcd",
             Self::RollBack => "rolling back",
+            Self::Readdress(_) => "writing the new addresses",
+            Self::RelayEtcd(_) => "reconnecting etcd",
             Self::ReadFiles | Self::RestoreFiles { .. } => "copying the files that flags name",
             Self::UpgradeAddons { .. } => "upgrading the add-ons",
             Self::RenewCertificates => "renewing the certificates",
@@ -133,6 +141,8 @@ impl KubeadmAction {
             Self::ReadFiles => return flag_files::read(node.disk),
             Self::RestoreFiles { lines } => flag_files::restore(node.disk, lines),
             Self::RollBack => upgrade::roll_back(node),
+            Self::Readdress(readdress) => readdress.run(node),
+            Self::RelayEtcd(relay) => relay.run(node),
             Self::UpgradeAddons { config, addon, restarts_proxy } => {
                 upgrade::upgrade_addons(node, config, addon.as_deref(), *restarts_proxy)
             }

@@ -28,9 +28,9 @@ use crate::host::config::HostConfig;
 use crate::host::facts::Facts;
 use crate::host::sandbox::Sandbox;
 use crate::state::format;
+use crate::state::member::NodeIdentity;
 use crate::state::paths::{Paths, SERVICES, UNITS};
 use crate::state::pki::MirrorKeys;
-use crate::state::record::NodeIdentity;
 use crate::template::fill::fill;
 
 pub(crate) const NODE_UNIT: &str = "sealift-node";

@@ -11,7 +11,8 @@ use crate::distribution;
 use crate::host::user_script::UserScript;
 use crate::release::image::ClusterImage;
 use crate::session::connections::Session;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -77,7 +77,7 @@ impl Kubeadm {
         })
     }
 
-    fn endpoint(&self) -> String {
+    pub(super) fn endpoint(&self) -> String {
         self.load_balancer().unwrap_or_else(|| format!("127.0.0.1:{API_PROXY_PORT}"))
     }
 

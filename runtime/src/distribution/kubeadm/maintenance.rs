@@ -1,6 +1,6 @@
 //! Keeping a running cluster: upgrades, snapshots and certificates.
 
-use std::net::SocketAddr;
+use std::time::Duration;
 
 use sealift_image::{Digest, Reference, Result, Tree, oci};
 use sealift_transfer::Command;
@@ -9,13 +9,14 @@ use semver::Version;
 use super::Kubeadm;
 use crate::agent::kubeadm::KubeadmAction;
 use crate::agent::kubeadm::certificates::issue_kubeconfig;
+use crate::agent::kubeadm::etcd_relay::Peer;
 use crate::agent::kubeadm::upgrade::Replacement;
 use crate::agent::request::Request;
 use crate::distribution::NodeHost;
 use crate::distribution::maintenance::{Maintenance, Mismatch, Proxy, Restore};
 use crate::host::facts::Facts;
 use crate::host::finding::Finding;
-use crate::kube::version;
+use crate::kube::{etcd, version};
 use crate::state::components::{Cause, Component, ComponentDigests, SettingsDigests};
 
 impl Kubeadm {
@@ -135,7 +136,7 @@ impl Maintenance for Kubeadm {
     }
 
     fn restore(&self, host: NodeHost, step: Restore, snapshot: String) -> Request {
-        let peer = format!("https://{}", SocketAddr::new(host.node.ip, 2380));
+        let peer = etcd::peer_url(host.node.ip);
         self.request(
             host,
             match step {
@@ -147,6 +148,14 @@ impl Maintenance for Kubeadm {
                 }
             },
         )
+    }
+
+    fn readdress(&self, host: NodeHost) -> Result<Request> {
+        self.readdress_request(host)
+    }
+
+    fn relay_etcd(&self, host: NodeHost, peers: Vec<Peer>, patience: Duration) -> Result<Request> {
+        self.relay_request(host, peers, patience)
     }
 
     fn has_users_encryption_key(&self) -> bool {

@@ -5,6 +5,7 @@ mod containerd;
 mod files;
 mod images;
 mod maintenance;
+mod readdress;
 mod runtime;
 mod security;
 mod selinux;
@@ -34,7 +35,9 @@ use crate::host::profile::{Installer, Profile};
 use crate::spec::host::Role;
 use crate::spec::kubeadm::{API_NAME, lay_over};
 use crate::state::hooks;
-use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+use crate::state::kubernetes::Kubernetes;
+use crate::state::member::{Member, NodeIdentity};
+use crate::state::record::Record;
 use crate::template::fill::fill;
 
 const PROGRAMS: [&str; 3] = ["kubeadm", "kubelet", "kubectl"];

@@ -15,8 +15,8 @@ use crate::agent::services::MIRROR_PROXY_PORT;
 use crate::distribution::NodeHost;
 use crate::host::config::HostConfig;
 use crate::state::legacy::{LEGACY_REGISTRIES, LegacyBase};
+use crate::state::member::Member;
 use crate::state::paths::{CERTS, OWN_CERTS, RUNTIME_SOCKET, SITE_CA};
-use crate::state::record::Member;
 use crate::template::fill::fill;
 
 const OWN_SOCKET: &str = "/run/containerd/containerd.sock";

@@ -183,8 +183,10 @@ mod tests {
     use crate::distribution::maintenance::Maintenance;
     use crate::host::facts::Facts;
     use crate::spec::host::HostSpec;
+    use crate::state::kubernetes::Kubernetes;
+    use crate::state::member::{Member, NodeIdentity};
     use crate::state::pki::MirrorKeys;
-    use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+    use crate::state::record::Record;
 
     fn rke2(settings: Value) -> Rke2 {
         let mut record = Record::new("a".parse().unwrap(), "/a".parse().unwrap()).unwrap();

@@ -25,7 +25,9 @@ use crate::host::profile::{Installer, Profile, RKE2_DATA};
 use crate::spec::cluster::Folders;
 use crate::spec::host::Role;
 use crate::spec::rke2::Rke2Settings;
-use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+use crate::state::kubernetes::Kubernetes;
+use crate::state::member::{Member, NodeIdentity};
+use crate::state::record::Record;
 use crate::template::fill::fill;
 
 const API_PORT: u16 = 6443;

@@ -9,7 +9,7 @@ use super::Run;
 use super::waiting::retry;
 use crate::host::facts::Facts;
 use crate::spec::host::Role;
-use crate::state::record::Adoption;
+use crate::state::kubernetes::Adoption;
 use crate::state::upgrade::{RestorePhase, WayBack};
 
 /// How long etcd and the API may refuse after a member has come or gone.

@@ -51,6 +51,7 @@ impl Run<'_> {
             None => format!("cannot {step} on {place}"),
             Some(host) if desired.leaving.contains(host) => format!("cannot remove {place}"),
             Some(_) if record.is_being_adopted() => format!("cannot adopt {place}"),
+            Some(_) if record.is_readdressing() => format!("cannot readdress {place}"),
             Some(_) if desired.mode.is_upgrade() => format!("cannot upgrade {place}"),
             Some(_)
                 if desired.mode.goes_back()
@@ -77,7 +78,8 @@ impl Run<'_> {
         // After a control plane has failed to come or go, etcd is in no state for the next.
         let is_master =
             host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
-        let unsettles = is_master && matches!(step, Step::Join | Step::LeaveEtcd { .. });
+        let unsettles = is_master
+            && (matches!(step, Step::Join | Step::LeaveEtcd { .. }) || record.is_readdressing());
         let is_first = host == plan.via.as_ref() && !record.is_running();
         // What replaces something that runs is not tried on a second host.
         let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);

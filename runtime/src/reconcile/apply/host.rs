@@ -281,7 +281,7 @@ impl Run<'_> {
     }
 
     /// What the host said of itself while it was locked, checked once more before it is cleared.
-    fn receipt(&self, address: &HostAddress) -> Result<&Receipt> {
+    pub(super) fn receipt(&self, address: &HostAddress) -> Result<&Receipt> {
         let receipt =
             self.planned.observed.host(address).and_then(|observed| observed.receipt.as_ref());
         let ours = receipt.filter(|receipt| receipt.id == self.planned.desired.record.id);

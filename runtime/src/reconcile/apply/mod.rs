@@ -9,6 +9,7 @@ mod health;
 mod hooks;
 mod host;
 mod network;
+mod readdress;
 mod restore;
 mod saving;
 mod secrets;
@@ -45,7 +46,8 @@ use crate::distribution::{self, Distribution, NodeHost};
 use crate::kube::kubectl::Api;
 use crate::kube::readiness::Enough;
 use crate::shell::Host;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 use crate::state::revision::Revision;
 use crate::state::upgrade::UpgradePhase;
 
@@ -365,7 +367,13 @@ impl Run<'_> {
             Step::Replace(component, cause) => self.replace(address, *component, *cause).await,
             Step::CommitVersion => self.commit_version().await,
             Step::Settle => self.settle().await,
-            Step::BeginRestore => self.update(|_| {}).await,
+            Step::BeginRestore | Step::SaveAddresses => self.update(|_| {}).await,
+            Step::RelayEtcd => self.relay_etcd(address).await,
+            Step::UpdateEtcdPeers => self.update_etcd_peers().await,
+            Step::Readdress => self.readdress(address).await,
+            Step::AwaitAddress => self.await_address(address).await,
+            Step::FinishReaddress => self.finish_readdress().await,
+            Step::AwaitApplications => self.await_applications().await,
             Step::CopyFlagFiles => self.copy_flag_files(address).await,
             Step::ReadSecrets => self.read_secrets().await,
             Step::Uncordon => self.uncordon(&self.node_host(address)?.node.name).await,

@@ -13,8 +13,9 @@ use crate::agent::request::Request;
 use crate::reconcile::desired::mode::Mode;
 use crate::session::kubeconfig::{KUBECONFIG, kubeconfig};
 use crate::spec::host::Ssh;
+use crate::state::member::Member;
 use crate::state::paths::RECORD;
-use crate::state::record::{Member, Record};
+use crate::state::record::Record;
 use crate::state::revision::Revision;
 use crate::state::upgrade::UpgradePhase;
 

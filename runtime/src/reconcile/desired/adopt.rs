@@ -20,7 +20,8 @@ use crate::shell::Host;
 use crate::spec::cluster::HostAlias;
 use crate::spec::host::{HostSpec, Role};
 use crate::spec::names::HostPath;
-use crate::state::record::{Adopted, Adoption, Member, NodeIdentity};
+use crate::state::kubernetes::Adoption;
+use crate::state::member::{Adopted, Member, NodeIdentity};
 use crate::yaml::{merge, yaml_documents};
 
 /// What the cluster and its hosts say of themselves.

@@ -11,11 +11,12 @@ use crate::release::render;
 
 use super::skew::check_skew;
 use crate::kube::api_vip;
+use crate::state::kubernetes::Kubernetes;
 use crate::state::legacy::LegacyBase;
 use crate::state::paths::BASE_SLOT;
 use crate::state::pki::MirrorKeys;
 use crate::state::pod_network::PodNetwork;
-use crate::state::record::{Kubernetes, Record, UpgradeState};
+use crate::state::record::{Record, UpgradeState};
 
 impl DesiredState {
     pub(super) fn take_images(

@@ -16,6 +16,7 @@ use crate::spec::names::Name;
 use crate::spec::network::NetworkMode;
 use crate::state::clock::now;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
+use crate::state::readdress::{endpoint_ip, set_endpoint_ip};
 use crate::state::record::{Record, UpgradeState};
 use crate::state::upgrade::{RestorePhase, WayBack};
 
@@ -339,6 +340,12 @@ pub(super) fn record_to_restore(snapshot: &Snapshot, session: &Session) -> Resul
         record.imports.clone_from(&live.imports);
         // The hosts are set up for these.
         (record.pod_network, record.settings.network) = (live.pod_network, live.settings.network);
+        // A `readdress` may have moved these since.
+        record.settings.api_vip =
+            record.settings.api_vip.map(|had| live.settings.api_vip.unwrap_or(had));
+        if let Some(ip) = endpoint_ip(&live.settings.kubeadm) {
+            set_endpoint_ip(&mut record.settings.kubeadm, ip);
+        }
     }
     Ok(record)
 }

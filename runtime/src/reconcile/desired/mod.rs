@@ -24,9 +24,10 @@ use crate::release::render;
 use crate::session::connections::Session;
 
 use crate::spec::host::HostSpec;
+use crate::state::member::Member;
 use crate::state::paths::DEFAULT_DATA_ROOT;
 use crate::state::pod_network::PodNetwork;
-use crate::state::record::{Member, Record};
+use crate::state::record::Record;
 use crate::state::upgrade::RestorePhase;
 
 #[derive(Debug, Clone)]
@@ -103,6 +104,10 @@ impl DesiredState {
                 desired.renew(names).and_then(|()| desired.whole_cluster(store))?
             }
             Change::Uninstall(_) => desired.whole_cluster(store)?,
+            Change::Readdress(_) => {
+                desired.mode = Mode::Readdress;
+                desired.whole_cluster(store)?
+            }
             Change::Import(images) => {
                 desired.import(images, store).and_then(|()| desired.whole_cluster(store))?
             }
@@ -168,7 +173,7 @@ impl DesiredState {
         }
         desired.note_dropped_labels();
         if desired.record.restoring == Some(RestorePhase::Hosts)
-            && matches!(desired.mode, Mode::Apply | Mode::Rollback)
+            && matches!(desired.mode, Mode::Apply | Mode::Rollback | Mode::Readdress)
         {
             desired.mode = Mode::Restored;
         }
@@ -260,6 +265,7 @@ impl DesiredState {
         if self.record.previous_settings.is_some()
             || self.record.encryption.is_spreading
             || self.record.pod_network.is_changing()
+            || self.record.is_readdressing()
         {
             self.scope = &self.all_hosts() - &self.leaving;
         }

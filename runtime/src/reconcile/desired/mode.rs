@@ -21,6 +21,8 @@ pub(crate) enum Mode {
     Restore(Snapshot),
     /// The second half of a restore, which brings the other hosts along.
     Restored,
+    /// As `Apply`, and see the pod network and the applications work at the new addresses.
+    Readdress,
     /// Renew the certificates.
     Renew,
 }

@@ -15,7 +15,8 @@ use crate::kube::version::is_same;
 use crate::reconcile::desired::DesiredState;
 use crate::session::connections::Session;
 use crate::state::components::{Cause, Component};
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 use crate::state::revision::Revision;
 
 /// Asks the control-plane hosts in turn, those that stay before those that leave.

@@ -6,8 +6,9 @@ use super::state::{Damage, ObservedHost};
 use crate::reconcile::desired::DesiredState;
 use crate::session::connections::Reached;
 use crate::state::components::ComponentDigests;
+use crate::state::member::Member;
 use crate::state::paths::{BASE_SLOT, RECORD};
-use crate::state::record::{Member, Record};
+use crate::state::record::Record;
 
 /// A member that has lost its receipt is known by its host key and by the cluster's rootfs.
 pub(super) fn note_damage(

@@ -14,7 +14,8 @@ use crate::spec::hook::{HookPhase, Occasion};
 use crate::spec::host::HostSpec;
 use crate::spec::names::Name;
 use crate::state::hooks;
-use crate::state::record::{NodeIdentity, PendingHooks, Record};
+use crate::state::member::{NodeIdentity, PendingHooks};
+use crate::state::record::Record;
 
 /// The desired record, with what only the hosts can say: their keys, names and addresses, and
 /// which of them are new.
@@ -71,24 +72,22 @@ fn name_nodes(
                     && !(restoring && member.is_master()) =>
             {
                 let renamed = member.name.as_ref().is_some_and(|name| *name != node.name);
-                let moved = member.node_ip.is_some_and(|ip| ip != node.ip)
-                    || !host.facts.has_address(node.ip);
-                found.extend((renamed || moved).then(|| {
-                    Finding::error(
-                        "address",
-                        format!(
-                            "it joined as {} at {}, and a Node keeps its name and address",
-                            node.name, node.ip
-                        ),
-                        "give it those back, or delete it and join it again",
-                    )
-                }));
+                if renamed || member.node_ip.is_some_and(|ip| ip != node.ip) {
+                    found.push(Finding::error("address",
+format!("it joined as {} at {}, and a Node keeps its name and address", node.name, node.ip),
+"give it those back, or delete it and join it again; `sealift readdress` changes an address"));
+                } else if !host.facts.has_address(node.ip) {
+                    found.push(Finding::error("address",
+format!("it does not have the address {} of its Node {}", node.ip, node.name),
+&format!("give it that address, or name the right one with `sealift readdress {}=NEW`", node.ip)));
+                }
             }
             _ => {
                 let name =
                     choose_name(&member.spec, &host.facts).map_err(|finding| found.push(finding));
                 let ip = choose_address(&member.spec, &host.facts, &mut found);
                 member.node = name.ok().zip(ip).map(|(name, ip)| NodeIdentity { name, ip });
+                member.readdressing = None;
             }
         }
         findings.extend(found.into_iter().map(|finding| finding.on(&member.address)));

@@ -16,7 +16,8 @@ use crate::release::image::ClusterImage;
 use crate::session::connections::Session;
 use crate::shell::Host;
 use crate::spec::env::Env;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 

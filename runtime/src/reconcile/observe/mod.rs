@@ -33,7 +33,8 @@ use crate::session::connections::Session;
 use crate::session::transport::Delivery;
 use crate::spec::host::{HostSpec, Role};
 use crate::state::components::disturbs_pods;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 /// How hard to look.
 #[derive(Debug, Clone, Copy, Default)]
@@ -167,6 +168,7 @@ pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<
             facts,
             receipt: reached.receipt.clone(),
             generation,
+            has_old_addresses: reached.has_old_addresses,
             ..ObservedHost::default()
         };
         note_damage(&mut host, reached, record, record.member(address)).map(|()| host)

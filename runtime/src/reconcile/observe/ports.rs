@@ -14,7 +14,7 @@ use crate::kube::api_vip;
 use crate::reconcile::desired::DesiredState;
 use crate::session::connections::Session;
 use crate::state::hooks;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 pub(crate) struct PortCheck<'a> {
     pub(crate) session: &'a Session,
@@ -127,7 +127,10 @@ pub(super) async fn api_vip_in_use(
     let Some(vip) = desired.record.settings.api_vip else { return Ok(None) };
     let masters =
         || desired.record.masters().filter_map(|it| Some((it, &observed.host(&it.address)?.facts)));
-    let was_wanted = desired.before.as_ref().is_some_and(|it| it.settings.api_vip == Some(vip));
+    let was_wanted = desired
+        .before
+        .as_ref()
+        .is_some_and(|it| it.settings.api_vip == Some(vip) && !it.is_readdressing());
     let is_held = masters().any(|(_, facts)| {
         facts.has_address(vip) || (was_wanted && facts.workloads.contains_key(api_vip::NAME))
     });

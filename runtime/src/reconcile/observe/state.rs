@@ -23,9 +23,10 @@ use crate::kube::pod::Pod;
 use crate::release::render::RenderedFiles;
 use crate::spec::host::Role;
 use crate::state::components::{Cause, Component, ComponentDigests};
+use crate::state::member::Member;
 use crate::state::paths::{JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
-use crate::state::record::{Member, Record};
+use crate::state::record::Record;
 use crate::state::revision::Revision;
 use crate::state::upgrade::WayBack;
 
@@ -48,6 +49,8 @@ pub(crate) struct ObservedHost {
     pub(crate) damage: Vec<Damage>,
     /// Of its copy of the record.
     pub(crate) generation: Option<u64>,
+    /// Whether that copy is yet to get the addresses that `readdress` was given.
+    pub(crate) has_old_addresses: bool,
     /// Slots whose current release is not the wanted one, with the size of that.
     pub(crate) stale_slots: BTreeMap<String, u64>,
     /// Files of a wanted release that are no longer as delivered, by slot.

@@ -4,6 +4,7 @@ use sealift_image::description::Launch;
 
 use super::Planner;
 use super::step::Step;
+use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::observe::state::ObservedLaunch;
 
 impl Planner<'_> {
@@ -26,6 +27,12 @@ impl Planner<'_> {
             steps.push(Step::Prune);
         }
         self.plan.stage([(None, steps)]);
+    }
+
+    pub(super) fn await_applications(&mut self) {
+        let has_moved = matches!(self.desired.mode, Mode::Readdress)
+            && !self.desired.record.applications.is_empty();
+        self.plan.stage([(None, Vec::from_iter(has_moved.then_some(Step::AwaitApplications)))]);
     }
 
     pub(super) fn launch(&mut self, launches: &[ObservedLaunch]) {

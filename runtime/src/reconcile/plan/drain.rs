@@ -3,7 +3,7 @@
 use super::Planner;
 use super::step::Step;
 use crate::kube::node::Node;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 /// How many pods a caution names.
 const NAMED: usize = 5;

@@ -7,7 +7,7 @@ use super::{Hosts, Planner};
 use crate::apps::hook_runner::MATERIALS_SLOT;
 use crate::spec::hook::{HookPhase, Occasion};
 use crate::state::hooks::{self, BoundHook};
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 impl Planner<'_> {
     /// The hooks of a moment. A base's own scripts come first while a host is set up, as the

@@ -12,12 +12,12 @@ use crate::reconcile::desired::DesiredState;
 use crate::reconcile::desired::mode::Mode;
 use crate::reconcile::observe::state::{ObservedHost, ObservedLaunch};
 use crate::spec::hook::HookPhase;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 type Phase = for<'a> fn(&mut Planner<'a>, &mut Scope<'a>);
 
 /// In order. A phase adds stages for what is not yet as desired, and so most add none.
-const PHASES: [(&str, Phase); 19] = [
+const PHASES: [(&str, Phase); 20] = [
     ("prepare hosts", |p, s| s.touched = p.prepare(&s.all, s.first)),
     ("delete Nodes that only the snapshot knows", |p, _| p.delete_stale_nodes()),
     ("upgrade running hosts", |p, s| p.roll(&s.all)),
@@ -34,6 +34,7 @@ const PHASES: [(&str, Phase); 19] = [
     ("send traffic over the pod network", |p, s| p.prove_network(s)),
     ("run the ready hooks", |p, s| p.new_host_hooks(&s.all, HookPhase::Ready)),
     ("launch applications", |p, s| p.launch(s.applications)),
+    ("wait for applications that have moved", |p, _| p.await_applications()),
     ("start static pods and services that follow them", |p, s| p.place_workloads(&s.all, true)),
     ("remove what is no longer wanted", |p, _| p.clear_away()),
     ("run the launched hooks", |p, s| p.finish_hooks(&s.all)),
@@ -90,6 +91,9 @@ impl<'a> Planner<'a> {
         match (&desired.mode, &observed.api) {
             _ if record.is_being_adopted() => self.adopt(&hosts),
             (Mode::Restore(snapshot), _) => self.restore(&hosts, snapshot),
+            _ if hosts.iter().any(|(member, _)| member.readdressing.is_some()) => {
+                self.readdress(&hosts)
+            }
             (Mode::Renew, _) if kubernetes.established => self.renew(&hosts),
             (Mode::Revert, Some(Ok(api))) => {
                 self.plan.via = Some(api.via.clone());
@@ -218,6 +222,7 @@ impl<'a> Planner<'a> {
         let may_stop = !mode.goes_back() || record.pod_network.undecided;
         let is_unproven = record.launched.is_empty() || record.pod_network.is_spreading;
         let is_due = !scope.touched.is_empty()
+            || matches!(mode, Mode::Readdress)
             || (is_unproven && scope.applications.iter().any(needs_launch));
         if scope.first.is_some() || (is_due && may_stop) {
             self.plan.stage([(None, vec![Step::ProveNetwork])]);
@@ -226,6 +231,7 @@ impl<'a> Planner<'a> {
 
     fn await_system(&mut self, scope: &Scope) {
         let is_needed = scope.applications.iter().any(needs_launch)
+            || matches!(self.desired.mode, Mode::Readdress)
             || !scope.touched.is_empty()
             || self.observed.api().is_some_and(|api| !api.failing_pods.is_empty());
         if scope.first.is_some() || (self.desired.mode.launches() && is_needed) {

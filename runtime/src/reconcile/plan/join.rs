@@ -7,7 +7,7 @@ use crate::host::finding::Finding;
 use crate::host::profile::Installer;
 use crate::kube::etcd::{EtcdMember, has_quorum};
 use crate::reconcile::observe::state::ObservedHost;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 impl<'a> Planner<'a> {
     /// Control planes one at a time, as each changes etcd's quorum, and then all workers at once.

@@ -6,7 +6,7 @@ use crate::distribution;
 use crate::kube::node::Node;
 use crate::spec::names::CONTROL_PLANE;
 use crate::spec::taint::Taint;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 impl Planner<'_> {
     pub(super) fn labels(&self, member: &Member) -> Option<Step> {

@@ -12,6 +12,7 @@ mod install;
 mod join;
 mod labels;
 mod prepare;
+mod readdress;
 mod remove;
 mod restore;
 pub(crate) mod step;
@@ -34,7 +35,7 @@ use crate::host::finding::{Finding, Severity};
 use crate::session::connections::unreachable;
 use crate::spec::options::Options;
 use crate::state::hooks::BoundHook;
-use crate::state::record::Member;
+use crate::state::member::Member;
 
 /// Stages that run one after another. The jobs of a stage run side by side.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -152,10 +153,13 @@ pub(crate) fn plan(
     observed.log();
     if desired.mode.is_destroy() {
         planner.destroy();
-    } else if let Some(finding) = restore::in_the_way(desired) {
+    } else if let Some(finding) =
+        restore::in_the_way(desired).or_else(|| readdress::in_the_way(desired))
+    {
         planner.findings.push(finding);
     } else {
         planner.reachability();
+        planner.save_addresses();
         planner.reconcile();
         if !planner.plan.provisional {
             let others = planner.plan.stages.len();

@@ -4,8 +4,8 @@ use super::step::Step;
 use super::{Hosts, Planner};
 use crate::reconcile::observe::state::ObservedHost;
 use crate::spec::hook::HookPhase;
+use crate::state::member::Member;
 use crate::state::paths::BASE_SLOT;
-use crate::state::record::Member;
 
 impl<'a> Planner<'a> {
     /// Files and services. Gives the running Nodes whose services it disturbs.
@@ -21,13 +21,15 @@ impl<'a> Planner<'a> {
         let has_kubernetes = record.kubernetes.is_some();
         let observed = self.observed;
         let is_ill = |member: &Member| observed.node(member).is_some_and(|node| !node.is_ready());
-        let restoring = self.desired.mode.snapshot().is_some();
+        // Each host has a list of the control-plane hosts, which is no part of its `differences`.
+        let has_other_masters = self.desired.mode.snapshot().is_some()
+            || hosts.iter().any(|(it, _)| it.readdressing.is_some());
         let sets_up = |member: &Member, host: &ObservedHost| {
             let renewed =
                 host.stale_slots.contains_key(BASE_SLOT) || !host.changed_files.is_empty();
             !host.differences.is_empty()
                 || (has_kubernetes
-                    && (renewed || is_ill(member) || restoring || !host.facts.joined))
+                    && (renewed || is_ill(member) || has_other_masters || !host.facts.joined))
         };
 
         self.plan.stage(each(&|_, host| when(!host.belongs_to(record), Step::Claim)));

@@ -10,7 +10,7 @@ use crate::kube::etcd::has_quorum;
 use crate::kube::node::Node;
 use crate::spec::hook::HookPhase;
 use crate::spec::host::Role;
-use crate::state::record::Member;
+use crate::state::member::Member;
 use crate::state::upgrade::WayBack;
 
 impl Planner<'_> {

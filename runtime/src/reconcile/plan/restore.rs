@@ -8,7 +8,7 @@ use crate::host::finding::Finding;
 use crate::reconcile::change::Snapshot;
 use crate::reconcile::desired::DesiredState;
 use crate::reconcile::observe::state::ObservedHost;
-use crate::state::record::Member;
+use crate::state::member::Member;
 use crate::state::upgrade::{RestorePhase, WayBack};
 
 use crate::distribution;

@@ -103,6 +103,14 @@ pub(crate) enum Step {
     /// Give a control-plane host the user's files that flags name, from one that has them.
     CopyFlagFiles,
     ReadSecrets,
+    SaveAddresses,
+    /// Runs on all control-plane hosts at once.
+    RelayEtcd,
+    UpdateEtcdPeers,
+    Readdress,
+    AwaitAddress,
+    FinishReaddress,
+    AwaitApplications,
     Renew,
     AwaitControlPlane,
     /// Give a kubelet a new certificate.
@@ -174,6 +182,15 @@ impl fmt::Display for Step {
             Self::BeginRestore => f.write_str("note that the restore has begun"),
             Self::CopyFlagFiles => f.write_str("copy the files that flags name"),
             Self::ReadSecrets => f.write_str("check that the Secrets can be decrypted"),
+            Self::SaveAddresses => f.write_str("save the new addresses in the record"),
+            Self::RelayEtcd => f.write_str("reconnect its etcd member to the others"),
+            Self::UpdateEtcdPeers => f.write_str("update the addresses of etcd's members"),
+            Self::Readdress => {
+                f.write_str("put the new addresses in its certificates and configuration")
+            }
+            Self::AwaitAddress => f.write_str("wait for its Node and pods to report its address"),
+            Self::FinishReaddress => f.write_str("note that the hosts have their new addresses"),
+            Self::AwaitApplications => f.write_str("wait for the applications"),
             Self::Uncordon => f.write_str("uncordon"),
             Self::WaitHealthy => f.write_str("wait until it is healthy"),
             Self::EndRoll => f.write_str("return to service"),

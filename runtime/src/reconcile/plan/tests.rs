@@ -22,8 +22,10 @@ use crate::spec::names::CONTROL_PLANE;
 use crate::spec::options::Options;
 use crate::state::components::ComponentDigests;
 
+use crate::state::kubernetes::Kubernetes;
+use crate::state::member::{Member, NodeIdentity};
 use crate::state::pki::MirrorKeys;
-use crate::state::record::{Kubernetes, Member, NodeIdentity, Record};
+use crate::state::record::Record;
 
 /// One machine, and what the cluster has of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]

@@ -9,8 +9,8 @@ use crate::host::finding::Finding;
 use crate::kube::version::minor;
 use crate::reconcile::observe::state::ObservedHost;
 use crate::state::components::{Cause, Component, disturbs_pods};
+use crate::state::member::Member;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
-use crate::state::record::Member;
 use crate::state::upgrade::{RestorePhase, WayBack};
 
 impl<'a> Planner<'a> {

@@ -17,7 +17,14 @@ pub(super) fn check(
     observed: &ObservedState,
     distribution: &dyn Distribution,
 ) -> Result<Vec<Finding>> {
-    let error = |problem: &str| Finding::error("apiVip", format!("apiVip {vip} {problem}"), REMEDY);
+    let remedy = match desired.record.is_readdressing() {
+        true => format!(
+            "give `sealift readdress` the pair {vip}=NEW too, with a free address on the subnet of all control-plane hosts"
+        ),
+        false => REMEDY.into(),
+    };
+    let error =
+        |problem: &str| Finding::error("apiVip", format!("apiVip {vip} {problem}"), &remedy);
     let Networks { pods, services, .. } = distribution.networks()?;
     let clash = pods.iter().chain(&services).find(|network| network.contains(&vip));
     let mut findings =

@@ -13,10 +13,12 @@ use super::desired::DesiredState;
 use super::observe::state::{ObservedHost, ObservedState};
 use crate::distribution::{Distribution, Networks, NodeHost};
 use crate::host::config::time_service;
+use crate::host::facts::Facts;
 use crate::host::finding::{Finding, Severity};
 use crate::host::packages::Packages;
 use crate::state::hooks;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 /// kubeadm's certificates are valid from five minutes before they are made.
 const MAX_CLOCK_GAP: u64 = 120;
@@ -33,6 +35,9 @@ pub(crate) fn check(
         let mut found = ownership(record, host);
         if found.is_empty() {
             found.extend(disks(record, host));
+            if let Some(distribution) = distribution.filter(|_| member.readdressing.is_some()) {
+                found.extend(overlaps(&host.facts, &distribution.networks()?));
+            }
             found.extend(system::selinux(record, member, host));
             if let Packages::Unserved(problem) = &host.packages {
                 let remedy = "add a PACKAGES line for it, if it needs any";
@@ -199,18 +204,8 @@ fn for_kubernetes(
     findings.extend(system::firewalls(record, distribution, member, facts)?);
     findings.extend(system::settings(facts));
 
-    let Networks { pods, services, .. } = distribution.networks()?;
-    for (interface, own) in facts.own_addresses() {
-        findings.extend(pods.iter().chain(&services).find(|network| overlap(network, own)).map(
-            |network| {
-                let problem = format!(
-                    "its network {} on {interface} overlaps the cluster's {network}",
-                    own.trunc()
-                );
-                Finding::error("networks", problem, CHANGE_NETWORKS)
-            },
-        ));
-    }
+    let networks = distribution.networks()?;
+    findings.extend(overlaps(facts, &networks));
     let first = record.masters().find_map(|master| Some((master, observed.host(&master.address)?)));
     if let Some((master, reference)) = first {
         let gap = facts.clock_ahead.abs_diff(reference.facts.clock_ahead);
@@ -256,7 +251,7 @@ fn for_kubernetes(
         let problem = format!("it has the address {}, as {other} has", node.ip);
         findings.push(Finding::error("address", problem, "set nodeIP for each in the Clusterfile"));
     }
-    if !pods.iter().any(|network| network.addr().is_ipv4() == node.ip.is_ipv4()) {
+    if !networks.pods.iter().any(|network| network.addr().is_ipv4() == node.ip.is_ipv4()) {
         let problem = format!("its address {} is not of the pod network's IP version", node.ip);
         findings.push(Finding::error("address", problem, "set nodeIP for it in the Clusterfile"));
     }
@@ -276,6 +271,18 @@ fn for_kubernetes(
         ));
     }
     Ok(findings)
+}
+
+fn overlaps(facts: &Facts, Networks { pods, services, .. }: &Networks) -> Vec<Finding> {
+    let finding = |(interface, own): &(String, IpNet)| {
+        let network = pods.iter().chain(services).find(|network| overlap(network, own))?;
+        let problem =
+            format!("its network {} on {interface} overlaps the cluster's {network}", own.trunc());
+        let remedy =
+            if facts.joined { "give the host an address outside that" } else { CHANGE_NETWORKS };
+        Some(Finding::error("networks", problem, remedy))
+    };
+    facts.own_addresses().filter_map(finding).collect()
 }
 
 fn overlap(a: &IpNet, b: &IpNet) -> bool {

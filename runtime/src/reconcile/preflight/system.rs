@@ -8,7 +8,8 @@ use crate::host::facts::Facts;
 use crate::host::finding::Finding;
 use crate::host::firewall::Firewall;
 use crate::reconcile::observe::state::ObservedHost;
-use crate::state::record::{Member, Record};
+use crate::state::member::Member;
+use crate::state::record::Record;
 
 /// etcd's own advice is for the 99th percentile, so a mean above it is surely too slow.
 const MAX_SYNC_MICROSECONDS: u64 = 10_000;
