@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek};
 
 use flate2::read::ZlibDecoder;
 use object::read::ReadCache;
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ReadRef};
 use serde::Deserialize;
 
 use super::go;
@@ -44,7 +44,13 @@ fn read(file: &ReadCache<&File>) -> Result<Vec<Package>> {
     let mut packages = Vec::new();
     if let Some(header) = section(".go.buildinfo")? {
         let memory = |address, size| {
-            elf.segments().find_map(|segment| segment.data_range(address, size).ok()?)
+            // Not `data_range`, which reads and keeps each whole segment.
+            let offset = elf.segments().find_map(|segment| {
+                let ((start, length), within) =
+                    (segment.file_range(), u64::checked_sub(address, segment.address())?);
+                (within.checked_add(size)? <= length).then_some(start.checked_add(within)?)
+            });
+            file.read_bytes_at(offset.filter(|_| size <= oci::MAX_DOCUMENT)?, size).ok()
         };
         packages = go::modules(header, memory)
             .ok_or_else(|| Error::damaged("its list of Go modules is damaged"))?;

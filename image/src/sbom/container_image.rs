@@ -19,6 +19,8 @@ const RPM_DIRECTORIES: [&str; 3] = ["var/lib/rpm", "usr/lib/sysimage/rpm", "usr/
 const RPM_FILES: [&[u8]; 3] = [b"rpmdb.sqlite", b"Packages.db", b"Packages"];
 const OS_RELEASE: [&str; 2] = ["etc/os-release", "usr/lib/os-release"];
 const MAX_DATABASE: u64 = 512 << 20;
+const MAX_OS_RELEASE: u64 = 8 << 10;
+const MAX_PACKAGES: usize = 1_000_000;
 
 /// What one file tells.
 #[derive(Clone)]
@@ -39,11 +41,11 @@ pub(super) fn packages(
     scratch: &File,
 ) -> Result<(Vec<Package>, Vec<String>)> {
     let manifest = if root.is_index() { tree.select(root, platform)? } else { root.clone() };
-    let mut files = Files::new();
+    let (mut files, mut count) = (Files::new(), 0);
     for blob in
         tree.read_manifest(&manifest)?.layers.iter().filter(|l| l.media_type.contains("tar"))
     {
-        apply_layer(layer::decompress(tree.read_blob(blob)?)?, &mut files, scratch)?;
+        apply_layer(layer::decompress(tree.read_blob(blob)?)?, &mut files, &mut count, scratch)?;
     }
     let release = OS_RELEASE.iter().find_map(|path| match files.get(path.as_bytes())? {
         Found::OsRelease(text) => Some(text),
@@ -69,8 +71,13 @@ pub(super) fn packages(
     Ok((packages, unread))
 }
 
-/// Lays one layer's files over those of the layers below it.
-fn apply_layer(mut content: impl Read, files: &mut Files, scratch: &File) -> Result<()> {
+/// Lays one layer's files over those of the layers below it. `count` is of the packages read so far.
+fn apply_layer(
+    mut content: impl Read,
+    files: &mut Files,
+    count: &mut usize,
+    scratch: &File,
+) -> Result<()> {
     let (allowance, mut added) = (Cell::new(MAX_HEADERS), Files::new());
     let path_of = |name: &[u8]| TreePath::new(name.strip_prefix(b"/").unwrap_or(name)).ok();
     for entry in tar::Archive::new(Rationed(&mut content, &allowance)).entries()? {
@@ -91,6 +98,14 @@ fn apply_layer(mut content: impl Read, files: &mut Files, scratch: &File) -> Res
                         .and_then(|target| added.get(&path_of(&target)?).cloned()),
                     _ => None,
                 };
+                if let Some(Found::Installed(all) | Found::Compiled(all)) = &found {
+                    *count += all.len();
+                }
+                if *count > MAX_PACKAGES {
+                    return Err(Error::input(format!(
+                        "it lists more than {MAX_PACKAGES} packages"
+                    )));
+                }
                 files.remove(&path);
                 added.extend(found.map(|found| (path, found)));
             }
@@ -125,8 +140,9 @@ fn read_file(
             Err(error) => Some(Found::Unreadable(error)),
         });
     };
-    if size > MAX_DATABASE {
-        let error = Error::input(format!("it is larger than the limit of {}", Size(MAX_DATABASE)));
+    let limit = if is_in(&OS_RELEASE) { MAX_OS_RELEASE } else { MAX_DATABASE };
+    if size > limit {
+        let error = Error::input(format!("it is larger than the limit of {}", Size(limit)));
         return Ok(Some(Found::Unreadable(error)));
     }
     let mut bytes = Vec::new();

@@ -38,10 +38,17 @@ impl Blanker {
             let forms = [
                 secret.into(),
                 quoted[1..quoted.len() - 1].into(),
+                // As Go writes JSON.
+                ["&", "<", ">"]
+                    .iter()
+                    .fold(quoted[1..quoted.len() - 1].into(), |text: String, it| {
+                        text.replace(it, &format!("\\u{:04x}", it.as_bytes()[0]))
+                    }),
                 in_url.replace('+', "%20"),
                 in_url,
                 STANDARD.encode(secret),
             ];
+            let forms = forms.into_iter().chain(within_base64(secret));
             marks.extend(forms.map(|form| (form, mark.clone())));
         }
         let secrets = AhoCorasick::new(marks.keys()).context("cannot search for the secrets")?;
@@ -65,6 +72,16 @@ impl Blanker {
         // That knows the passwords of this command, and the shapes of tokens.
         report::redact(&(blanked + &text[done..]))
     }
+}
+
+/// What the base64 of a longer text has for `secret`, at each of its three alignments.
+fn within_base64(secret: &str) -> impl Iterator<Item = String> {
+    let at = move |lead: usize| {
+        let encoded = STANDARD.encode([&"  "[..lead], secret].concat());
+        // The characters at its edges have bits of its neighbours too.
+        encoded[(lead * 8).div_ceil(6)..(lead + secret.len()) * 8 / 6].to_owned()
+    };
+    (0..3).map(at).filter(|form| form.len() >= SHORTEST)
 }
 
 /// The values of all Secrets. They stay in memory.
@@ -125,5 +142,11 @@ mod tests {
         assert_eq!(blanker.blank("admin hunter2 x p@ss\"."), "admin ${DB}.");
         let encoded = r#"2%20x%20p%40ss%22 2 x p@ss\" aHVudGVyMiB4"#;
         assert_eq!(blanker.blank(encoded), "[secret] [secret] ${DB}");
+        for user in ["a", "an", "ann"] {
+            let header = STANDARD.encode(format!("{user}:hunter2 x\n"));
+            assert!(blanker.blank(&header).contains("${DB}"), "{header}");
+        }
+        let blanker = Blanker::new(&record(), &["a<b&c>d".into()]).unwrap();
+        assert_eq!(blanker.blank(r"a\u003cb\u0026c\u003ed"), "[secret]");
     }
 }

@@ -20,6 +20,7 @@ pub(super) async fn gather(
     session: &Session,
     record: &Record,
     admin: &[(String, String)],
+    knows_secrets: bool,
     archive: &mut Archive,
 ) {
     let gather = record.members.iter().map(async |member| {
@@ -27,6 +28,7 @@ pub(super) async fn gather(
         let command = Command::script(include_str!("hosts.sh"))
             .named("gathering logs")
             .args([record.paths().root, MAX_FILE.to_string()])
+            .arg(if knows_secrets { "all" } else { "control-plane" })
             .envs(admin.iter().filter(|_| member.is_master()).cloned())
             .timeout(Duration::from_secs(180));
         let run = async { session.member_host(record, &member.address)?.run(command).await };

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Prints this host's logs and facts as named files. $1 is the cluster's folder, and $2 a file's limit.
+# Unless $3 is `all`, only the control plane's pods give their logs.
 # Nothing that holds keys is read, and no pod's spec, as its env may hold secrets.
 limit=$2
 
@@ -28,6 +29,7 @@ for log in /var/lib/rancher/rke2/agent/logs/kubelet.log /var/lib/rancher/rke2/ag
 done
 file hooks.txt ls -l "$1/state/hooks"
 for log in /var/log/pods/kube-system_*/*/*.log; do
+  case $3:${log#/var/log/pods/kube-system_} in all:* | *:etcd-* | *:kube-apiserver-* | *:kube-controller-manager-* | *:kube-scheduler-*) ;; *) continue ;; esac
   if [ -e "$log" ]; then file "${log#/var/log/pods/kube-system_}" tail -n 200 "$log"; fi
 done
 if [ -n "${KUBECONFIG:-}" ]; then

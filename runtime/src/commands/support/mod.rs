@@ -56,8 +56,10 @@ impl ClusterClient {
             let late = |_| Error::failed(format!("it took over {} s", STATUS_TIMEOUT.as_secs()));
             tokio::time::timeout(STATUS_TIMEOUT, self.status(false)).await.map_err(late)?
         };
-        let (status, ()) =
-            tokio::join!(status, hosts::gather(&session, &record, &admin, &mut archive));
+        let (status, ()) = tokio::join!(
+            status,
+            hosts::gather(&session, &record, &admin, secrets.is_ok(), &mut archive)
+        );
         match &status {
             Ok(status) => {
                 archive.add("status.json", &String::from_utf8_lossy(&format::to_json(status)?))
