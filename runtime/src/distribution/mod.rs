@@ -91,6 +91,11 @@ pub(crate) trait Distribution: Maintenance + Send + Sync {
     /// that the host notes once it has them.
     fn preload_images(&self, host: &Member) -> Option<(Digest, Request)>;
 
+    /// Pulls the images of the system pods that a new host will run, if it can.
+    fn prefetch(&self, _: NodeHost) -> Result<Option<Request>> {
+        Ok(None)
+    }
+
     /// Gives a cluster that sealift did not make what its services need.
     fn adopt(&self, via: NodeHost) -> Result<Request>;
 

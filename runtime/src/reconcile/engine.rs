@@ -31,13 +31,14 @@ use crate::spec::options::Options;
 use crate::state::paths::{DEFAULT_DATA_ROOT, Paths};
 use crate::state::record::Record;
 
+/// A restore, new addresses, those of a host that answered late, and then the rest.
+const MAX_PLANS: u32 = 4;
+
 impl ClusterClient {
     /// Looks at the cluster and plans `change`. Nothing is changed yet.
     pub async fn prepare(&self, change: Change, options: Options) -> Result<PlannedChange> {
-        let depth = Depth {
-            verify: options.verify,
-            certificates: matches!(change, Change::Renew(_) | Change::Readdress(_)),
-        };
+        let depth =
+            Depth { verify: options.verify, certificates: matches!(change, Change::Renew(_)) };
         self.prepare_over(SshTransport::new(self), change, options, depth).await
     }
 
@@ -160,7 +161,9 @@ impl ClusterClient {
 }
 
 impl PlannedChange {
-    async fn look(&mut self, depth: Depth) -> Result<()> {
+    async fn look(&mut self, mut depth: Depth) -> Result<()> {
+        // They may have expired while the hosts were off.
+        depth.certificates |= self.desired.record.is_readdressing();
         let mut hosts = observe::look_at_hosts(&self.session, &self.desired.record).await?;
         (self.desired.record, hosts.findings) =
             identity::resolve(&self.session, &self.desired, &hosts);
@@ -249,11 +252,11 @@ impl PlannedChange {
 
     /// A provisional plan is followed by another look, and the plan that this gives.
     async fn carry_out(&mut self) -> Result<Outcome, Failure> {
-        let (mut done, mut may_go_on) = (Outcome::default(), true);
-        loop {
+        let mut done = Outcome::default();
+        for _ in 0..MAX_PLANS {
             let had_api = self.observed.api().is_some();
             done = Box::pin(apply::apply(self)).await?.after(done);
-            if !self.plan.provisional || !may_go_on {
+            if !self.plan.provisional {
                 return Ok(done);
             }
             let is_restored = self.desired.mode.snapshot().is_some();
@@ -268,9 +271,11 @@ impl PlannedChange {
             if let Some(Err(error)) = &self.observed.api {
                 return Err(error.clone().into());
             }
-            // After a restore, workers may be yet to take new addresses.
-            (done.changed, may_go_on) = (true, is_restored);
+            done.changed = true;
         }
+        Err(Error::transient("the hosts keep changing")
+            .with_help("run the same command again")
+            .into())
     }
 
     async fn look_again(&mut self) -> Result<()> {

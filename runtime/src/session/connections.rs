@@ -46,13 +46,18 @@ pub(crate) struct Reached {
     pub(crate) damaged_record: Option<Error>,
     /// The Node that its services are set up for.
     pub(crate) node: Option<NodeIdentity>,
-    /// Whether its copy of the record had other addresses than `record` now has.
-    pub(crate) has_old_addresses: bool,
+    /// Its copy of the record as it is, if `record` has got other addresses.
+    pub(crate) unmoved_record: Option<Box<Record>>,
 }
 
 impl Reached {
     fn moved_to(mut self, addresses: &NewAddresses) -> Self {
-        self.has_old_addresses = self.record.as_mut().is_some_and(|record| addresses.apply(record));
+        if addresses.is_empty() {
+            return self;
+        }
+        let unmoved = self.record.clone().map(Box::new);
+        self.unmoved_record =
+            unmoved.filter(|_| self.record.as_mut().is_some_and(|it| addresses.apply(it)));
         self
     }
 }
@@ -353,7 +358,7 @@ pub(crate) async fn identify(host: Host, ssh: Ssh) -> Result<Reached> {
         damaged_receipt,
         damaged_record,
         node,
-        has_old_addresses: false,
+        unmoved_record: None,
     })
 }
 

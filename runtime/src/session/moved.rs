@@ -21,7 +21,7 @@ pub(crate) type Pair = (HostAddress, HostAddress);
 
 impl Session {
     /// As `open_over`, with the new addresses in every copy of the record that it reads. So it
-    /// never connects to an old address, which may be a stranger's by now.
+    /// does not connect to an old address, which may be a stranger's by now.
     pub(crate) async fn open_moved(
         transport: Arc<dyn Transport>,
         client: &ClusterClient,
@@ -39,13 +39,24 @@ impl Session {
         // The file is there for its logins, and may have the old addresses or the new.
         let listed: Vec<_> = client.file.hosts.iter().map(|it| it.address.clone()).collect();
         for host in &mut session.client.file.hosts {
-            let pair =
-                pairs.iter().find(|(old, new)| *old == host.address && !listed.contains(new));
-            pair.into_iter().for_each(|(_, new)| host.address = new.clone());
+            let (address, port) = (host.address.clone(), host.address.port());
+            let is_it = |old: &HostAddress| *old == address || *old == address.with_port(None);
+            let new = pairs
+                .iter()
+                .find(|(old, _)| is_it(old))
+                .map(|(_, new)| new.with_port(new.port().or(port)));
+            host.address = new.filter(|new| !listed.contains(new)).unwrap_or(address);
         }
         addresses.apply(session.cached.get_or_insert(before));
         session.new_addresses = addresses;
         session.find_record(&[]).await?;
+        // The hosts' record may be newer than the one that the pairs were matched with.
+        let copies = session.hosts.values().flatten().filter(|it| it.record == session.record);
+        for copy in copies {
+            if let Some((unmoved, moved)) = copy.unmoved_record.as_ref().zip(copy.record.as_ref()) {
+                check_move(unmoved, moved)?;
+            }
+        }
         let moved = session.new_addresses.hosts.clone();
         session.reach(moved.iter().map(|it| it.address.clone())).await?;
         let wrong = moved.iter().filter_map(|it| session.check_host(&after, it).err());
@@ -68,11 +79,16 @@ impl Session {
     /// `record` may be from before an earlier try, or from after it.
     async fn match_pairs(&mut self, record: &Record, pairs: &[Pair]) -> Result<NewAddresses> {
         let (olds, news): (Vec<_>, Vec<_>) = pairs.iter().cloned().unzip();
-        if let Some(twice) = repeated(&olds).or(repeated(&news)) {
+        if let Some(twice) = repeated(&olds) {
             return Err(Error::input(format!("{twice} is named twice")));
         }
         // Only the hosts can tell an exchange of addresses from one that the record has already.
-        let holder = |(old, new): &Pair| record.host_at(old).and(record.host_at(new));
+        let holder = |(old, new): &Pair| {
+            let is_exchange = record.host_at(old).is_some() || record.has_api_at(old);
+            let stayed =
+                || record.host_at(old).filter(|_| record.has_api_at(new) && news.contains(old));
+            record.host_at(new).filter(|_| is_exchange).or_else(stayed)
+        };
         self.reach(pairs.iter().filter_map(holder).map(|it| it.address.clone())).await?;
         let is_there = join_all(pairs.iter().map(async |pair| match holder(pair) {
             Some(member) => self.finds_as_recorded(record, member).await,

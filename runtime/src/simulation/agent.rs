@@ -240,6 +240,7 @@ impl Link {
     async fn kubeadm(&self, action: KubeadmAction) -> Result<String> {
         match action {
             KubeadmAction::CheckConfig { .. }
+            | KubeadmAction::Prefetch { .. }
             | KubeadmAction::ReadFiles
             | KubeadmAction::RestoreFiles { .. }
             | KubeadmAction::RestartRuntime => self.change("running a program", |_| {}).await,

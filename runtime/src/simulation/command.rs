@@ -25,6 +25,8 @@ pub(super) enum Command {
     UseRecordOf(HostId),
     Join(HostId),
     Delete(HostId),
+    /// The same, on another subnet.
+    DeleteAt(u8, HostId),
     DeleteAll,
     /// With `--batch`.
     Upgrade(Vec<Version>, usize),
@@ -131,6 +133,7 @@ impl Command {
             Self::UseRecordOf(host) => Change::UseRecordOf(address(*host)),
             Self::Join(host) => Change::Join(vec![spec(host)]),
             Self::Delete(host) => Change::Remove(vec![address(*host)]),
+            Self::DeleteAt(subnet, host) => Change::Remove(vec![address_on(*subnet, *host)]),
             Self::DeleteAll => Change::Destroy((0..HOSTS).map(address).collect()),
             Self::Upgrade(versions, _) => {
                 Change::Upgrade(Box::new(Install { images: bases(versions), ..Install::default() }))
@@ -161,6 +164,7 @@ impl Command {
                 | Self::ApplyPart(..)
                 | Self::Join(_)
                 | Self::Delete(_)
+                | Self::DeleteAt(..)
                 | Self::DeleteAll
                 | Self::Backup
                 | Self::RenewCertificates

@@ -75,7 +75,7 @@ pub(super) fn check_success(
             check(*values == wanted.values, "the record has other settings");
             check(record.previous_settings.is_none(), "the change of settings has not ended");
         }
-        Command::Delete(host) => {
+        Command::Delete(host) | Command::DeleteAt(_, host) => {
             check(!hosts.contains(host) && !is_left(host), "the host has stayed");
             // One that was not wiped registers again when it boots.
             let may_return = world.hosts[*host].receipt.is_some();

@@ -81,7 +81,7 @@ impl Link {
             machine.restart_kubelet();
         })
         .await?;
-        let update = |world: &mut World| {
+        let update = |world: &mut World, is_late: bool| {
             let etcd = world.etcd_on(self.host).filter(|etcd| world.has_quorum(*etcd))?;
             let mut members = world.etcds[etcd].members.values_mut();
             let Some(stale) = members.find(|it| {
@@ -90,14 +90,18 @@ impl Link {
             }) else {
                 return Some(());
             };
-            if stale.host == self.host {
-                (stale.subnet, stale.is_interim) = (world.hosts[self.host].subnet, true);
+            if stale.host == self.host || is_late {
+                (stale.subnet, stale.is_interim) = (world.hosts[stale.host].subnet, true);
             }
             None
         };
         let mut result = Err(Error::failed("etcd's members did not take their new addresses"));
-        for _ in 0..30 {
-            if self.in_world("updating its URL", |world| Ok(update(world))).await?.is_some() {
+        for look in 0..30 {
+            if self
+                .in_world("updating its URL", |world| Ok(update(world, look > 20)))
+                .await?
+                .is_some()
+            {
                 result = Ok(());
                 break;
             }

@@ -7,7 +7,7 @@ use super::history::{Ending, History, Start, text_of};
 use super::images::{BROKEN, EARLY_ETCD, GOOD};
 use super::network::Fault;
 use super::settings::{BAD, ETCD, Values};
-use super::world::{HostId, Machine, World, address};
+use super::world::{HostId, Machine, World, address, host_in};
 use super::{Simulation, block_on};
 
 struct Scenario(History, #[allow(dead_code, reason = "it owns the directory")] Simulation);
@@ -226,6 +226,24 @@ fn a_readdress_needs_most_control_plane_hosts_and_comes_before_other_changes() {
     cluster.fails(&Command::Apply, "cannot reach 10.0.0.12");
     cluster.change(|world| assert!(world.server_on(1).is_some()));
     cluster.succeeds(&Command::Readdress(vec![(2, 0, 1)]));
+}
+
+#[test]
+fn a_host_that_breaks_in_transport_does_not_hold_the_others_back_and_can_be_deleted() {
+    for broken in [0, 2, 4] {
+        let mut cluster = Scenario::new(&GOOD[0].0, &[0, 1, 2, 4]);
+        let readdress = cluster.0.switch_subnets([0, 1, 2, 4].map(|host| (host, 0, 1)).into());
+        for _ in 0..2 {
+            cluster.break_action(broken, "relaying");
+            cluster.break_action(broken, "writing the new addresses");
+            cluster.fails(&readdress, &format!("cannot readdress 10.0.1.1{broken}"));
+        }
+        let record = cluster.0.cached(0).unwrap();
+        let pending = record.members.iter().filter(|it| it.readdressing.is_some());
+        assert_eq!(Vec::from_iter(pending.map(|it| host_in(it.address.host()))), [broken]);
+        cluster.succeeds(&Command::DeleteAt(1, broken));
+        cluster.succeeds(&Command::Status);
+    }
 }
 
 #[test]

@@ -19,8 +19,8 @@ pub(crate) struct NewAddresses {
     cluster_id: String,
     pub(crate) hosts: Vec<MovedHost>,
     api_vip: Option<IpAddr>,
-    /// That of kubeadm's `controlPlaneEndpoint`.
-    endpoint: Option<IpAddr>,
+    /// By the JSON pointer of its place in the ClusterConfiguration.
+    endpoints: BTreeMap<String, IpAddr>,
 }
 
 #[derive(Debug, Clone)]
@@ -44,6 +44,10 @@ impl MovedHost {
 }
 
 impl NewAddresses {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.cluster_id.is_empty()
+    }
+
     /// Notes that whatever `record` has at `known` is now at `new`. Says whether it has anything there.
     pub(crate) fn add(
         &mut self,
@@ -59,12 +63,16 @@ impl NewAddresses {
             None => Err(Error::input(format!("{new} is a name, and {old} needs an IP address"))),
         };
         self.cluster_id.clone_from(&record.id);
-        let (vip, endpoint) = (record.settings.api_vip, endpoint_ip(&record.settings.kubeadm));
-        let [vip, endpoint] = [vip, endpoint].map(|it| it.filter(|_| is_known(it)));
-        self.api_vip = vip.map(new_ip).transpose()?.or(self.api_vip);
-        self.endpoint = endpoint.map(new_ip).transpose()?.or(self.endpoint);
+        if let Some(vip) = record.settings.api_vip.filter(|it| is_known(Some(*it))) {
+            self.api_vip = Some(new_ip(vip)?);
+        }
+        for (place, ip) in endpoints(&record.settings.kubeadm) {
+            if is_known(Some(ip)) {
+                self.endpoints.insert(place, new_ip(ip)?);
+            }
+        }
 
-        let Some(member) = record.host_at(known) else { return Ok(vip.or(endpoint).is_some()) };
+        let Some(member) = record.host_at(known) else { return Ok(record.has_api_at(known)) };
         let earlier = self.hosts.extract_if(.., |it| it.is(member)).next();
         let mut host = earlier.unwrap_or_else(|| MovedHost {
             member: member.clone(),
@@ -81,6 +89,19 @@ impl NewAddresses {
         }
         self.hosts.push(host);
         Ok(true)
+    }
+
+    /// Gives the settings of an earlier `record`, such as a backup's, the addresses that are in `live`.
+    pub(crate) fn follow(live: &Record, record: &mut Record) {
+        let host = |member: &Member| MovedHost {
+            member: member.clone(),
+            address: member.address.clone(),
+            node_ip: member.node.as_ref().map(|node| node.ip),
+        };
+        let (hosts, endpoints) =
+            (live.members.iter().map(host).collect(), endpoints(&live.settings.kubeadm));
+        Self { cluster_id: live.id.clone(), hosts, api_vip: live.settings.api_vip, endpoints }
+            .replace_in(record);
     }
 
     /// Says whether `record` had other addresses.
@@ -107,6 +128,7 @@ impl NewAddresses {
         for member in &mut record.members {
             let Some(moved) = self.hosts.iter().find(|it| it.is(member)) else { continue };
             let old = std::mem::replace(&mut member.spec.address, moved.address.clone());
+            ips.extend(old.ip().zip(moved.address.ip()));
             addresses.insert(old, moved.address.clone());
             record.former.remove(&moved.address);
             if let Some((node, ip)) = member.node.as_mut().zip(moved.node_ip) {
@@ -133,7 +155,7 @@ impl NewAddresses {
             record.previous_settings.iter_mut().chain([&mut live])
         {
             *api_vip = api_vip.map(|old| self.api_vip.unwrap_or(old));
-            self.endpoint.into_iter().for_each(|ip| set_endpoint_ip(kubeadm, ip));
+            self.endpoints.iter().for_each(|(place, ip)| set_endpoint(kubeadm, place, *ip));
         }
         settings.set_live(live);
         addresses
@@ -143,8 +165,9 @@ impl NewAddresses {
 /// Marks the hosts whose certificates and configuration have an address of `before`.
 fn note_work(record: &mut Record, before: &Record) {
     let (had, now) = (&before.settings, &record.settings);
-    let has_new_endpoint = endpoint_ip(&had.kubeadm) != endpoint_ip(&now.kubeadm);
-    let has_new_api = has_new_endpoint || had.api_vip != now.api_vip;
+    let [had_endpoints, now_endpoints] = [had, now].map(|it| endpoints(&it.kubeadm));
+    let has_new_endpoint = had_endpoints.get(API_ENDPOINT) != now_endpoints.get(API_ENDPOINT);
+    let has_new_api = had_endpoints != now_endpoints || had.api_vip != now.api_vip;
     let Some(kubernetes) = &mut record.kubernetes else { return };
     if has_new_api {
         kubernetes.published.clear();
@@ -166,25 +189,44 @@ fn note_work(record: &mut Record, before: &Record) {
     }
 }
 
-const ENDPOINT: &str = "controlPlaneEndpoint";
+const CLUSTER: &str = "ClusterConfiguration";
+const API_ENDPOINT: &str = "/controlPlaneEndpoint";
 
-/// `None` too if the endpoint is a name.
-pub(crate) fn endpoint_ip(documents: &BTreeMap<String, Value>) -> Option<IpAddr> {
-    let text = documents.get("ClusterConfiguration")?[ENDPOINT].as_str()?;
-    text.parse::<HostAddress>().ok()?.ip()
+/// What comes before the address in `https://10.0.0.1:2379`, and the address.
+fn split_endpoint(value: &Value) -> Option<(&str, HostAddress)> {
+    let text = value.as_str()?;
+    let (scheme, address) = text.split_at(text.find("://").map_or(0, |at| at + 3));
+    Some((scheme, address.trim_end_matches('/').parse().ok()?))
 }
 
-pub(crate) fn set_endpoint_ip(documents: &mut BTreeMap<String, Value>, ip: IpAddr) {
-    if endpoint_ip(documents).is_some_and(|had| had != ip)
-        && let Some(document) = documents.get_mut("ClusterConfiguration")
+/// Those of the API and of an external etcd that are no names, by their JSON pointers.
+fn endpoints(documents: &BTreeMap<String, Value>) -> BTreeMap<String, IpAddr> {
+    let at = |place: &str| documents.get(CLUSTER)?.pointer(place);
+    let etcd = (0..)
+        .map(|index| format!("/etcd/external/endpoints/{index}"))
+        .take_while(|it| at(it).is_some());
+    let found = |place: String| Some((place.clone(), split_endpoint(at(&place)?)?.1.ip()?));
+    etcd.chain([API_ENDPOINT.into()]).filter_map(found).collect()
+}
+
+fn set_endpoint(documents: &mut BTreeMap<String, Value>, place: &str, ip: IpAddr) {
+    if let Some(value) = documents.get_mut(CLUSTER).and_then(|it| it.pointer_mut(place))
+        && let Some((scheme, had)) = split_endpoint(value)
+        && had.ip().is_some_and(|had| had != ip)
     {
-        let had = document[ENDPOINT].as_str().and_then(|it| it.parse::<SocketAddr>().ok());
-        let new = had.map_or(ip.to_string(), |had| SocketAddr::new(ip, had.port()).to_string());
-        document[ENDPOINT] = new.into();
+        let address =
+            had.port().map_or(ip.to_string(), |port| SocketAddr::new(ip, port).to_string());
+        *value = format!("{scheme}{address}").into();
     }
 }
 
 impl Record {
+    /// Whether that is the floating address, or an endpoint of the API or of an external etcd.
+    pub(crate) fn has_api_at(&self, address: &HostAddress) -> bool {
+        let mut all = endpoints(&self.settings.kubeadm).into_values().chain(self.settings.api_vip);
+        all.any(|ip| Some(ip) == address.ip())
+    }
+
     pub(crate) fn is_readdressing(&self) -> bool {
         self.members.iter().any(|member| member.readdressing.is_some())
     }
@@ -210,6 +252,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::spec::cluster::HostAlias;
     use crate::spec::host::{HostSpec, Role};
     use crate::state::kubernetes::Kubernetes;
     use crate::state::member::NodeIdentity;
@@ -270,13 +313,30 @@ mod tests {
     #[test]
     fn two_hosts_exchange_their_addresses_and_the_endpoint_follows_its_host() {
         let mut before = record(&[("10.0.0.1", "10.0.0.1"), ("10.0.0.2", "10.0.0.2")]);
-        let document = json!({ENDPOINT: "10.0.0.1:6443"});
+        let document = json!({"controlPlaneEndpoint": "10.0.0.1:6443"});
         before.settings.kubeadm.insert("ClusterConfiguration".into(), document);
         let after = moved(&before, &[("10.0.0.1", "10.0.0.2"), ("10.0.0.2", "10.0.0.1")]);
         let expected = ["10.0.0.2 10.0.0.2 Some({10.0.0.1})", "10.0.0.1 10.0.0.1 Some({10.0.0.2})"];
         assert_eq!(hosts(&after), expected);
-        assert_eq!(after.settings.kubeadm["ClusterConfiguration"][ENDPOINT], "10.0.0.2:6443");
+        assert_eq!(after.settings.kubeadm[CLUSTER]["controlPlaneEndpoint"], "10.0.0.2:6443");
         assert!(after.has_reused_peer_address() && !before.has_reused_peer_address());
+    }
+
+    #[test]
+    fn an_external_etcd_moves_and_a_backups_settings_follow_the_hosts() {
+        let mut before = record(&[("192.168.0.1", "10.0.0.1")]);
+        let etcd = |ip| json!({"etcd": {"external": {"endpoints": ["https://etcd.example:2379", format!("https://{ip}:2379")]}}});
+        before.settings.kubeadm.insert(CLUSTER.into(), etcd("10.0.0.9"));
+        let alias = |ip: &str| HostAlias { ip: ip.parse().unwrap(), hostnames: vec!["one".into()] };
+        before.settings.host_aliases = vec![alias("192.168.0.1"), alias("10.0.0.1")];
+        let after = moved(
+            &before,
+            &[("10.0.0.9", "10.1.0.9"), ("192.168.0.1", "10.1.0.1"), ("10.0.0.1", "10.1.0.1")],
+        );
+        assert_eq!(after.settings.kubeadm[CLUSTER], etcd("10.1.0.9"));
+        assert_eq!(after.settings.host_aliases, [alias("10.1.0.1"), alias("10.1.0.1")]);
+        NewAddresses::follow(&after, &mut before);
+        assert_eq!(before.settings, after.settings);
     }
 
     #[test]

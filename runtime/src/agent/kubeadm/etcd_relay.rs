@@ -25,6 +25,8 @@ use crate::kube::etcd::{self, PEER_PORT, interim_peer_url};
 
 const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// After so many looks at a member that keeps its old URL, the others take it to be down.
+const TURN: u32 = 20;
 const MAX_REQUEST: u64 = 8 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,9 +61,9 @@ impl EtcdRelay {
         self.start_etcd(node, relay)?;
 
         waiting_for("etcd's members to reach each other");
-        let deadline = Instant::now() + self.patience;
+        let (deadline, mut looks) = (Instant::now() + self.patience, 0);
         loop {
-            match self.update_own_url(node) {
+            match self.update_url(node, &mut looks) {
                 Ok(()) => return Ok(()),
                 Err(error) if Instant::now() > deadline => {
                     let log =
@@ -71,7 +73,7 @@ impl EtcdRelay {
                         .with_output(format!("{log}\n{complaint}"))
                         .context("etcd's members did not take their new addresses")
                         .with_help(
-                            "the control-plane hosts must reach each other on TCP port 2380",
+                            "more than half of the members must start, and reach each other on TCP port 2380",
                         ));
                 }
                 Err(_) => sleep(Duration::from_millis(500)),
@@ -105,7 +107,7 @@ impl EtcdRelay {
     }
 
     /// etcd takes one change of its members at a time, so each waits for those before it.
-    fn update_own_url(&self, node: &LocalNode) -> Result<()> {
+    fn update_url(&self, node: &LocalNode, looks: &mut u32) -> Result<()> {
         let etcdctl = |args: &[&str]| {
             let flags = node.profile.etcd_flags(self.services.as_ref());
             node.machine.run(node.profile.command("etcdctl").args(flags).args(args))
@@ -117,7 +119,8 @@ impl EtcdRelay {
             (member.peer_urls != [url.as_str()]).then_some((member, url))
         });
         let Some((member, url)) = stale.next() else { return Ok(()) };
-        if member.name == node.name {
+        *looks += 1;
+        if member.name == node.name || *looks > TURN {
             etcdctl(&["member", "update", &format!("{:x}", member.id), "--peer-urls", &url])?;
         }
         Err(Error::transient(format!("the member {} has its old address", member.name)))

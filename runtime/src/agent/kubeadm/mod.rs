@@ -32,6 +32,10 @@ pub(crate) enum KubeadmAction {
         config: String,
     },
     Bootstrap(Bootstrap),
+    /// Pulls these images, which the kubelet would otherwise pull later.
+    Prefetch {
+        images: Vec<String>,
+    },
     /// Gives a join command for a host of `role`.
     CreateJoinToken {
         config: String,
@@ -109,7 +113,9 @@ impl KubeadmAction {
             Self::RekeyKubelet { .. } => "replacing the kubelet's certificate",
             Self::VerifySnapshot { .. } => "unpacking the snapshot",
             Self::InstallSnapshot { .. } => "installing the snapshot",
-            Self::PullImages { .. } | Self::FillRegistry { .. } => "loading container images",
+            Self::Prefetch { .. } | Self::PullImages { .. } | Self::FillRegistry { .. } => {
+                "loading container images"
+            }
         }
     }
 
@@ -130,6 +136,7 @@ impl KubeadmAction {
                 node.run("kubeadm", &["config", "validate", "--config", CONFIG])
             }),
             Self::Bootstrap(bootstrap) => bootstrap.run(node),
+            Self::Prefetch { images } => preload::prefetch(node, images),
             Self::Adopt { config } => {
                 run_phases(node, config, &[&["upload-config", "kubeadm"]])?;
                 node.grant_access()

@@ -1,6 +1,7 @@
 //! Giving the bundled container images to a runtime or a registry that is not sealift's.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sealift_disk::Disk;
 use sealift_image::description::CONTAINER_IMAGES;
@@ -15,6 +16,13 @@ use crate::state::paths::BASE_SLOT;
 
 /// Names the images that the host was last given.
 const PRELOADED: &str = "/etc/sealift/stocked";
+/// Short, as other hosts wait for it.
+const PREFETCH_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) fn prefetch(node: &LocalNode, images: &[String]) -> Result<()> {
+    let containers = Containers::of(node)?;
+    images.iter().try_for_each(|image| containers.pull(image, PREFETCH_TIMEOUT))
+}
 
 pub(super) fn pull_images(
     node: &LocalNode,

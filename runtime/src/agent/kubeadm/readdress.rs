@@ -17,8 +17,8 @@ const KUBECONFIGS: [&str; 5] =
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Readdress {
     pub(crate) config: String,
-    /// Where its own API server would listen.
-    pub(crate) server: SocketAddr,
+    /// Where its own API server listens, on a control-plane host.
+    pub(crate) server: Option<SocketAddr>,
     pub(crate) old_ips: BTreeSet<IpAddr>,
     /// The cluster's `controlPlaneEndpoint`.
     pub(crate) endpoint: String,
@@ -53,11 +53,11 @@ impl Readdress {
         let line = |line: &str| {
             let (key, server) = line.split_once("server: https://")?;
             let ip = server.trim().parse::<SocketAddr>().ok()?.ip();
-            let is_own = ip == self.server.ip() || self.old_ips.contains(&ip);
-            let new = match is_own && server.trim() != self.endpoint {
-                true => self.server.to_string(),
-                false => self.endpoint.clone(),
+            let is_own = |own: &SocketAddr| {
+                (ip == own.ip() || self.old_ips.contains(&ip)) && server.trim() != self.endpoint
             };
+            let new =
+                self.server.filter(is_own).map_or(self.endpoint.clone(), |own| own.to_string());
             Some(format!("{key}server: https://{new}\n"))
         };
         kubeconfig.split_inclusive('\n').map(|it| line(it).unwrap_or(it.into())).collect()
@@ -70,9 +70,9 @@ mod tests {
 
     #[test]
     fn a_kubeconfig_follows_the_hosts_own_server_or_the_endpoint_and_a_name_stays() {
-        let readdress = Readdress {
+        let mut readdress = Readdress {
             config: String::new(),
-            server: "10.1.0.1:6443".parse().unwrap(),
+            server: "10.1.0.1:6443".parse().ok(),
             old_ips: [[10, 0, 0, 1].into()].into(),
             endpoint: "10.1.0.100:8443".into(),
             has_etcd: true,
@@ -86,5 +86,8 @@ mod tests {
         ] {
             assert_eq!(readdress.with_new_server(&file(old)), file(new));
         }
+        // A worker that has taken the endpoint's old address.
+        readdress.server = None;
+        assert_eq!(readdress.with_new_server(&file("10.1.0.1:6443")), file("10.1.0.100:8443"));
     }
 }

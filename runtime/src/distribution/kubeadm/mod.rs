@@ -14,7 +14,7 @@ mod settings;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use sealift_image::{Digest, Error, Result, Tree};
+use sealift_image::{Digest, Error, Reference, Result, Tree};
 use sealift_transfer::Command;
 
 use self::runtime::Runtime;
@@ -413,6 +413,22 @@ impl Distribution for Kubeadm {
 
     fn preload_images(&self, host: &Member) -> Option<(Digest, Request)> {
         self.preload_request(host)
+    }
+
+    fn prefetch(&self, host: NodeHost) -> Result<Option<Request>> {
+        if !self.runtime(host.spec).is_own() || !self.ctr_can_pull(host.spec) {
+            return Ok(None);
+        }
+        let all = self.images()?;
+        // In the order in which they are needed.
+        let control_plane =
+            all.etcd.iter().chain(&all.control_plane).filter(|_| host.spec.is_master());
+        let images = control_plane
+            .chain([&all.proxy])
+            .chain(&all.coredns)
+            .map(Reference::qualified)
+            .collect();
+        Ok(Some(self.request(host, KubeadmAction::Prefetch { images })))
     }
 
     fn adopt(&self, via: NodeHost) -> Result<Request> {

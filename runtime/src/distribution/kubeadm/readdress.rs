@@ -18,7 +18,7 @@ impl Kubeadm {
     pub(super) fn readdress_request(&self, host: NodeHost) -> Result<Request> {
         let readdress = Readdress {
             config: self.current_config(host, &[])?,
-            server: self.api_socket(host.node),
+            server: host.spec.is_master().then(|| self.api_socket(host.node)),
             old_ips: host.spec.readdressing.clone().unwrap_or_default(),
             endpoint: self.endpoint(),
             has_etcd: host.spec.is_master() && self.has_own_etcd(),

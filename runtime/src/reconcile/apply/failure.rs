@@ -1,5 +1,7 @@
 //! What a failed step means for the rest of the plan, and what the user is told.
 
+use std::collections::BTreeSet;
+
 use sealift_image::Error;
 use sealift_transfer::HostAddress;
 
@@ -79,7 +81,8 @@ impl Run<'_> {
         let is_master =
             host.and_then(|host| record.member(host)).is_some_and(|member| member.is_master());
         let unsettles = is_master
-            && (matches!(step, Step::Join | Step::LeaveEtcd { .. }) || record.is_readdressing());
+            && (matches!(step, Step::Join | Step::LeaveEtcd { .. })
+                || (record.is_readdressing() && !self.can_readdress_without(&progress.failed)));
         let is_first = host == plan.via.as_ref() && !record.is_running();
         // What replaces something that runs is not tried on a second host.
         let rolls = plan.stages.iter().flatten().any(|job| job.steps[0] == Step::BeginRoll);
@@ -92,6 +95,17 @@ impl Run<'_> {
             );
         progress.stopped |=
             replaces || host.is_none() || unsettles || is_first || desired.mode.is_destroy();
+    }
+
+    /// A cluster that is down comes back with most of its control-plane hosts. One that was whole
+    /// must not lose a second.
+    fn can_readdress_without(&self, failed: &BTreeSet<HostAddress>) -> bool {
+        let PlannedChange { desired, observed, .. } = self.planned;
+        let record = &desired.record;
+        let left = record
+            .masters()
+            .filter(|it| observed.joined(record, &it.address) && !failed.contains(&it.address));
+        !observed.is_etcd_whole() && left.count() * 2 > record.masters().count()
     }
 
     /// `holds_back` says that hosts which were to leave have stayed.

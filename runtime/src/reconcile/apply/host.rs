@@ -175,6 +175,15 @@ impl Run<'_> {
         self.ask(address, request).await
     }
 
+    pub(super) async fn prefetch(&self, address: &HostAddress) -> Result<()> {
+        if let Some(request) = self.distribution()?.prefetch(self.node_host(address)?)?
+            && let Err(error) = self.ask(address, request).await
+        {
+            tracing::debug!(%error, "leaving the images to the kubelet, which reports its own failure");
+        }
+        Ok(())
+    }
+
     pub(super) async fn install_packages(&self, address: &HostAddress) -> Result<()> {
         let observed = self.planned.observed.host(address).map(|observed| &observed.packages);
         let Some(Packages::Lacking(install)) = observed else { return Ok(()) };

@@ -347,6 +347,7 @@ impl Run<'_> {
             Step::RestartServices => self.restart_services(address).await,
             Step::ResetPods => self.reset(address, Reset::Pods).await,
             Step::ResetNode => self.reset(address, Reset::Node).await,
+            Step::Prefetch => self.prefetch(address).await,
             Step::Init => self.label_files(address).and_then(|()| self.init(address)).await,
             Step::Join => self.label_files(address).and_then(|()| self.join(address)).await,
             Step::AwaitApi => self.await_api().await,
@@ -401,6 +402,7 @@ impl Run<'_> {
             record.members.iter().filter(|it| !it.is_master() && !leaving.contains(&it.address));
         let mut workers = workers.peekable();
         record.kubernetes.is_some()
+            && !record.is_readdressing()
             && workers.peek().is_some()
             && workers.all(|it| self.progress().failed.contains(&it.address))
     }

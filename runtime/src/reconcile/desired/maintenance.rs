@@ -16,7 +16,7 @@ use crate::spec::names::Name;
 use crate::spec::network::NetworkMode;
 use crate::state::clock::now;
 use crate::state::paths::{BASE_SLOT, BEFORE_UPGRADE};
-use crate::state::readdress::{endpoint_ip, set_endpoint_ip};
+use crate::state::readdress::NewAddresses;
 use crate::state::record::{Record, UpgradeState};
 use crate::state::upgrade::{RestorePhase, WayBack};
 
@@ -332,6 +332,7 @@ pub(super) fn record_to_restore(snapshot: &Snapshot, session: &Session) -> Resul
         record.encryption.absorb(&live.encryption);
     }
     if let Some(live) = session.known_since(&backup.record) {
+        NewAddresses::follow(live, &mut record);
         // Hosts have come and gone since, whatever the data says.
         (record.members, record.former) = (live.members.clone(), live.former.clone());
         if live.has_had_keys() {
@@ -340,12 +341,6 @@ pub(super) fn record_to_restore(snapshot: &Snapshot, session: &Session) -> Resul
         record.imports.clone_from(&live.imports);
         // The hosts are set up for these.
         (record.pod_network, record.settings.network) = (live.pod_network, live.settings.network);
-        // A `readdress` may have moved these since.
-        record.settings.api_vip =
-            record.settings.api_vip.map(|had| live.settings.api_vip.unwrap_or(had));
-        if let Some(ip) = endpoint_ip(&live.settings.kubeadm) {
-            set_endpoint_ip(&mut record.settings.kubeadm, ip);
-        }
     }
     Ok(record)
 }

@@ -172,6 +172,18 @@ impl DesiredState {
             }
         }
         desired.note_dropped_labels();
+        let asks_no_more = |before: &Record| {
+            let record = &desired.record;
+            before.same_images(record)
+                && before.same_documents(record)
+                && before.members.len() == record.members.len()
+        };
+        if matches!(change, Change::Install(_) | Change::UseRecordOf(_))
+            && desired.record.is_readdressing()
+            && desired.before.as_ref().is_some_and(asks_no_more)
+        {
+            desired.mode = Mode::Readdress;
+        }
         if desired.record.restoring == Some(RestorePhase::Hosts)
             && matches!(desired.mode, Mode::Apply | Mode::Rollback | Mode::Readdress)
         {

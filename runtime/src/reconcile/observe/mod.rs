@@ -168,7 +168,7 @@ pub(crate) async fn look_at_hosts(session: &Session, record: &Record) -> Result<
             facts,
             receipt: reached.receipt.clone(),
             generation,
-            has_old_addresses: reached.has_old_addresses,
+            has_old_addresses: reached.unmoved_record.is_some(),
             ..ObservedHost::default()
         };
         note_damage(&mut host, reached, record, record.member(address)).map(|()| host)

@@ -161,6 +161,11 @@ impl ObservedState {
         self.api()?.nodes.get(&*member.node.as_ref()?.name)
     }
 
+    /// Whether the API answers, and no member of etcd is known to be down.
+    pub(crate) fn is_etcd_whole(&self) -> bool {
+        self.api().is_some_and(|api| api.etcd.iter().flatten().all(|it| it.healthy))
+    }
+
     /// The etcd member of a control-plane host.
     pub(crate) fn etcd(&self, member: &Member) -> Option<&EtcdMember> {
         let ip = member.node.as_ref()?.ip;

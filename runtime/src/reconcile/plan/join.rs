@@ -33,7 +33,16 @@ impl<'a> Planner<'a> {
         {
             self.plan.stage([(host.clone(), steps.extract_if(.., is_dead).collect())]);
         }
-        jobs.into_iter().for_each(|job| self.plan.stage([job]));
+        for job in jobs {
+            // The hosts are mostly idle while the first control plane starts.
+            let idle = hosts.iter().filter(|(_, host)| {
+                job.1.contains(&Step::Init) && !host.belongs_to(&self.desired.record)
+            });
+            let pulls = Vec::from_iter(
+                idle.map(|(it, _)| (Some(it.address.clone()), vec![Step::Prefetch])),
+            );
+            self.plan.stage([job].into_iter().chain(pulls));
+        }
         let jobs: Vec<_> = workers.into_iter().map(|worker| enter(self, worker)).collect();
         self.plan.stage(jobs);
         touched

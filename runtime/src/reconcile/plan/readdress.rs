@@ -61,9 +61,10 @@ impl<'a> Planner<'a> {
         self.plan.stage([(None, vec![Step::AwaitApi])]);
         self.on_each(&pending(&workers), &[Step::Readdress]);
         let changed = [first, last, pending(&workers)].concat();
-        let expired = changed.iter().copied().filter(|(member, host)| {
-            !member.is_master() && host.certificates.iter().any(|it| it.is_expired_kubelets())
-        });
+        let expired = workers
+            .iter()
+            .copied()
+            .filter(|(_, host)| host.certificates.iter().any(|it| it.is_expired_kubelets()));
         self.on_each(&Vec::from_iter(expired), &[Step::Rekey]);
         self.on_each(&changed, &[Step::AwaitAddress]);
         // kube-proxy may have the old endpoint, and a pod network may need kube-proxy.
@@ -80,24 +81,15 @@ impl<'a> Planner<'a> {
         let is_changing = record.is_replacing_components()
             || record.previous_settings.is_some()
             || hosts.iter().any(|(_, host)| host.facts.mid_upgrade);
-        let was_begun = !self.observed.hosts.values().flatten().any(|it| it.has_old_addresses);
-        let (problem, remedy) = match was_begun {
-            true => {
-                (UNFINISHED, "finish it first, with `sealift apply` and no new image or settings")
-            }
-            false => (
-                "an upgrade or a change of settings has not finished",
-                "give the hosts their old addresses, and finish it with `sealift apply` or undo it with `sealift rollback`",
-            ),
-        };
+        let problem = "an upgrade or a change of settings has not finished";
+        let remedy = "give the hosts their old addresses, and finish it with `sealift apply` or undo it with `sealift rollback`";
         (is_changing && !mode.is_restored())
             .then(|| Finding::error("readdress", problem.into(), remedy))
     }
 
     /// One at a time while the API is up, so that it stays so.
     fn readdress_masters(&mut self, masters: &Hosts) {
-        let etcd = self.observed.api().map(|api| api.etcd.iter().flatten());
-        if etcd.is_some_and(|mut members| members.all(|it| it.healthy)) {
+        if self.observed.is_etcd_whole() {
             for master in masters {
                 self.on_each(&[*master], &[Step::Readdress, Step::AwaitControlPlane]);
             }
@@ -110,8 +102,6 @@ impl<'a> Planner<'a> {
         self.plan.stage(hosts.iter().map(|(it, _)| (Some(it.address.clone()), steps.to_vec())));
     }
 }
-
-const UNFINISHED: &str = "a change of addresses has not finished";
 
 fn pending<'a>(hosts: &Hosts<'a>) -> Vec<(&'a Member, &'a ObservedHost)> {
     hosts.iter().copied().filter(|(member, _)| member.readdressing.is_some()).collect()
@@ -127,8 +117,13 @@ fn has_final_peer_url((member, host): &(&Member, &ObservedHost)) -> bool {
 /// A change of addresses must be finished before other changes. Hosts that it waits for can leave.
 pub(super) fn in_the_way(desired: &DesiredState) -> Option<Finding> {
     let DesiredState { record, mode, leaving, .. } = desired;
-    let goes_on = matches!(mode, Mode::Apply | Mode::Readdress | Mode::Restore(_) | Mode::Restored);
+    let goes_on = matches!(mode, Mode::Readdress | Mode::Restore(_) | Mode::Restored);
     let mut waiting = record.members.iter().filter(|it| it.readdressing.is_some());
-    (!goes_on && waiting.any(|it| !leaving.contains(&it.address)))
-        .then(|| Finding::error("readdress", UNFINISHED.into(), "finish it with `sealift apply`"))
+    (!goes_on && waiting.any(|it| !leaving.contains(&it.address))).then(|| {
+        Finding::error(
+            "readdress",
+            "a change of addresses has not finished".into(),
+            "finish it with `sealift apply`, with no new image, host or setting",
+        )
+    })
 }

@@ -49,6 +49,8 @@ pub(crate) enum Step {
     ResetPods,
     /// Clear what an earlier try at joining left.
     ResetNode,
+    /// Only saves time, so it does not fail.
+    Prefetch,
     Init,
     Join,
     AwaitApi,
@@ -155,6 +157,7 @@ impl fmt::Display for Step {
             Self::RestartServices => f.write_str("restart services"),
             Self::ResetPods => f.write_str("restart its pods"),
             Self::ResetNode => f.write_str("clear any earlier join"),
+            Self::Prefetch => f.write_str("pull the system's container images"),
             Self::Init => f.write_str("start the control plane"),
             Self::Join => f.write_str("join the cluster"),
             Self::AwaitApi => f.write_str("wait for the API"),
