@@ -122,10 +122,19 @@ impl<'a> Containers<'a> {
 
     /// The kubelet starts them again.
     pub(super) fn stop(&self, ids: &ContainerIds) -> Result<()> {
+        self.end(ids, "TERM", &[])
+    }
+
+    /// With no time to shut down.
+    pub(super) fn kill(&self, ids: &ContainerIds) -> Result<()> {
+        self.end(ids, "KILL", &["--timeout", "0"])
+    }
+
+    fn end(&self, ids: &ContainerIds, signal: &str, crictl_flags: &[&str]) -> Result<()> {
         for id in self.running().as_ref().unwrap_or(ids).intersection(ids) {
             let stop = match self.is_containerd() {
-                true => self.ctr_command(&["tasks", "kill", id]),
-                false => self.command("crictl").args(["stop", id]),
+                true => self.ctr_command(&["tasks", "kill", "-s", signal, id]),
+                false => self.command("crictl").arg("stop").args(crictl_flags).arg(id),
             };
             // It may have ended meanwhile, and the wait for the next one shows if it has not.
             self.node.machine.try_run(stop)?;

@@ -82,12 +82,15 @@ impl EtcdRelay {
     }
 
     fn start_etcd(&self, node: &LocalNode, relay: SocketAddr) -> Result<()> {
+        // Without the relay, the member dials the old addresses, where other members may be by now.
+        node.systemd.run(&["stop", "kubelet"])?;
+        let containers = Containers::of(node)?;
+        containers.kill(&containers.list(&[ContainerName::of_control_plane("etcd")])?)?;
         renew_files(node)?;
         ["etcd/server", "etcd/peer"]
             .iter()
             .try_for_each(|it| reissue_from(node, it, &self.config))?;
-        // Without the relay, the member would dial the old addresses themselves.
-        node.systemd.run(&["stop", "kubelet"])?;
+
         run_phases(node, &self.config, &[&["etcd", "local"]])?;
         let mut pod: Value = serde_saphyr::from_str(&node.disk.read_text(MANIFEST)?)
             .with_context(|| format!("cannot read {MANIFEST}"))?;
