@@ -11,27 +11,27 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Registry options")]
 pub(crate) struct RegistryFlags {
-    /// Use plain HTTP with registries that have no TLS: with any, or with those listed
+    /// Allow plain HTTP for registries without TLS: for all, or only for the listed hosts
     #[arg(long, value_name = "HOST", env = "SEALIFT_PLAIN_HTTP")]
     #[arg(num_args = 0.., require_equals = true, value_delimiter = ',')]
     plain_http: Option<Vec<String>>,
-    /// Do not check certificates: of any registry, or of those listed
+    /// Do not verify TLS certificates: for all registries, or only for the listed hosts
     #[arg(long, value_name = "HOST")]
     #[arg(num_args = 0.., require_equals = true, value_delimiter = ',')]
     skip_tls_verify: Option<Vec<String>>,
     /// Trust this CA as well as the system's
     #[arg(long, value_name = "FILE")]
     ca_file: Vec<PathBuf>,
-    /// Show this client certificate
+    /// Authenticate with this TLS client certificate
     #[arg(long, value_name = "FILE", requires = "key_file")]
     cert_file: Option<PathBuf>,
     /// The client certificate's key
     #[arg(long, value_name = "FILE", requires = "cert_file")]
     key_file: Option<PathBuf>,
-    /// Keep and look for credentials in this file alone, in Docker's format
+    /// Use only this file for credentials, in the format of Docker's config.json
     #[arg(long, value_name = "FILE", env = "REGISTRY_AUTH_FILE")]
     authfile: Option<PathBuf>,
-    /// Read REGISTRY's images from MIRROR, which is [http://]HOST[/PREFIX]
+    /// Pull REGISTRY's images from MIRROR, which is [http://]HOST[/PREFIX]
     #[arg(long, value_name = "REGISTRY=MIRROR", env = "SEALIFT_REGISTRY_MIRROR")]
     #[arg(value_delimiter = ',')]
     registry_mirror: Vec<Mirror>,

@@ -7,7 +7,7 @@ use clap::{ColorChoice, CommandFactory, FromArgMatches};
 
 use crate::{app, commands, installer};
 
-/// Pack a Kubernetes cluster into one image, and install it with no internet.
+/// Pack a Kubernetes cluster into one image, and install it on air-gapped hosts.
 #[derive(clap::Parser)]
 #[command(name = "sealift", version, max_term_width = 100)]
 #[command(after_help = "Example:
@@ -16,7 +16,7 @@ use crate::{app, commands, installer};
   sealift build -t shop:v1 .
   sealift run shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12
 
-`sealift COMMAND --help` tells more.")]
+Run `sealift COMMAND --help` for a command's flags and examples.")]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: commands::Command,

@@ -11,11 +11,11 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift adopt kubernetes:v1.34.3 --masters 10.0.0.11")]
 pub(crate) struct Args {
-    /// A base image of the cluster's own Kubernetes version, by name, or a bundle file
+    /// A base image with the Kubernetes version that the cluster runs: a name or a bundle file
     image: String,
     #[command(flatten)]
     hosts: Hosts,
-    /// The folder on the hosts for releases [default: /var/lib/sealift]
+    /// The directory on each host for the images' files [default: /var/lib/sealift]
     #[arg(long, value_name = "DIR")]
     data_root: Option<HostPath>,
     #[command(flatten)]

@@ -21,7 +21,7 @@ pub(crate) struct Args {
 enum Job {
     /// Assemble a release from what another sealift sends on standard input
     Receive {
-        /// The cluster's folder
+        /// The cluster's directory
         root: PathBuf,
         slot: String,
         release: Digest,

@@ -10,22 +10,22 @@ use crate::ui::printable;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Prints lines for the Kubefile, and exits with 1 if there are any. Needs kubectl on PATH.
+    after_help = "Prints an IMAGE line for the Kubefile for each container image that is not bundled, and exits with 1 if there are any. Needs kubectl on PATH.
 
 Example:
   sealift audit shop:v1 --kubeconfig test.conf"
 )]
 pub(crate) struct Args {
-    /// The images that a site would install together
+    /// All cluster images that a site installs together
     #[arg(value_name = "IMAGE", required = true)]
     images: Vec<Reference>,
-    /// That of a cluster where the product runs
+    /// The kubeconfig of a test cluster that runs your applications
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
     /// Look only at these namespaces [default: all]
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     namespace: Vec<String>,
-    /// A container image that a site will not need
+    /// Do not report this container image as missing
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     ignore_image: Vec<Reference>,
 }

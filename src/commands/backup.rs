@@ -14,18 +14,20 @@ use crate::ui::prompt;
 const PASSPHRASE: &str = "SEALIFT_BACKUP_PASSPHRASE";
 
 #[derive(clap::Args)]
-#[command(after_help = "The passphrase is asked for, or taken from SEALIFT_BACKUP_PASSPHRASE.
+#[command(
+    after_help = "The backup is encrypted, and does not include volumes. Enter a passphrase at the prompt, or set the environment variable SEALIFT_BACKUP_PASSPHRASE.
 
 Example:
-  sealift backup -o shop.backup")]
+  sealift backup -o shop.backup"
+)]
 pub(crate) struct Args {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Encrypt to this public key of age's, and not to a passphrase; may be repeated
+    /// Encrypt with this age public key instead of a passphrase; may be repeated
     #[arg(long, value_name = "age1…")]
     recipient: Vec<String>,
-    /// Leave the cluster's keys and Secrets readable to whoever has the file
+    /// Do not encrypt: anyone with the file can read the cluster's keys and Secrets
     #[arg(long, conflicts_with = "recipient")]
     no_encrypt: bool,
     #[command(flatten)]

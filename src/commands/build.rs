@@ -15,7 +15,7 @@ const FILE_NAMES: [&str; 4] = ["Kubefile", "Sealfile", "Dockerfile", "Containerf
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift build -f Kubefile -t shop:v1 .")]
 pub(crate) struct Args {
-    /// The folder that sources are read from
+    /// The build context: the directory that sources are read from
     #[arg(default_value = ".")]
     context: PathBuf,
     /// The Kubefile [default: Kubefile, Sealfile, Dockerfile or Containerfile in the context]
@@ -41,23 +41,24 @@ pub(crate) struct Args {
     #[arg(long = "type", hide = true, value_parser = ["kube-installer", "app-installer"])]
     _kind: Option<String>,
 
-    /// Also bundle the images that this file names, one a line
+    /// Also bundle the container images listed in this file, one per line
     #[arg(long, value_name = "FILE", help_heading = "Container images")]
     image_list: Vec<PathBuf>,
-    /// Also bundle these private images [default: imageListWithAuth.yaml in the context]
+    /// Also bundle the private images listed, with credentials, in this file [default:
+    /// imageListWithAuth.yaml in the context]
     #[arg(long, value_name = "FILE", help_heading = "Container images")]
     image_list_with_auth: Option<PathBuf>,
-    /// Neither bundle this image nor warn of it
+    /// Do not bundle this container image, and do not warn about it
     #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Container images")]
     ignore_image: Vec<Reference>,
-    /// The same for the images that this file names
+    /// Like --ignore-image, for each image listed in this file
     #[arg(long, value_name = "FILE", help_heading = "Container images")]
     ignored_image_list: Vec<PathBuf>,
-    /// With lite, bundle no image from a registry: the cluster must pull them itself
+    /// With lite, bundle no images from registries: the cluster must pull them itself
     #[arg(long, value_parser = ["all", "lite"], default_value = "all")]
     #[arg(value_name = "MODE", help_heading = "Container images")]
     build_mode: String,
-    /// Keep every container image byte for byte, so that its vendor's signature holds
+    /// Keep every container image byte for byte, so that vendors' signatures stay valid
     #[arg(long, help_heading = "Container images")]
     keep_digests: bool,
 
@@ -70,7 +71,7 @@ pub(crate) struct Args {
 /// What decides the meaning of a Kubefile.
 #[derive(clap::Args)]
 pub(super) struct ReadingFlags {
-    /// A value for an ARG; NAME alone takes it from the environment
+    /// Set an ARG; with NAME alone, read the environment variable NAME
     #[arg(long = "build-arg", value_name = "NAME=VALUE")]
     args: Vec<String>,
     /// Read the file as old (sealer 0.8), new (sealer 0.9) or sealos [default: detect]
@@ -82,10 +83,11 @@ pub(super) struct ReadingFlags {
     /// The platforms to build for, as linux/amd64,linux/arm64 [default: this machine's]
     #[arg(long, value_delimiter = ',')]
     platform: Vec<Platform>,
-    /// Fail on every warning that the image may be incomplete
+    /// Treat each warning that the image may be incomplete as an error
     #[arg(long)]
     strict: bool,
-    /// More rules for the images that operators start, beside the context's imageRules.yaml
+    /// A file of rules for the images that operators start, in addition to imageRules.yaml in the
+    /// context
     #[arg(long, value_name = "FILE")]
     image_rules: Vec<PathBuf>,
 }
@@ -93,25 +95,25 @@ pub(super) struct ReadingFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Lock file and cache")]
 struct PinFlags {
-    /// Fail if anything is not as the lock file pins it
+    /// Fail if the lock file would have to change
     #[arg(long, group = "lock")]
     locked: bool,
-    /// Look up every tag and URL again, and pin them anew
+    /// Resolve every tag and URL again, and update the lock file
     #[arg(long, group = "lock")]
     update_lock: bool,
     /// Neither read nor write a lock file
     #[arg(long, group = "lock")]
     no_lock: bool,
-    /// The lock file [default: the Kubefile's name and .lock]
+    /// The lock file [default: the Kubefile's path with .lock appended]
     #[arg(long, value_name = "FILE")]
     lock_file: Option<PathBuf>,
     /// Use no network: only the context, the store and the cache
     #[arg(long)]
     offline: bool,
-    /// Reuse no layer, download or result of RUN
+    /// Do not reuse cached layers, downloads or RUN results
     #[arg(long)]
     no_cache: bool,
-    /// When to pull the base; by default only if the store lacks it
+    /// When to pull the base image; by default, only if it is not in the local store
     #[arg(long, value_name = "WHEN", value_parser = ["always", "missing", "ifnewer"])]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "always")]
     pull: Option<String>,

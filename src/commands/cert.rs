@@ -14,10 +14,11 @@ use crate::ui::table;
   sealift cert --renew
   sealift cert --alt-names api.example.com,10.0.0.100")]
 pub(crate) struct Args {
-    /// Renew them now, one host at a time
+    /// Renew the certificates now, one host at a time
     #[arg(long)]
     renew: bool,
-    /// Renew them, with these names and addresses added to the API servers'
+    /// Renew the certificates, and add these names and addresses (SANs) to the API server
+    /// certificates
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     alt_names: Vec<String>,
     #[command(flatten)]

@@ -16,25 +16,27 @@ pub(crate) struct How {
     /// Print the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Do not ask before something is destroyed, downgraded or left with no Node to run on
+    /// Do not ask for confirmation before deleting data, downgrading, or leaving pods with no Node
+    /// to run on
     #[arg(short, long, alias = "force")]
     yes: bool,
-    /// Hash every file on the hosts again
+    /// Hash every file on the hosts, even those that look unchanged
     #[arg(long, alias = "ignore-cache")]
     verify: bool,
-    /// Remove or upgrade hosts without moving their pods away first
+    /// Do not drain Nodes before removing or upgrading them
     #[arg(long)]
     no_drain: bool,
     /// How many workers to upgrade at a time
     #[arg(long, default_value = "1", value_name = "N")]
     batch: NonZeroUsize,
-    /// Also remove the volumes, namespaces and CRDs that no application wants
+    /// Also delete the volumes, namespaces and CRDs that removed or upgraded applications leave
+    /// behind
     #[arg(long)]
     delete_data: bool,
-    /// Run none of the cluster's hooks
+    /// Do not run the cluster's hooks
     #[arg(long)]
     no_hooks: bool,
-    /// How long one wait, hook or script may take: 90s, 10m, 1h
+    /// The time limit for each wait, hook or script, such as 90s, 10m or 1h
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     /// Asked once preflight has passed.

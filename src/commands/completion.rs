@@ -8,7 +8,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift completion bash > /etc/bash_completion.d/sealift")]
 pub(crate) struct Args {
-    /// The shell that is to read it
+    /// The shell to print the script for
     shell: Shell,
 }
 

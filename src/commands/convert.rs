@@ -17,7 +17,7 @@ pub(crate) struct Args {
     /// A cluster file of sealer, sealos, KubeKey or sealift, or KubeKey's Manifest
     #[arg(required_unless_present = "schema")]
     file: Option<PathBuf>,
-    /// An image to name in it, in place of the file's; may be repeated
+    /// Use this image in the output instead of the file's own; may be repeated
     #[arg(long, value_name = "IMAGE")]
     image: Vec<String>,
     /// Print the JSON Schema of a Clusterfile, for an editor

@@ -14,7 +14,7 @@ use crate::app::App;
 pub(crate) struct Args {
     #[command(flatten)]
     hosts: Hosts,
-    /// Wipe every host of the cluster; -f with no hosts named does so too
+    /// Delete the whole cluster and wipe every host; -f without --masters or --nodes does the same
     #[arg(short, long)]
     all: bool,
     /// sealer's flag for removing the files too, which sealift always does

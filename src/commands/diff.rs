@@ -10,11 +10,11 @@ use crate::ui::printable;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift diff shop:v1 shop:v2")]
 pub(crate) struct Args {
-    /// The image that a site has
+    /// The image that the site runs now
     old: Reference,
-    /// The image that it would get
+    /// The image to upgrade to
     new: Reference,
-    /// Compare only this platform [default: each that the new image has]
+    /// Compare only this platform [default: all platforms of the new image]
     #[arg(long)]
     platform: Option<Platform>,
 }

@@ -23,19 +23,20 @@ const MAX_LINE: usize = 1 << 20;
   sealift exec --roles node -- df -h /var/lib
   sealift exec --hosts 10.0.0.11 'kubectl get pods -A | wc -l'")]
 pub(crate) struct Args {
-    /// Shell text; or, after --, a program and its arguments
+    /// A shell command line; or, after --, a binary and its arguments
     #[arg(required = true)]
     command: Vec<String>,
-    /// Only on hosts with one of these roles: master, node, or one of the Clusterfile's
+    /// Run only on hosts with one of these roles: master, node, or a role from the Clusterfile
     #[arg(short, long, value_delimiter = ',', alias = "role")]
     roles: Vec<String>,
-    /// Only on these hosts, by address or Node name
+    /// Run only on these hosts, by address or Node name
     #[arg(long, alias = "ips")]
     hosts: Vec<String>,
-    /// Give the program this file, of up to 16 MiB, as its standard input; - is sealift's own
+    /// Send this file (up to 16 MiB) to the command's standard input; - forwards sealift's standard
+    /// input
     #[arg(long, value_name = "FILE")]
     stdin: Option<PathBuf>,
-    /// How long the command may take
+    /// The time limit for the command
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     #[command(flatten)]

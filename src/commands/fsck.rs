@@ -6,9 +6,9 @@ use sealift_image::{Error, Result};
 use crate::app::App;
 
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if it found damage.\n\nExample:\n  sealift fsck")]
+#[command(after_help = "Exits with 1 if it finds damage.\n\nExample:\n  sealift fsck")]
 pub(crate) struct Args {
-    /// Report damage, and drop nothing
+    /// Report damage without removing anything
     #[arg(long)]
     dry_run: bool,
 }

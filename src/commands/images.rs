@@ -16,13 +16,13 @@ use crate::ui::table;
     after_help = "With --quiet, only the names are listed.\n\nExamples:\n  sealift images\n  sealift images --inventory site.inventory"
 )]
 pub(crate) struct Args {
-    /// Show whole digests
+    /// Show full digests
     #[arg(long, visible_alias = "no-trunc")]
     digests: bool,
-    /// Leave out the headings
+    /// Do not print the column headings
     #[arg(short, long)]
     noheading: bool,
-    /// Write the images' lists of files to FILE, for `save --since` on the other side of the gap
+    /// Write an inventory of the images' files, for `save --since` outside the air gap
     #[arg(long, value_name = "FILE")]
     inventory: Option<PathBuf>,
     /// sealer's flag. Every image has a name, so all are always listed

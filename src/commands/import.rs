@@ -27,13 +27,13 @@ pub(crate) struct Args {
     /// Archives of container images, or images in a registry
     #[arg(value_name = "SOURCE", required_unless_present_any = ["list", "remove"])]
     sources: Vec<String>,
-    /// The name that pods use for the only image, if not its own
+    /// Import a single image under this name, which pods then use
     #[arg(short, long, value_name = "NAME", requires = "sources")]
     tag: Option<Reference>,
     /// List the imported images
     #[arg(long, conflicts_with_all = ["sources", "remove"])]
     list: bool,
-    /// Take imported images out of the mirror
+    /// Remove imported images from the cluster's registry mirror
     #[arg(long, value_name = "NAME", num_args = 1.., conflicts_with = "sources")]
     remove: Vec<Reference>,
     #[command(flatten)]

@@ -15,10 +15,10 @@ const VARIABLE_PREFIX: &str = "SEALIFT_INPUT_";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Inputs of the image")]
 pub(crate) struct InputFlags {
-    /// The value of an INPUT; the variable SEALIFT_INPUT_NAME does the same
+    /// Set an input of the image; you can also use the environment variable SEALIFT_INPUT_NAME
     #[arg(long, value_name = "NAME=VALUE")]
     input: Vec<String>,
-    /// The same, from a file
+    /// Set an input to the content of a file
     #[arg(long, value_name = "NAME=FILE")]
     input_file: Vec<String>,
 }

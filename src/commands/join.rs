@@ -12,7 +12,7 @@ use crate::app::App;
 pub(crate) struct Args {
     #[command(flatten)]
     hosts: Hosts,
-    /// A variable for scripts that run on these hosts
+    /// Set an environment variable for scripts that run on these hosts
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
     #[command(flatten)]

@@ -13,10 +13,11 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift load -i shop.tar --key cosign.pub")]
 pub(crate) struct Args {
-    /// A bundle, any of its parts, an OCI or Docker archive or folder, or - for standard input
+    /// A bundle, any part of a split bundle, an OCI or Docker archive or directory, or - for
+    /// standard input
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     input: PathBuf,
-    /// As for --input
+    /// The same as --input
     #[arg(value_name = "FILE", conflicts_with = "input")]
     file: Option<PathBuf>,
     /// Give the image this name instead of its own

@@ -17,7 +17,7 @@ use crate::ui::prompt;
 pub(crate) struct Args {
     /// The registry's host, with its port if it has one
     registry: Host,
-    /// The user's name
+    /// The user name
     #[arg(short, long)]
     username: String,
     /// The password. Other users of this machine can see it; prefer --password-stdin

@@ -9,7 +9,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift man /usr/local/share/man/man1")]
 pub(crate) struct Args {
-    /// Where to write one page for each command
+    /// The directory to write to, one page for each command
     folder: PathBuf,
 }
 

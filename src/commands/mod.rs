@@ -69,18 +69,18 @@ pub(crate) const GROUPS: [(&str, &str); 6] = [
 pub(crate) enum Command {
     /// Write a starter Kubefile and Clusterfile
     Init(init::Args),
-    /// Build an image from a Kubefile
+    /// Build a cluster image from a Kubefile
     Build(build::Args),
-    /// Check a Kubefile or a cluster file, with no network
+    /// Check a Kubefile or Clusterfile without using the network
     Validate(validate::Args),
-    /// List what a test cluster runs and an image lacks
+    /// List container images a test cluster uses that aren't bundled
     Audit(audit::Args),
-    /// Print another tool's file as a Clusterfile or Kubefile
+    /// Convert another tool's file to a Clusterfile or Kubefile
     Convert(convert::Args),
     #[command(hide = true)]
     Confine(confine::Args),
 
-    /// List the images in the store
+    /// List the images in the local store
     Images(images::Args),
     /// Show an image's applications and container images
     Inspect(inspect::Args),
@@ -88,36 +88,36 @@ pub(crate) enum Command {
     Diff(diff::Args),
     /// Give an image another name
     Tag(tag::Args),
-    /// Remove images from the store
+    /// Remove images from the local store
     Rmi(rmi::Args),
-    /// Free the space that no named image needs
+    /// Remove unused blobs and caches from the local store
     Prune(prune::Args),
-    /// Check the store, and drop what is damaged
+    /// Check the local store, and remove damaged data
     Fsck(fsck::Args),
 
-    /// Keep credentials for a registry
+    /// Log in to a registry
     Login(login::Args),
-    /// Forget a registry's credentials
+    /// Log out of a registry
     Logout(logout::Args),
-    /// Send an image to a registry
+    /// Push an image to a registry
     Push(push::Args),
-    /// Fetch an image from a registry
+    /// Pull an image from a registry
     Pull(pull::Args),
-    /// Write images to a bundle
+    /// Save images to a bundle file
     Save(save::Args),
-    /// Read a bundle into the store
+    /// Load images from a bundle file into the local store
     Load(load::Args),
     /// Sign an image with a cosign key
     Sign(sign::Args),
     /// Check an image's signature and content
     Verify(verify::Args),
-    /// List what an image holds, as SPDX or CycloneDX
+    /// Write an image's SBOM, as SPDX or CycloneDX
     Sbom(sbom::Args),
 
     /// Install a cluster from an image
     #[command(after_help = run::RUN_EXAMPLES, alias = "install")]
     Run(run::Args),
-    /// Bring a cluster to what a Clusterfile or its record says
+    /// Reconcile a cluster with a Clusterfile or its recorded state
     #[command(after_help = run::APPLY_EXAMPLES)]
     Apply(run::ApplyArgs),
     /// Add hosts to a cluster
@@ -125,11 +125,11 @@ pub(crate) enum Command {
     Join(join::Args),
     /// Remove hosts, or the whole cluster
     Delete(delete::Args),
-    /// Check hosts for an install, and change nothing
+    /// Check that hosts are ready for an install; change nothing
     Preflight(preflight::Args),
-    /// Deliver an image to hosts, and change nothing else
+    /// Copy an image to hosts without installing it
     Stage(stage::Args),
-    /// Take over a running cluster that kubeadm made
+    /// Start managing an existing kubeadm cluster
     Adopt(adopt::Args),
     /// sealos's name for `delete --all`
     #[command(hide = true)]
@@ -138,40 +138,40 @@ pub(crate) enum Command {
     #[command(hide = true, after_help = "Example:\n  sealift save shop:v1 --installer -o shop.run")]
     Guide,
 
-    /// Compare a cluster with what is wanted
+    /// Compare a cluster's desired and actual state
     Status(status::Args),
-    /// Move a running cluster to another image, one host at a time
+    /// Upgrade a cluster to another image, one host at a time
     Upgrade(upgrade::Args),
-    /// Return to the images before the last upgrade
+    /// Undo the last upgrade, or an unfinished change of settings
     Rollback(rollback::Args),
-    /// Remove an application and what it made
+    /// Remove an application and its Kubernetes objects
     Uninstall(uninstall::Args),
-    /// Add a site's own container images to a cluster's mirror
+    /// Add your own container images to a cluster's registry mirror
     Import(import::Args),
-    /// List or change the keys whose images a cluster takes
+    /// List or change the signing keys that a cluster trusts
     Trust(Box<trust::Args>),
-    /// Save etcd, certificates and record in one encrypted file
+    /// Back up etcd, certificates and the cluster record to a file
     Backup(backup::Args),
-    /// Bring a cluster back from a backup, also on new hosts
+    /// Restore a cluster from a backup, on the same or new hosts
     Restore(restore::Args),
-    /// Bring a cluster back after its hosts have new addresses
+    /// Repair a cluster after its hosts' IP addresses have changed
     Readdress(readdress::Args),
-    /// Show when certificates run out, renew them, or add names
+    /// Show when certificates expire, renew them, or add names
     Cert(cert::Args),
-    /// Encrypt the Secrets with a new key
+    /// Rotate the key that encrypts Secrets at rest
     RotateKey(rotate_key::Args),
     /// Print the administrator's kubeconfig
     Kubeconfig(kubeconfig::Args),
     /// Run a command on a cluster's hosts
     Exec(exec::Args),
-    /// Gather logs and facts into a file with no secrets
+    /// Collect logs and diagnostics in a file, with secrets redacted
     SupportBundle(support_bundle::Args),
 
     /// Print sealift's version
     Version(version::Args),
     /// Print a completion script for a shell
     Completion(completion::Args),
-    /// Write the manual pages into a folder
+    /// Write the man pages to a directory
     Man(man::Args),
     /// What runs on hosts
     #[command(hide = true)]

@@ -8,7 +8,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift prune --dry-run")]
 pub(crate) struct Args {
-    /// Say how much would be freed, and remove nothing
+    /// Show how much space would be freed, without removing anything
     #[arg(long)]
     dry_run: bool,
     /// Accepted for scripts' sake: nothing is asked, since no named image is touched

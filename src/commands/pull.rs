@@ -16,7 +16,7 @@ pub(crate) struct Args {
     /// Pull only this platform; the image then has that platform's digest
     #[arg(long)]
     platform: Option<Platform>,
-    /// When to ask the registry
+    /// When to pull from the registry
     #[arg(long, value_enum, default_value_t)]
     policy: Policy,
     /// Refuse the image unless this public key signed it
@@ -31,7 +31,7 @@ enum Policy {
     #[default]
     #[value(alias = "ifnewer")]
     Always,
-    /// Only if the store lacks the image
+    /// Only if the image is not in the local store
     #[value(alias = "ifmissing")]
     Missing,
     Never,

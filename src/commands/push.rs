@@ -12,11 +12,12 @@ use crate::ui::table;
 #[command(after_help = "Examples:\n  sealift push shop:v1 registry.example/team/shop:v1\n  \
     sealift push shop:v1 --container-images registry.site/k8s")]
 pub(crate) struct Args {
-    /// An image in the store
+    /// An image in the local store
     image: Reference,
-    /// The name to push it as, if not its own
+    /// The name to push it as [default: its own name]
     destination: Option<Reference>,
-    /// Push the container images that it bundles instead, each to SITE/REGISTRY/REPOSITORY
+    /// Push the bundled container images instead of the cluster image, each to
+    /// SITE/REGISTRY/REPOSITORY
     #[arg(long, value_name = "SITE", conflicts_with = "destination")]
     container_images: Option<Site>,
     /// sealer's flag. All platforms are always pushed

@@ -22,10 +22,11 @@ pub(crate) struct Reach {
     /// The cluster's name [default: the Clusterfile's, the only known one, or my-cluster]
     #[arg(short, long, value_name = "NAME", alias = "cluster-name")]
     pub(crate) cluster: Option<Name>,
-    /// A cluster file of sealift, sealer, sealos or KubeKey
+    /// A Clusterfile, or a cluster file of sealer, sealos or KubeKey
     #[arg(short, long, value_name = "FILE", aliases = ["Clusterfile", "clusterfile", "filename"])]
     pub(crate) file: Option<PathBuf>,
-    /// A control-plane host of a cluster that this machine does not know yet
+    /// Read the cluster's record from this control-plane host, if this machine does not know the
+    /// cluster yet
     #[arg(long, value_name = "HOST")]
     via: Vec<String>,
     /// The SSH user [default: root]
@@ -37,7 +38,7 @@ pub(crate) struct Reach {
     /// The SSH port [default: 22]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// A private key [default: the agent's, and those in ~/.ssh]
+    /// An SSH private key [default: the keys in ssh-agent and ~/.ssh]
     #[arg(long, value_name = "FILE", short_alias = 'i')]
     pk: Option<PathBuf>,
     /// The private key's passphrase
@@ -46,10 +47,10 @@ pub(crate) struct Reach {
     /// The file of known host keys [default: ~/.ssh/known_hosts]
     #[arg(long, value_name = "FILE")]
     known_hosts: Option<PathBuf>,
-    /// Trust a host's new key, after it was reinstalled
+    /// Accept a changed SSH host key, for example after the host was reinstalled
     #[arg(long, value_name = "HOST=SHA256:…", value_parser = host_key)]
     accept_host_key: Vec<(HostAddress, String)>,
-    /// Refuse images that this cosign key has not signed; the cluster remembers it
+    /// Accept only images signed with this cosign public key; the cluster remembers the key
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     #[command(flatten)]
@@ -60,13 +61,13 @@ pub(crate) struct Reach {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the cluster file")]
 pub(crate) struct FileFlags {
-    /// A file of more documents, such as Config; may be repeated
+    /// A file with additional documents, such as kind: Config; may be repeated
     #[arg(long, value_name = "FILE")]
     config_file: Vec<PathBuf>,
-    /// A file of .Values, for a cluster file that is a template
+    /// A YAML file that sets .Values, if the cluster file is a template
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     values: Vec<PathBuf>,
-    /// One of those values, such as ssh.port=22 or masters={a,b}
+    /// Set one template value, such as ssh.port=22 or masters={a,b}
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -158,10 +159,10 @@ fn host_key(text: &str) -> Result<(HostAddress, String)> {
 /// Hosts by role.
 #[derive(clap::Args)]
 pub(crate) struct Hosts {
-    /// Control-plane hosts: addresses, ranges and CIDR blocks, set apart by commas
+    /// Control-plane hosts: comma-separated addresses, ranges and CIDR blocks
     #[arg(short, long, value_name = "HOSTS")]
     masters: Vec<String>,
-    /// Workers, likewise
+    /// Worker hosts, in the same form as --masters
     #[arg(short, long, value_name = "HOSTS")]
     nodes: Vec<String>,
 }

@@ -9,12 +9,12 @@ use crate::app::App;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Give the hosts their new addresses first. Name the floating API address too, if it changes.
+    after_help = "Configure the new addresses on the hosts first. If the floating API address (apiVip) changes, give a pair for it too.
 Afterwards, put the new addresses in your Clusterfile.
 
 Examples:
   sealift readdress 10.0.0.11=192.168.5.21 10.0.0.12=192.168.5.22
-  sealift readdress 10.0.0.11-10.0.0.14=192.168.5.21-192.168.5.24 10.0.0.100=192.168.5.100
+  sealift readdress 10.0.0.11-10.0.0.14=192.168.5.21-192.168.5.24
   sealift readdress 10.0.0.11=192.168.5.21 --via 192.168.5.21"
 )]
 pub(crate) struct Args {

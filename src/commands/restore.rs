@@ -11,20 +11,22 @@ use super::reach::{Hosts, Reach, Unnamed};
 use crate::app::App;
 
 #[derive(clap::Args)]
-#[command(after_help = "With no hosts named, the cluster's own are used, and all must answer.
+#[command(
+    after_help = "Without --masters or --nodes, the cluster's existing hosts are used, and all must be reachable.
 
 Examples:
   sealift restore shop.backup
   sealift restore shop.backup --masters 10.0.0.21 --nodes 10.0.0.22
-  sealift restore --snapshot daily-20260101T0030Z")]
+  sealift restore --snapshot daily-20260101T0030Z"
+)]
 pub(crate) struct Args {
     /// A file that `sealift backup` wrote
     #[arg(required_unless_present = "snapshot")]
     backup: Option<PathBuf>,
-    /// A snapshot that a control-plane host keeps; `status --json` lists them
+    /// Restore an etcd snapshot kept on a control-plane host; `status --json` lists the snapshots
     #[arg(long, value_name = "NAME", conflicts_with = "backup")]
     snapshot: Option<String>,
-    /// A file of age's secret keys, for a backup that was encrypted to one
+    /// An age identity file, for a backup that was made with --recipient
     #[arg(long, value_name = "FILE")]
     identity: Option<PathBuf>,
     #[command(flatten)]

@@ -11,10 +11,10 @@ pub(crate) struct Args {
     /// The names to remove
     #[arg(required_unless_present = "prune", value_name = "IMAGE")]
     images: Vec<Reference>,
-    /// Ignore images that are not there, and let a digest remove all of its names
+    /// Ignore images that do not exist; for a digest, remove all names of that image
     #[arg(short, long)]
     force: bool,
-    /// Then do what `sealift prune` does
+    /// Run `sealift prune` afterwards
     #[arg(short, long)]
     prune: bool,
 }

@@ -13,33 +13,33 @@ use crate::app::App;
 /// The wanted cluster.
 #[derive(clap::Args)]
 pub(crate) struct Wanted {
-    /// Images by name, or bundle files: the base, then application images
+    /// Image names or bundle files: the base image first, then application images
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
-    /// The same, for a file that names no image; may be repeated
+    /// The same as the IMAGE argument, for a cluster file that names no image; may be repeated
     #[arg(long, value_name = "IMAGE", conflicts_with = "images")]
     image: Vec<String>,
     #[command(flatten)]
     hosts: Hosts,
-    /// A variable for the image's scripts and commands
+    /// Set an environment variable for the image's scripts and commands
     #[arg(short, long, value_name = "NAME=VALUE", alias = "cmd-args")]
     env: Vec<String>,
-    /// Launch these applications, in place of the image's own list
+    /// Launch these applications instead of the image's launch list
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     apps: Option<Vec<String>>,
-    /// Run this command, in place of the image's own list; may be repeated
+    /// Run this command instead of the image's launch list; may be repeated
     #[arg(long, value_name = "COMMAND", alias = "cmd")]
     cmds: Option<Vec<String>>,
-    /// The folder on the hosts for releases [default: /var/lib/sealift]
+    /// The directory on each host for the images' files [default: /var/lib/sealift]
     #[arg(long, value_name = "DIR")]
     data_root: Option<HostPath>,
-    /// Have hosts pull container images from the site's own registry
+    /// Pull container images from this registry instead of the built-in registry mirror
     #[arg(long, value_name = "HOST[/PREFIX]")]
     registry: Option<Site>,
-    /// That registry speaks HTTP without TLS
+    /// Use HTTP without TLS for --registry
     #[arg(long, requires = "registry")]
     plain_http: bool,
-    /// Remove and wipe the cluster's hosts that are not named
+    /// Remove and wipe hosts that are in the cluster but no longer listed
     #[arg(long)]
     remove_hosts: bool,
     /// sealer's, of which only the usual one is taken
@@ -99,7 +99,8 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 pub(crate) struct ApplyArgs {
-    /// Go by this control-plane host's copy of the record, after one was refused as outdated or forked
+    /// Use this control-plane host's copy of the cluster record, to resolve an outdated or forked
+    /// record
     #[arg(long, value_name = "HOST")]
     #[arg(conflicts_with_all = ["images", "image", "masters", "nodes", "env", "input", "input_file", "apps", "cmds", "data_root", "registry", "remove_hosts"])]
     use_record_of: Option<HostAddress>,
@@ -109,11 +110,12 @@ pub(crate) struct ApplyArgs {
 
 pub(super) const RUN_EXAMPLES: &str = "Examples:
   sealift run shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12-10.0.0.14
-  sealift run shop.tar          # on this machine";
+  sealift run shop:v1 --masters 10.0.0.11-10.0.0.13     # high availability
+  sealift run shop.tar                                  # on this machine";
 pub(super) const APPLY_EXAMPLES: &str = "Examples:
   sealift apply -f Clusterfile
   sealift apply -f config-sample.yaml --image kubernetes:v1.34.3
-  sealift apply --dry-run       # what would bring it back to its record";
+  sealift apply --dry-run       # show the plan that would repair drift";
 
 pub(super) fn run(Args { wanted, how }: Args, app: &App) -> Result<()> {
     if wanted.images.is_empty() && wanted.image.is_empty() && wanted.reach.file.is_none() {

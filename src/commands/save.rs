@@ -23,16 +23,18 @@ pub(crate) struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
-    /// Hold only what a site lacks that has OLD: an image, or a file from `images --inventory`
+    /// Write an update bundle for a site that already has OLD: an image, or a file from `images
+    /// --inventory`
     #[arg(long, value_name = "OLD")]
     since: Vec<PathBuf>,
-    /// Spend time on a smaller bundle, which needs a sealift newer than 0.1.0 to load
+    /// Take longer to make a smaller bundle; loading it needs a sealift newer than 0.1.0
     #[arg(long)]
     effort: Option<Effort>,
-    /// Write FILE.001, FILE.002 ... of at most SIZE (700M, 4G, 2GiB), and FILE.sha256
+    /// Split into FILE.001, FILE.002 ... of at most SIZE (700M, 4G, 2GiB), with checksums in
+    /// FILE.sha256
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     split: Option<u64>,
-    /// Write one executable file that holds sealift too, for a site that has none
+    /// Write an installer: one executable file with the images and the sealift binary
     #[arg(long, conflicts_with = "split")]
     installer: bool,
     /// Save only this platform; the image then has that platform's digest

@@ -11,18 +11,18 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift sbom shop:v1 --format cyclonedx -o shop.cdx.json")]
 pub(crate) struct Args {
-    /// An image in the store
+    /// An image in the local store
     image: Reference,
-    /// The standard to follow; both are written as JSON
+    /// The SBOM format; both are JSON
     #[arg(long, value_enum, default_value_t)]
     format: Format,
     /// Write to this file instead of standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Needed if the image has several
+    /// The platform to describe; required if the image has several
     #[arg(long)]
     platform: Option<Platform>,
-    /// The time that SPDX gives as the document's, in seconds since 1970
+    /// The SPDX document's creation time, in seconds since 1970
     #[arg(long, value_name = "SECONDS", env = "SOURCE_DATE_EPOCH")]
     created: Option<u32>,
 }

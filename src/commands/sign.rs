@@ -13,11 +13,10 @@ use crate::app::App;
 use crate::ui::prompt;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "The key's password is asked for, or taken from COSIGN_PASSWORD. The signature \
-    is kept in the store, and travels with `push` and `save`.\n\nExamples:\n  \
-    sealift sign --generate-key --key cosign.key\n  sealift sign shop:v1 --key cosign.key"
-)]
+#[command(after_help = "Enter the key's password at the prompt, or set the environment variable \
+    COSIGN_PASSWORD. The signature is kept in the local store, and `push` and `save` include \
+    it.\n\nExamples:\n  \
+    sealift sign --generate-key --key cosign.key\n  sealift sign shop:v1 --key cosign.key")]
 pub(crate) struct Args {
     /// The images to sign
     #[arg(required_unless_present = "generate_key", value_name = "IMAGE")]
@@ -25,7 +24,7 @@ pub(crate) struct Args {
     /// The private key
     #[arg(long, value_name = "FILE", default_value = "cosign.key")]
     key: PathBuf,
-    /// First make that key, and its public key beside it with the ending .pub
+    /// Generate the private key first, and a .pub file with its public key
     #[arg(long)]
     generate_key: bool,
 }

@@ -15,17 +15,17 @@ use crate::ui::table;
   sealift stage shop:v2         # to the cluster's hosts
   sealift stage shop:v1 --masters 10.0.0.11 --nodes 10.0.0.12")]
 pub(crate) struct Args {
-    /// An image by name, or a bundle file
+    /// An image name or a bundle file
     image: String,
     #[command(flatten)]
     hosts: Hosts,
-    /// The folder on the hosts for releases [default: /var/lib/sealift]
+    /// The directory on each host for the images' files [default: /var/lib/sealift]
     #[arg(long, value_name = "DIR")]
     data_root: Option<HostPath>,
-    /// Hash every file on the hosts again
+    /// Hash every file on the hosts, even those that look unchanged
     #[arg(long)]
     verify: bool,
-    /// How long a host may make no progress: 90s, 10m, 1h
+    /// Fail a host that makes no progress for this long, such as 90s, 10m or 1h
     #[arg(long, default_value = "10m", value_parser = parse_duration, value_name = "TIME")]
     timeout: Duration,
     #[command(flatten)]

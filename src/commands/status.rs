@@ -9,10 +9,10 @@ use crate::ui::{printable, table};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits with 1 if anything is not as wanted.\n\nExample:\n  sealift status --via 10.0.0.11"
+    after_help = "Exits with 1 on drift; run `apply` to reconcile.\n\nExample:\n  sealift status --via 10.0.0.11"
 )]
 pub(crate) struct Args {
-    /// Hash every file on the hosts again
+    /// Hash every file on the hosts, even those that look unchanged
     #[arg(long)]
     verify: bool,
     #[command(flatten)]

@@ -7,9 +7,9 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift tag shop:v1 registry.example/team/shop:v1")]
 pub(crate) struct Args {
-    /// An image in the store
+    /// An image in the local store
     image: Reference,
-    /// Its new names
+    /// The names to add
     #[arg(required = true, value_name = "NAME")]
     names: Vec<Reference>,
 }

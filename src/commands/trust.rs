@@ -32,9 +32,9 @@ enum Action {
     /// Show the keys, and when and by whom they were changed
     #[command(after_help = "Example:\n  sealift trust list --json")]
     List,
-    /// Take images that a key has signed
+    /// Trust a key: accept the images that it has signed
     Add(Add),
-    /// Take no more images that a key has signed
+    /// Stop trusting a key
     Remove(Remove),
 }
 
@@ -42,19 +42,19 @@ enum Action {
 #[command(after_help = "Example:\n  sealift trust add vendor-2027.pub --base --image shop")]
 #[command(group = clap::ArgGroup::new("scope").required(true).multiple(true))]
 struct Add {
-    /// A public key of cosign's
+    /// A cosign public key file
     #[arg(value_name = "KEY")]
     public_key: PathBuf,
-    /// What to call it [default: the file's name]
+    /// A name for the key [default: the file's name]
     #[arg(long)]
     name: Option<Name>,
-    /// For every image
+    /// Trust the key for every image
     #[arg(long, group = "scope", conflicts_with_all = ["base", "image"])]
     all: bool,
-    /// For the image with Kubernetes in it
+    /// Trust the key for the base image, which contains Kubernetes
     #[arg(long, group = "scope")]
     base: bool,
-    /// For the application image of this name, with any tag and from any registry
+    /// Trust the key for the application image with this name, with any tag and from any registry
     #[arg(long, group = "scope", value_name = "NAME")]
     image: Vec<String>,
 }
@@ -62,7 +62,7 @@ struct Add {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift trust remove first")]
 struct Remove {
-    /// Its name or its fingerprint
+    /// The key's name or fingerprint
     #[arg(value_name = "KEY")]
     name: String,
     /// Do not ask before the last key is removed

@@ -10,7 +10,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift uninstall shop --delete-data")]
 pub(crate) struct Args {
-    /// Applications, or application images
+    /// The applications or application images to remove
     #[arg(required = true, value_name = "NAME")]
     names: Vec<String>,
     #[command(flatten)]

@@ -13,10 +13,11 @@ use crate::app::{App, block_on};
     after_help = "Examples:\n  sealift upgrade shop:v2\n  sealift upgrade update.tar --batch 3\n  sealift upgrade kubernetes:v1.34.3 kubernetes:v1.35.0   # in order"
 )]
 pub(crate) struct Args {
-    /// Images by name, or bundle files; several with Kubernetes are installed in order [default: the Clusterfile's]
+    /// Image names or bundle files; several base images are installed one after another [default:
+    /// the Clusterfile's]
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
-    /// A variable for the image's scripts and commands
+    /// Set an environment variable for the image's scripts and commands
     #[arg(short, long, value_name = "NAME=VALUE")]
     env: Vec<String>,
     #[command(flatten)]

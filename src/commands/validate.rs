@@ -15,11 +15,11 @@ const MAX_FILE: u64 = 16 << 20;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sealift validate Kubefile\n  sealift validate Clusterfile")]
 pub(crate) struct Args {
-    /// A Kubefile, a cluster file or KubeKey's Manifest; its content tells which
+    /// A Kubefile, a cluster file or a KubeKey Manifest; the type is detected from the content
     file: PathBuf,
-    /// The folder of a Kubefile's sources [default: the file's folder]
+    /// The Kubefile's build context [default: the file's directory]
     context: Option<PathBuf>,
-    /// Check the file alone, without its context or materials
+    /// Check only the file, not the build context or hook materials that it refers to
     #[arg(long)]
     syntax_only: bool,
     #[command(flatten)]

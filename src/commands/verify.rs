@@ -10,7 +10,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift verify shop:v1 --key cosign.pub")]
 pub(crate) struct Args {
-    /// An image in the store
+    /// An image in the local store
     image: Reference,
     /// The signer's public key
     #[arg(long, value_name = "FILE")]

@@ -7,7 +7,7 @@ use crate::app::App;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sealift version --short")]
 pub(crate) struct Args {
-    /// Print the version number alone
+    /// Print only the version number
     #[arg(long)]
     short: bool,
 }
