@@ -66,8 +66,8 @@ $0 needs root. It will install what is missing:
 
 END
   [ "$(id -u)" = 0 ] || die "run it again as root"
-  command -v micromamba >/dev/null || die "micromamba is missing. Put it on root's PATH as its makers describe:
-  https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html"
+  command -v micromamba >/dev/null || die "micromamba is missing. Install it as root, with its makers' script:
+  apt-get update && apt-get install -y ca-certificates curl && bash <(curl -fsSL https://micro.mamba.pm/install.sh)"
 
   mkdir -p "$TOOLS/bin"
   [ ${#debian[@]} = 0 ] || install_from_debian "${debian[@]}"
