@@ -58,3 +58,41 @@ fn slow_the_arm64_archive_has_a_working_program_its_pages_and_the_examples() {
     )
     .succeeds();
 }
+
+#[test]
+#[ignore = "needs jq"]
+fn every_linked_crate_has_a_licence_text_and_no_other_crate_is_listed() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/packaging/crate-notices");
+    let notices = Ran::of(&mut std::process::Command::new(script)).succeeds().stdout;
+    let lists = |name: &str, end: &str| {
+        notices.lines().any(|line| line.starts_with(&format!("{name} ")) && line.ends_with(end))
+    };
+    assert!(lists("zstd-sys", ": zstd/LICENSE") && lists("ring", ": LICENSE-BoringSSL"));
+    // A crate for tests, a macro, and a crate for Windows.
+    assert!(!["insta", "serde_derive", "windows-sys"].iter().any(|name| lists(name, "")));
+}
+
+#[test]
+#[ignore = "needs root and jq"]
+fn slow_an_archive_has_the_notices_and_an_sbom_of_each_binary() {
+    let user = User::new();
+    release::unpack(&user, "amd64");
+    user.shell(
+        r#"cd prefix/share/doc/sealift
+        grep -q 'LESSER GENERAL PUBLIC' licenses/LGPL-2.1.txt
+        if grep '@[A-Z].*@' licenses/NOTICE.md; then exit 1; fi
+        for pair in amd64:sealift arm64:sealift-linux-arm64; do
+          sbom=sbom-${pair%:*}.cdx.json binary=../../../bin/${pair#*:}
+          jq -r --arg file $binary '.metadata.component.hashes[0].content + "  " + $file' $sbom | sha256sum -c
+          glibc=$(jq -er '.components[] | select(.name == "glibc").version' $sbom)
+          grep -F "| ${pair%:*} | \`glibc\` $glibc |" licenses/NOTICE.md
+          # Panic messages have the paths of their crates, whatever cargo says is linked.
+          crates=$(grep -aoP 'registry/src/[^/]+/\K[\w+.-]+' $binary | sort -u)
+          for crate in $crates; do
+            jq -er --arg crate $crate '.components[] | select(.name + "-" + .version == $crate)
+              | .name + " " + .version' $sbom | grep -xFf - licenses/crates.txt
+          done
+        done"#,
+    )
+    .succeeds();
+}
