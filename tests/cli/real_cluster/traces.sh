@@ -19,6 +19,8 @@ if systemctl is-active -q firewalld; then
 fi
 if [ -e /etc/ufw/user.rules ]; then sed 's/^/ufw /' /etc/ufw/user*.rules; fi
 if [ -e /sys/fs/selinux/enforce ]; then semodule -l | sed 's/^/module /'; fi
-find /etc /opt /root /usr/local /usr/libexec /var/lib /var/tmp /home ! -type d ! -path '/var/lib/systemd/*' ! -path '/var/lib/sudo/*'
+# NetworkManager writes its own state when the host shuts down.
+find /etc /opt /root /usr/local /usr/libexec /var/lib /var/tmp /home ! -type d ! -path '/var/lib/systemd/*' ! -path '/var/lib/sudo/*' \
+  ! -path /var/lib/NetworkManager/NetworkManager.state ! -path /var/lib/NetworkManager/seen-bssids
 ls -d /*
 sed 's/^/alias /' /etc/hosts
