@@ -149,9 +149,9 @@ fn home() -> Result<PathBuf> {
     let folder = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
     let data = folder("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
     let home = folder("SEALIFT_HOME").or_else(|| Some(data?.join("sealift"))).ok_or_else(|| {
-        Error::input("there is no home folder to keep images in").with_help("set SEALIFT_HOME")
+        Error::input("there is no home directory to keep images in").with_help("set SEALIFT_HOME")
     })?;
-    std::path::absolute(home).context("cannot find the working folder")
+    std::path::absolute(home).context("cannot find the working directory")
 }
 
 /// Runs the part of a command that talks to hosts.

@@ -137,7 +137,7 @@ fn read(path: &Path) -> Result<Pins> {
     let (text, path) = (text::read(path, 16 << 20)?, path.display());
     let malformed = |error: serde_json::Error| {
         Error::input(format!("{path} is malformed: {error}"))
-            .with_help("mend it, or make it again with --update-lock")
+            .with_help("correct it, or create it again with --update-lock")
     };
     let Versioned { version } = serde_json::from_str(&text).map_err(malformed)?;
     if version > VERSION_WITH_CHARTS {

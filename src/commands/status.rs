@@ -25,7 +25,7 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     app.show(&status, || printable(&render(&status)))?;
     if status.drift {
         return Err(Error::failed(format!("cluster {} is not as wanted", status.cluster))
-            .with_help("`sealift apply` mends what it can; with --dry-run it shows how"));
+            .with_help("run `sealift apply` to reconcile; --dry-run shows its plan"));
     }
     Ok(())
 }

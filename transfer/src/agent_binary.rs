@@ -133,7 +133,7 @@ impl Launch<'_> {
                 }
                 "unsafe" => {
                     return Err(Error::failed(format!("others than root can write to {root}"))
-                        .with_help("make it and its folder programs root's, with mode 755"));
+                        .with_help("make root the owner of it and of its directory `programs`, with mode 755"));
                 }
                 _ => {
                     let error = process.end.failure(format!("cannot put sealift in {root}")).await;

@@ -26,7 +26,7 @@ pub(crate) fn check_place(root: &str, slot: &str) -> Result<()> {
     if !is_slot_name(slot) {
         return Err(Error::input(format!("{slot:?} cannot name a slot")));
     } else if !root.starts_with('/') {
-        return Err(Error::input(format!("the folder {root:?} is not an absolute path")));
+        return Err(Error::input(format!("the directory {root:?} is not an absolute path")));
     }
     Ok(())
 }

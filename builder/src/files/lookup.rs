@@ -145,7 +145,9 @@ pub(crate) trait Source {
                     let more = if names.len() > 12 { ", ..." } else { "" };
                     return error.with_help(match text::nearest(part, &names) {
                         Some(near) if near != part => format!("did you mean {folder}{near}{rest}?"),
-                        Some(_) => format!("{folder}{part} is no folder, or a link to nothing"),
+                        Some(_) => {
+                            format!("{folder}{part} is not a directory, or is a dangling symlink")
+                        }
                         None if names.is_empty() => format!("{there} is empty"),
                         None => format!(
                             "{there} holds {}{more}",

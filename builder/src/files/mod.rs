@@ -136,7 +136,9 @@ impl Files {
             match self.get(&parent) {
                 Some(Item::Folder { .. }) => {}
                 Some(_) => {
-                    return Err(Error::input(format!("cannot make {path}: {parent} is no folder")));
+                    return Err(Error::input(format!(
+                        "cannot make {path}: {parent} is not a directory"
+                    )));
                 }
                 None => self.put(parent, Item::FOLDER)?,
             }

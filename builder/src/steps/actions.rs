@@ -184,7 +184,7 @@ fn check(session: &Session, folder: &TreePath, actions: &[Action]) -> Result<()>
             session.gaps.add(Gap::new(
                 path,
                 problem,
-                "give APP the folder of the one kustomization that is to be applied",
+                "give APP the directory of the one kustomization that is to be applied",
             ));
         }
     }

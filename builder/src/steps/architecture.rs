@@ -40,7 +40,7 @@ pub(crate) fn check(stage: &Stage) -> Result<()> {
         let path = path.to_string();
         let declared = std::iter::once(name).chain(*others).any(|name| path.contains(name));
         if !(*name == wanted || (*name, wanted) == ("386", "amd64") || declared) {
-            wrong.push(format!("{path} is a program for {name}"));
+            wrong.push(format!("{path} is a binary for {name}"));
         }
     }
     if wrong.is_empty() {
@@ -50,6 +50,6 @@ pub(crate) fn check(stage: &Stage) -> Result<()> {
     wrong.truncate(10);
     wrong.extend(more);
     Err(Error::input(wrong.join("\n"))
-        .context(format!("the image is for {}, and not all its programs are", stage.image.platform))
+        .context(format!("the image is for {}, and not all its binaries are", stage.image.platform))
         .with_help("choose each platform's own with ${ARCH}, as in COPY ${ARCH}/bin bin"))
 }

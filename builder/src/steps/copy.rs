@@ -44,7 +44,7 @@ pub(super) fn make_folder(files: &mut Files, path: &str) -> Result<()> {
     match files.resolve(path.as_bytes())? {
         (path, None) => files.put(TreePath::new(path)?, Item::FOLDER),
         (_, Some(Item::Folder { .. })) => Ok(()),
-        (_, Some(_)) => Err(Error::input(format!("{path} is a file, not a folder"))),
+        (_, Some(_)) => Err(Error::input(format!("{path} is a file, not a directory"))),
     }
 }
 
@@ -146,7 +146,7 @@ impl Target<'_> {
 
     fn folder(&mut self, name: &[u8], source: &dyn Source, folder: &[u8]) -> Result<()> {
         if self.copy.checksum.is_some() && source.is_context() {
-            return Err(Error::input("--checksum is for a file, and this is a folder"));
+            return Err(Error::input("--checksum is for a file, and this is a directory"));
         }
         let top = self.path(name, true)?;
         match self.files.get(&top) {
@@ -154,7 +154,7 @@ impl Target<'_> {
             None | Some(Item::Folder { .. }) => {}
             Some(_) => {
                 let top = String::from_utf8_lossy(&top);
-                return Err(Error::input(format!("cannot copy a folder onto the file {top}")));
+                return Err(Error::input(format!("cannot copy a directory onto the file {top}")));
             }
         }
         source.walk(folder, &mut |below, mut item| {

@@ -37,7 +37,7 @@ impl<'a> Sink<'a> {
         let (whole, part_size) = match output {
             Output::Stream(stream) => return Ok(Self::Stream(stream)),
             Output::File(path) if path.is_dir() => {
-                return Err(Error::input(format!("{} is a folder", path.display())));
+                return Err(Error::input(format!("{} is a directory", path.display())));
             }
             // A pipe, a tape or `/dev/stdout` must be written to, and never replaced.
             Output::File(path)

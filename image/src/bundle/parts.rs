@@ -56,7 +56,7 @@ impl Parts {
         if !missing.is_empty() {
             let tally = format!("{} of its {} parts", missing.len(), files.len());
             return Err(Error::damaged(format!("it lacks {tally}: {}", names(&missing)))
-                .with_help("put all the parts in one folder"));
+                .with_help("put all the parts in one directory"));
         }
         Ok(Some(Self { whole, digests, files }))
     }

@@ -61,7 +61,7 @@ impl Store {
             return Err(Error::failed(format!(
                 "it has format version {newer}, and this sealift reads up to {VERSION}"
             ))
-            .with_help("use a newer sealift, or set SEALIFT_HOME to another folder"));
+            .with_help("use a newer sealift, or set SEALIFT_HOME to another directory"));
         }
         for folder in [BLOBS, REBUILT, SIGNATURES, SCRATCH] {
             DirBuilder::new().recursive(true).mode(0o700).create(root.join(folder))?;

@@ -89,7 +89,7 @@ pub(crate) fn walk(
         let one = || {
             let kind = kind?;
             if !(kind.is_file() || kind.is_dir() || kind.is_symlink()) {
-                return Err(Error::input("it is neither a file, a folder nor a link"));
+                return Err(Error::input("it is neither a file, a directory nor a symlink"));
             }
             visit(&source, &place, &kind)?;
             for entry in

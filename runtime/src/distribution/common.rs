@@ -51,7 +51,7 @@ pub(super) fn has_programs(
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Error::input(format!("the base image lacks the programs {}", missing.join(", ")))
+    Err(Error::input(format!("the base image lacks the binaries {}", missing.join(", ")))
         .with_help(format!("each must be in the image and executable; see {example}")))
 }
 

@@ -43,7 +43,7 @@ pub(crate) fn share_out(edits: &[FileEdit], contents: &mut [ClusterImage]) -> Re
                 || tree.is_folder(&path)
             {
                 return Err(Error::input(format!("a Config cannot change {path}")).with_help(
-                    "it is a folder, a static pod or a service; change it in the image",
+                    "it is a directory, a static pod or a service; change it in the image",
                 ));
             }
             let has = |suffix: &[u8]| tree.get([path.as_bytes(), suffix].concat()).is_some();

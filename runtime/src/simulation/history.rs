@@ -370,7 +370,7 @@ impl History {
                 && (planned.desired.mode.snapshot().is_some() || planned.desired.mode.is_destroy());
             let masters = || planned.desired.record.masters();
             self.network.state().world.may_pause =
-                masters().filter(|it| it.readdressing.is_some()).count() * 2 > masters().count();
+                masters().filter(|it| it.readdressing.is_some()).count() * 2 >= masters().count();
             self.was_deleting |= planned.desired.mode.is_destroy();
             outcome = planned.apply().await?;
         }

@@ -5,7 +5,7 @@ use sealift_image::{Error, Result};
 use super::command::Command;
 use super::history::{Ending, History};
 use super::invariants::members;
-use super::network::Link;
+use super::network::{Fault, Link};
 use super::world::{HOSTS, HostId, World, host_in};
 use crate::agent::kubeadm::etcd_relay::EtcdRelay;
 
@@ -22,7 +22,9 @@ impl History {
         let moves = |old, new| hosts.iter().map(|host| (*host, old, new)).collect();
         self.operators[0].via.clear();
         let first = self.switch_subnets(moves(0, 1));
-        let fault = self.fault(&hosts);
+        // After a lost write, the user must choose a copy of the record first.
+        let fault =
+            Some(self.fault(&hosts)).filter(|it| *it != Fault::LostWrite).unwrap_or(Fault::Kill);
         self.run(0, &first, &[fault]).await;
         for host in 0..HOSTS {
             let world = &mut self.network.state().world;

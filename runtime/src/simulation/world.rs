@@ -53,7 +53,7 @@ pub(super) struct World {
     pub(super) violations: Vec<String>,
     /// Set while a command runs whose purpose is to drop the cluster's data.
     pub(super) may_drop_data: bool,
-    /// Set while most control-plane hosts take new addresses, and so may all restart at once.
+    /// Set while half of the control-plane hosts or more take new addresses, and so may all restart at once.
     pub(super) may_pause: bool,
     /// Set from when a host goes down until the next step begins, as no check can be that fresh.
     pub(super) is_surprised: bool,

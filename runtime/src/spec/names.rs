@@ -51,8 +51,10 @@ impl FromStr for HostPath {
                 && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
         };
         if !text.starts_with('/') || names.is_empty() || !names.iter().all(is_plain) {
-            return Err(Error::input(format!("{text:?} cannot be used as a folder on the hosts"))
-                .with_help("give an absolute path below /, of letters, digits and . _ - +"));
+            return Err(Error::input(format!(
+                "{text:?} cannot be used as a directory on the hosts"
+            ))
+            .with_help("give an absolute path below /, of letters, digits and . _ - +"));
         }
         Ok(Self(format!("/{}", names.join("/"))))
     }

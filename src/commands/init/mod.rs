@@ -72,7 +72,7 @@ pub(super) fn run(Args { folder, kubernetes, mut with, hosts }: Args, app: &App)
     let mut paths = files.iter().map(|(name, _)| folder.join(name));
     if let Some(taken) = paths.find(|path| path.symlink_metadata().is_ok()) {
         return Err(Error::input(format!("{} exists, so nothing was written", taken.display()))
-            .with_help("name a new folder: `sealift init FOLDER`"));
+            .with_help("name a new directory: `sealift init DIRECTORY`"));
     }
     for (name, text) in &files {
         let path = folder.join(name);
@@ -88,7 +88,7 @@ pub(super) fn run(Args { folder, kubernetes, mut with, hosts }: Args, app: &App)
         let next =
             [&format!("build -t {base} kubernetes"), "build -t shop:v1 .", "apply -f Clusterfile"];
         let next = next.map(|command| format!("\n  sealift {command}")).concat();
-        format!("Wrote to {folder}:\n  {names}\n\n{first}Then, in that folder:{next}")
+        format!("Wrote to {folder}:\n  {names}\n\n{first}Then, in that directory:{next}")
     })
 }
 

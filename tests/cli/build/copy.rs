@@ -172,7 +172,7 @@ fn a_destination_follows_links_inside_the_image() {
     user.builds("FROM scratch\nCOPY root .\nCOPY f bin", "--dialect new").succeeds();
     assert_eq!(user.listing(), "bin@ usr/bin/a usr/bin/f");
     let file = "FROM scratch\nCOPY f f\nCOPY f f/g";
-    user.builds(file, "--dialect new").fails(2, &["Kubefile:3", "f is no folder"]);
+    user.builds(file, "--dialect new").fails(2, &["Kubefile:3", "f is not a directory"]);
 }
 
 #[test]

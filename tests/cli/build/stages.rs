@@ -73,7 +73,7 @@ fn a_program_or_a_base_for_another_platform_fails_by_name() {
     user.write("amd64/bin/tool", program_for(62)).shell("chmod +x amd64/bin/tool").succeeds();
     let both = "--platform linux/amd64,linux/arm64";
     user.builds("FROM scratch\nCOPY amd64/bin bin", both)
-        .fails(2, &["linux/arm64", "bin/tool is a program for amd64"]);
+        .fails(2, &["linux/arm64", "bin/tool is a binary for amd64"]);
     assert!(user.image_names().is_empty());
     user.builds("FROM scratch\nCOPY amd64 amd64", both).succeeds();
     user.builds("FROM scratch", "--platform linux/amd64 -t base:v1").succeeds();

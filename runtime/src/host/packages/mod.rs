@@ -117,7 +117,7 @@ pub(crate) async fn install(
             .timeout(DEADLINE);
         host.run(command).await.map_err(|error| {
             error.with_help(
-                "if a dependency is unmet, add its package to the folder that PACKAGES names",
+                "if a dependency is unmet, add its package to the directory that PACKAGES names",
             )
         })?;
     }

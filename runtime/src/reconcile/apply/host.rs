@@ -208,9 +208,7 @@ impl Run<'_> {
             return Ok(());
         };
         let checked = self.ask(address, request).await;
-        checked.map_err(|error| {
-            error.with_help("mend the documents beside the Cluster in the Clusterfile")
-        })
+        checked.map_err(|error| error.with_help("correct the kubeadm documents in the Clusterfile"))
     }
 
     pub(super) async fn set_up(&self, address: &HostAddress) -> Result<()> {
@@ -240,7 +238,7 @@ impl Run<'_> {
         let architecture = &self.host(address)?.platform().architecture;
         self.agent(address)?.binary().await?.ok_or_else(|| {
             Error::failed(
-                "sealift's own program, which a cluster's services need, does not run there",
+                "sealift's own binary, which a cluster's services need, does not run there",
             )
             .with_help(format!(
                 "put a static build beside this one, named sealift-linux-{architecture}"

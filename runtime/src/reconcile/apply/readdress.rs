@@ -1,5 +1,6 @@
 //! Steps for hosts that have new addresses.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use sealift_image::{Error, Result};
@@ -22,6 +23,14 @@ impl Run<'_> {
     }
 
     pub(super) async fn relay_etcd(&self, address: &HostAddress) -> Result<()> {
+        // A host that has not moved must get its own manifest back too.
+        if self.member(address)?.readdressing.is_none() {
+            self.update(|record| {
+                let own = record.members.iter_mut().filter(|it| it.address == *address);
+                own.for_each(|it| it.readdressing = Some(BTreeSet::new()));
+            })
+            .await?;
+        }
         let PlannedChange { desired, observed, .. } = self.planned;
         let masters =
             desired.record.masters().filter(|it| observed.joined(&desired.record, &it.address));

@@ -137,7 +137,7 @@ impl Survey {
                 ))
             } else if !node.is_ready() {
                 Error::failed(format!("Node {name} is not Ready"))
-                    .with_help("mend it, or delete the Node")
+                    .with_help("repair it, or delete the Node")
             } else {
                 return None;
             };
