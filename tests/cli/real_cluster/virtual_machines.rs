@@ -112,6 +112,8 @@ fn slow_a_machine_with_selinux_firewalld_and_network_manager_is_a_worker() {
 #[ignore = "needs root, the lab, Go and QEMU"]
 fn slow_a_machine_with_apparmor_ufw_sudo_rs_and_uutils_is_a_worker() {
     let site = Site::with_machine("apparmor");
+    // ufw loads its own rules for logging only with its first reload.
+    site.lab.on(2, "ufw reload").succeeds();
     let (lab, before) = (&site.lab, site.traces(2));
     lab.on(2, "sudo --version 2>&1 | grep sudo-rs; readlink /usr/bin/ls | grep coreutils; ufw status | grep ' active'").succeeds();
     let ssh = serde_json::json!({"user": "ops", "passwd": Lab::OPS_PASSWORD});
@@ -167,9 +169,9 @@ fn slow_an_arm64_machine_joins_an_amd64_cluster_and_runs_a_pod() {
         "IMAGE --from=oci:${ARCH}/oci:busybox busybox:1.35.0\nAPP web local://web.yaml\nLAUNCH web";
     user.write("Kubefile", format!("{base}{web}\n")).write("web.yaml", include_str!("web.yaml"));
     let arguments = upgrades::arguments(NEWEST, &user.path("amd64").display().to_string());
-    user.types(&format!(
-        "sealift build -t web:v1 --platform linux/amd64,linux/arm64 --offline --no-lock {arguments} ."
-    ))
+    user.sealift(&words(&format!(
+        "build -t web:v1 --platform linux/amd64,linux/arm64 --offline --no-lock {arguments} ."
+    )))
     .succeeds();
 
     let sealift = |line: &str| {
