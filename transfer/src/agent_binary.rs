@@ -18,7 +18,7 @@ use crate::host::Process;
 use crate::lenders::{Lenders, Turn};
 use crate::single_flight::SingleFlight;
 use crate::stamp::Stamp;
-use crate::tasks::{Background, blocking};
+use crate::tasks::blocking;
 use crate::watchdog::Watchdog;
 use crate::{Command, Host};
 
@@ -41,6 +41,8 @@ struct Binary {
 
 /// Hears how the binary's upload goes.
 pub(crate) trait Upload: Sync {
+    /// The host has no release either.
+    fn is_empty_host(&self) {}
     fn begin(&self, _bytes: u64) {}
     fn sent(&self, bytes: u64);
 }
@@ -92,10 +94,6 @@ impl Launch<'_> {
         let stat =
             rustix::fs::stat(&path).with_context(|| format!("cannot read {}", path.display()))?;
         let binary = BINARIES.get(Stamp::of(&stat), || Binary::open(path)).await?;
-        // One that has never been sent from here is likely to be asked for.
-        let is_new = !GZIPPED.path(self.store, binary.digest)?.exists();
-        let (early, store) = (binary.clone(), self.store.clone());
-        is_new.then(|| Background::spawn(async move { early.gzipped(&store).await }).detach());
 
         let command = Command::script(include_str!("agent_binary.sh"))
             .named(name)
@@ -121,6 +119,10 @@ impl Launch<'_> {
                 return Ok(Start::Running(process, Running { path, pid }));
             }
             let bytes = match word.trim() {
+                "empty" => {
+                    upload.is_empty_host();
+                    continue;
+                }
                 "borrow" => {
                     _turn = self.borrow(binary, &mut process).await?;
                     continue;

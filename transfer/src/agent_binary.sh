@@ -31,6 +31,7 @@ if ! { [ "$verify" = false ] && [ -f "$directory/stamp" ] && read -r known <"$di
   if ! { [ -f "$binary" ] && [ "$(sha256sum <"$binary")" = "$digest  -" ]; }; then
     part=$(mktemp "$directory/part.XXXXXX")
     trap 'rm -f "$part"' EXIT
+    [ -d "${directory%/*/*}/releases" ] || echo empty
     if ! borrow; then
       if command -v gzip >/dev/null; then unpack() { gzip -dc; }; echo send-gzip; else unpack() { cat; }; echo send; fi
       read -r sent

@@ -57,7 +57,8 @@ pub struct Packer<'a> {
     store: &'a Store,
     library: &'a Library,
     method: Method,
-    is_hurried: bool,
+    /// Set if it is hurried.
+    is_plain: Option<&'a (dyn Fn() -> bool + Sync)>,
     /// Made when the first content that is worth it comes.
     window: Option<Window>,
 }
@@ -93,7 +94,7 @@ impl<'a> Packer<'a> {
     /// Takes up to 4 GiB of scratch space in `store`, and about 300 MB of memory.
     pub fn new(store: &'a Store, library: &'a Library) -> Self {
         let method = Method { encoding: Encoding::Plain, search: Search::QUICK, check: true };
-        Self { store, library, method, is_hurried: false, window: None }
+        Self { store, library, method, is_plain: None, window: None }
     }
 
     pub fn with_encoding(self, encoding: Encoding) -> Self {
@@ -102,16 +103,17 @@ impl<'a> Packer<'a> {
 
     /// Tries many more matches, with about 300 MB more of memory.
     pub fn thorough(self) -> Self {
-        Self {
-            method: Method { search: Search::THOROUGH, ..self.method },
-            is_hurried: false,
-            ..self
-        }
+        Self { method: Method { search: Search::THOROUGH, ..self.method }, is_plain: None, ..self }
     }
 
     /// Tries few matches for a piece with [`Effort::Fast`]. For a link that waits for the patches.
-    pub fn hurried(self) -> Self {
-        Self { method: Method { search: Search::QUICK, ..self.method }, is_hurried: true, ..self }
+    /// While `is_plain` says so, such a piece also gets [`Encoding::Plain`].
+    pub fn hurried(self, is_plain: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self {
+            method: Method { search: Search::QUICK, ..self.method },
+            is_plain: Some(is_plain),
+            ..self
+        }
     }
 
     /// Does not apply each relocated patch to check it. For a receiver that checks the result,
@@ -137,8 +139,13 @@ impl<'a> Packer<'a> {
         for piece in pieces {
             let bases = self.library.slices(&piece.bases).into_iter().map(|slice| (slice, None));
             let (effort, mut method) = (effort(piece), self.method);
-            if self.is_hurried && effort.is_none_or(|it| it == Effort::Fast) {
+            if let Some(is_plain) =
+                self.is_plain.filter(|_| effort.is_none_or(|it| it == Effort::Fast))
+            {
                 method.search = Search::HURRIED;
+                if is_plain() {
+                    method.encoding = Encoding::Plain;
+                }
             }
             let own = (piece.slice.clone(), effort.map(|effort| (piece.clone(), effort)));
             for (slice, wanted) in bases.chain([own]) {

@@ -19,6 +19,9 @@ use crate::tasks::{blocking, locked};
 
 const PATCHES: Cache = Cache { name: "patches", limit: 2 << 30 };
 
+/// On a link of so many bytes a second, a relocated patch costs more time than its bytes save.
+const PLAIN_FROM: f64 = 8e6;
+
 /// Where a piece's bytes lie.
 #[derive(Clone)]
 pub(super) enum Body {
@@ -188,10 +191,13 @@ impl Order {
             is_wanted = self.interest.strong_count() > 1;
             if is_wanted { Ok(()) } else { Err(Error::failed("no host wants patches any more")) }
         };
+        // An update's plain patches are twice as large, and take both ends half the time.
+        let is_update = plan.iter().any(Piece::has_base);
+        let is_plain = || is_update && link.has_exceeded(PLAIN_FROM);
         let packed = PATCHES.trim(store).and_then(|()| {
             Packer::new(store, &library)
                 .with_encoding(Encoding::Relocated)
-                .hurried()
+                .hurried(&is_plain)
                 .unchecked()
                 .pack(plan, effort, keep)
         });

@@ -1,14 +1,17 @@
 //! One attempt at one host, from starting its agent to its last word.
 
 use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use sealift_image::delta::Piece;
 use sealift_image::{Error, Result};
 
 use super::HostDelivery;
 use super::agent_channel::Replies;
+use super::bodies::Interest;
 use super::piece_tracker::Seat;
 use super::plan::Plan;
 use super::send::Sender;
@@ -20,6 +23,9 @@ use crate::watchdog::Watchdog;
 
 /// Less than this is not worth the round trips that SFTP and passing on take to set up.
 const MUCH: u64 = 4 << 20;
+
+/// After this time, an upload that is short of so many bytes shows a link on which patches pay.
+const SLOW_UPLOAD: (Duration, u64) = (Duration::from_millis(600), 11_000_000);
 
 impl HostDelivery {
     /// Gives the path of the program as well, if it ran.
@@ -38,11 +44,16 @@ impl HostDelivery {
         args.extend(run.verify.then_some("--verify"));
         args.extend(run.host_lock.iter().flat_map(|lock| ["--unless-locked", lock]));
         args.extend(["--", root, slot, &release]);
-        match launch.start("sealift agent receive", &args).await? {
+        let mut interest = None;
+        let start = tokio::select! {
+        start = launch.start("sealift agent receive", &args) => start?,
+        never = self.patch_ahead(&mut interest) => match never {},
+        };
+        match start {
             Start::Running(process, agent) => {
                 let replies = Replies::new(process, self.tally.clone(), watchdog.clone());
                 let stalled = tokio::select! {
-                    outcome = self.converse(replies) => return Ok((outcome?, Some(agent.path))),
+                    outcome = self.converse(replies, interest) => return Ok((outcome?, Some(agent.path))),
                     stalled = watchdog.expired() => stalled,
                 };
                 if let Err(error) = agent.kill(host).await {
@@ -60,7 +71,24 @@ impl HostDelivery {
         }
     }
 
-    async fn converse(&self, mut replies: Replies) -> Result<Outcome> {
+    /// While sealift's binary is on its slow way to a host that has nothing, the plan is known
+    /// already, and this machine is idle.
+    async fn patch_ahead(&self, interest: &mut Option<Interest>) -> Infallible {
+        let Self { run, tally, .. } = self;
+        tally.uploading.notified().await;
+        tokio::time::sleep(SLOW_UPLOAD.0).await;
+        if tally.is_empty_host.load(Relaxed) && tally.program.load(Relaxed) < SLOW_UPLOAD.1
+// The copy makes the same plan, and reports its failure.
+&& let Ok(plan) = run.planner.plan(&self.release, Vec::new(), Vec::new()).await
+&& let Some(first) = plan.pieces.iter().position(Piece::is_patchable)
+        {
+            *interest = Some(run.bodies.interest());
+            run.bodies.patch(&plan.pieces, first, &run.meter).await;
+        }
+        std::future::pending().await
+    }
+
+    async fn converse(&self, mut replies: Replies, interest: Option<Interest>) -> Result<Outcome> {
         let Holdings { releases, begun, pack, room_to_keep } = match replies.hear().await?.0 {
             Reply::Done(outcome) => return Ok(outcome),
             Reply::Holdings(holdings) => holdings,
@@ -72,7 +100,7 @@ impl HostDelivery {
         let seat =
             if is_much && self.run.hosts > 1 { self.take_seat(&mut replies).await? } else { None };
         let mut leaving = Leaving(seat.clone());
-        let sender = Sender::new(self, replies.channel.clone(), seat, room_to_keep);
+        let sender = Sender::new(self, replies.channel.clone(), seat, room_to_keep, interest);
         let _opening = is_much.then(|| Background::spawn(sender.clone().open_pack(pack)));
         let files: HashSet<_> =
             due.iter().flat_map(|&at| plan.pieces[at].spans()).map(|it| it.0).collect();

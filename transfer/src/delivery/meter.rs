@@ -54,6 +54,12 @@ impl Meter {
         reading.is_slow
     }
 
+    /// Whether the link has carried a little already, and faster than `rate` bytes a second.
+    pub(super) fn has_exceeded(&self, rate: f64) -> bool {
+        let reading = self.now();
+        reading.bytes > 1e6 && reading.bytes > rate * reading.seconds
+    }
+
     /// Bytes a second, once the link has been busy for a while.
     pub(super) fn settled_rate(&self) -> Option<f64> {
         let reading = self.now();

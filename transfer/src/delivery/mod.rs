@@ -13,13 +13,14 @@ mod send;
 mod sftp;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sealift_image::report::{Reporter, Size, Task};
 use sealift_image::{Digest, ErrorKind, Result, Store, Tree};
 use serde::Serialize;
+use tokio::sync::Notify;
 use tracing::Instrument;
 
 use self::plan::{Planner, Release};
@@ -85,6 +86,9 @@ struct Tally {
     files: AtomicU64,
     /// The content that the host has taken in.
     applied: AtomicU64,
+    is_empty_host: AtomicBool,
+    /// Tells that sealift's binary has begun to leave.
+    uploading: Notify,
     /// The progress bar, and how far it has come.
     bar: Mutex<(Option<Task>, u64)>,
 }
@@ -106,7 +110,12 @@ impl Tally {
 }
 
 impl Upload for Tally {
+    fn is_empty_host(&self) {
+        self.is_empty_host.store(true, Relaxed);
+    }
+
     fn begin(&self, bytes: u64) {
+        self.uploading.notify_one();
         self.expect(bytes);
     }
 

@@ -76,6 +76,7 @@ impl Sender {
         channel: Arc<AgentChannel>,
         seat: Option<Seat>,
         room_to_keep: u64,
+        interest: Option<Interest>,
     ) -> Arc<Self> {
         let in_flight = (ALL_IN_FLIGHT / delivery.run.hosts).clamp(2 * PART as usize, IN_FLIGHT);
         Arc::new(Self {
@@ -91,7 +92,7 @@ impl Sender {
             turn: tokio::sync::Mutex::default(),
             in_flight: Arc::new(Semaphore::new(in_flight)),
             meter: Meter::default(),
-            interest: Mutex::default(),
+            interest: interest.into(),
         })
     }
 
@@ -189,7 +190,9 @@ impl Sender {
             let is_slow = self.run.meter.is_slow(1).unwrap_or(*is_update)
                 || self.meter.is_slow(self.run.hosts) == Some(true);
             let is_slow = is_slow && !self.host.is_local();
-            *locked(&self.interest) = is_slow.then(|| bodies.interest());
+            if is_slow || self.run.meter.is_slow(1).is_some() {
+                *locked(&self.interest) = is_slow.then(|| bodies.interest());
+            }
             let patch = if is_slow {
                 bodies.patch(plan, *index, &self.run.meter).await
             } else {
