@@ -66,7 +66,20 @@ impl Wanted {
         self.images.append(&mut self.image);
         crate::arguments::hide_values(&self.env, &app.reporter);
         let unnamed = if or_here { Unnamed::Default } else { self.hosts.unnamed() };
+        let names_nothing =
+            self.reach.cluster.is_none() && self.hosts.unnamed() == Unnamed::OnlyKnown;
         let (operator, file) = self.reach.open_or(unnamed, app)?;
+        // Any image may be a base, so the image does not tell which of the two was meant.
+        if or_here
+            && names_nothing
+            && operator.via.is_empty()
+            && let Some(known) = Operator::only_known(&operator.home)
+            && known != operator.cluster
+        {
+            app.reporter.warn(format!(
+                "no hosts are named, so this installs a new cluster on this machine; to add the image to cluster {known}, pass --cluster {known}"
+            ));
+        }
         let complete = !file.cluster.hosts.is_empty();
         let mut cluster = file.cluster;
         self.hosts.add_to(&mut cluster.hosts)?;

@@ -25,6 +25,7 @@ fn the_only_known_cluster_needs_no_name_and_its_images_are_named_as_in_the_store
     for line in ["delete --all --yes", "restore --snapshot daily --yes"] {
         fleet.sealift(line).fails(2, &["no cluster my-cluster", "--cluster: shop"]);
     }
+    fleet.sealift("run missing:1").fails(2, &["a new cluster on this machine", "--cluster shop"]);
     fleet.sealift("run app:1 -c till --masters 10.77.0.12").succeeds();
     fleet.sealift("status").fails(2, &["--cluster: shop, till"]);
     fleet.sealift("delete --all --yes -c shop").succeeds();
