@@ -1,4 +1,4 @@
-//! What every command is handed: the home folder, the store, and the way to the user.
+//! What every command is handed: the home directory, the store, and the way to the user.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -19,10 +19,10 @@ pub(crate) struct Options {
     /// Print results, progress and errors as JSON
     #[arg(long, global = true)]
     json: bool,
-    /// Show no progress; results, warnings and errors remain
+    /// Hide progress; still print results, warnings and errors
     #[arg(short, long, global = true)]
     quiet: bool,
-    /// Show the log on standard error; SEALIFT_LOG can filter it
+    /// Print the log to standard error; the environment variable SEALIFT_LOG filters it
     #[arg(short, long, global = true, value_name = "BOOL", hide_possible_values = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", action = clap::ArgAction::Append)]
     debug: Vec<bool>,
@@ -73,7 +73,7 @@ impl App {
         Self { options, reporter, bars, log }
     }
 
-    /// The folder of all that sealift keeps on this machine.
+    /// The directory of all that sealift keeps on this machine.
     pub(crate) fn home(&self) -> Result<PathBuf> {
         home()
     }

@@ -3,15 +3,15 @@
 /// In the order of their launch. Policies come first, so that no pod ever runs without them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub(super) enum AddOn {
-    /// NetworkPolicies are enforced, by kube-router
+    /// NetworkPolicy enforcement, with kube-router
     NetworkPolicy,
-    /// Volumes on the hosts' disks, by local-path-provisioner
+    /// PersistentVolumes on the hosts' disks, with local-path-provisioner
     Storage,
-    /// Addresses for LoadBalancer Services, by MetalLB
+    /// Addresses for LoadBalancer Services, with MetalLB
     LoadBalancer,
-    /// An ingress controller, Traefik
+    /// An ingress controller, with Traefik
     Ingress,
-    /// `kubectl top` and autoscaling, by metrics-server
+    /// `kubectl top` and autoscaling, with metrics-server
     Metrics,
 }
 

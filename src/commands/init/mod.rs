@@ -23,10 +23,10 @@ const BASE_KUBEFILE: &str = include_str!("../../../examples/kubernetes/Kubefile"
   sealift init shop --masters 10.0.0.11 --nodes 10.0.0.12
   sealift init shop --with storage,ingress,metrics")]
 pub(crate) struct Args {
-    /// Where to write. No file is replaced
-    #[arg(default_value = ".")]
+    /// The directory to write to; existing files are never replaced
+    #[arg(default_value = ".", value_name = "DIR")]
     folder: PathBuf,
-    /// The version of Kubernetes, as 1.36 or 1.36.3 [default: the newest that sealift knows]
+    /// The Kubernetes version, such as 1.36 or 1.36.3 [default: the newest that sealift knows]
     #[arg(long, value_name = "VERSION")]
     kubernetes: Option<KubernetesVersion>,
     /// Add-ons to start before the applications
