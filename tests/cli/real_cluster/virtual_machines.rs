@@ -180,6 +180,10 @@ fn slow_an_arm64_machine_joins_an_amd64_cluster_and_runs_a_pod() {
     };
     user.write("Clusterfile", KUBELET);
     sealift("run web:v1 -f Clusterfile --masters 10.77.0.11");
+    // The lab has no CoreDNS for arm64, and `status` would report its crashes.
+    let on_amd64 =
+        r#"{"spec":{"template":{"spec":{"nodeSelector":{"kubernetes.io/arch":"amd64"}}}}}"#;
+    site.kubectl(&format!("-n kube-system patch deployment coredns -p '{on_amd64}'"));
     lab.vm(&["up", "2", "arm64"]).succeeds();
     lab.eventually(2, "systemctl is-system-running --wait");
     let before = site.traces(2);
