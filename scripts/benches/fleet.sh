@@ -53,7 +53,7 @@ on() {
   measure "$hosts" exec env HOME="$WORK" sealift "${@:2}" --pk "$lab/key" --known-hosts "$lab/known_hosts"
 }
 
-declare -A took
+declare -A took used
 for count in 25 250; do
   printf 'kind: Cluster\nspec:\n  image: app:1\n  hosts: [{ips: [127.0.0.1:3001], roles: [master]}, {ips: [%s], roles: [node]}]\n' \
     "$(first $count | cut -d, -f2-)" >"$WORK/Clusterfile"
@@ -61,16 +61,17 @@ for count in 25 250; do
     exec 8>&- && sleep 0.5 && delayed $delay "${pairs[@]}"
     [ $delay != 0 ] || { on $count apply -f "$WORK/Clusterfile" && check current $count; }
     on $count status
-    took[status $delay $count]=$seconds
+    took[status $delay $count]=$seconds used[status $delay $count]=$cpu_seconds
     on $count apply -f "$WORK/Clusterfile" --json
     grep -q '"changed": false' "$WORK/output" || die "apply had something to do"
-    took[apply $delay $count]=$seconds
+    took[apply $delay $count]=$seconds used[apply $delay $count]=$cpu_seconds
   done
 done
 for delay in 200 0; do
   for command in status apply; do
     few=${took[$command $delay 25]} many=${took[$command $delay 250]}
-    row "\`$command\` with nothing to do, $delay ms round trip" "25: $few s" "$many s" '≤ 4× time' \
+    row "\`$command\` with nothing to do, $delay ms round trip" "25: $few s" \
+      "$many s; the operator's CPU ${used[$command $delay 250]} s" '≤ 4× time' \
       "$(ratio "$many" "$few")× time: $(verdict "$many <= 4 * $few")"
   done
 done
