@@ -107,31 +107,9 @@ pub(super) fn create_join_token(node: &LocalNode, config: &str, role: Role) -> R
         let uploaded = (role == Role::Master).then(upload).transpose()?;
         let admin = node.profile.admin_kubeconfig();
         let command = kubeadm(&["token", "create", "--print-join-command", "--kubeconfig", admin])?;
-        await_signature(node, &command);
         Ok(match uploaded.as_ref().and_then(|text| text.lines().last()) {
             Some(key) => format!("{command} --certificate-key {key}"),
             None => command,
         })
     })
-}
-
-/// `kubeadm join` looks for its token's signature only every five seconds, so it ends sooner if it
-/// starts once that is there. If the signature never comes, `kubeadm join` reports that.
-fn await_signature(node: &LocalNode, join_command: &str) {
-    let token = join_command.split_whitespace().skip_while(|word| *word != "--token").nth(1);
-    // The part before the dot is public.
-    let Some((id, _)) = token.and_then(|token| token.split_once('.')) else { return };
-    waiting_for(format_args!("the controller manager to sign the join token"));
-    let wait = node.profile.command("kubectl").args([
-        "wait",
-        "configmap/cluster-info",
-        "--namespace=kube-public",
-        &format!("--for=jsonpath={{.data.jws-kubeconfig-{id}}}"),
-        "--timeout=20s",
-        "--kubeconfig",
-        node.profile.admin_kubeconfig(),
-    ]);
-    if let Err(error) = node.machine.run(wait) {
-        tracing::debug!(%error, "the join token is not signed yet");
-    }
 }
