@@ -66,8 +66,9 @@ impl Wanted {
         self.images.append(&mut self.image);
         crate::arguments::hide_values(&self.env, &app.reporter);
         let unnamed = if or_here { Unnamed::Default } else { self.hosts.unnamed() };
-        let names_nothing =
-            self.reach.cluster.is_none() && self.hosts.unnamed() == Unnamed::OnlyKnown;
+        let names_nothing = self.reach.cluster.is_none()
+            && self.reach.file.is_none()
+            && self.hosts.unnamed() == Unnamed::OnlyKnown;
         let (operator, file) = self.reach.open_or(unnamed, app)?;
         // Any image may be a base, so the image does not tell which of the two was meant.
         if or_here
@@ -77,7 +78,7 @@ impl Wanted {
             && known != operator.cluster
         {
             app.reporter.warn(format!(
-                "no hosts are named, so this installs a new cluster on this machine; to add the image to cluster {known}, pass --cluster {known}"
+                "no hosts are named, so the target is a new cluster on this machine; for cluster {known}, pass --cluster {known}"
             ));
         }
         let complete = !file.cluster.hosts.is_empty();

@@ -26,6 +26,17 @@ fn the_only_known_cluster_needs_no_name_and_its_images_are_named_as_in_the_store
         fleet.sealift(line).fails(2, &["no cluster my-cluster", "--cluster: shop"]);
     }
     fleet.sealift("run missing:1").fails(2, &["a new cluster on this machine", "--cluster shop"]);
+    fleet.user.write(
+        "Other",
+        "kind: Cluster\nspec: {image: 'missing:1', hosts: [{ips: [10.77.0.12], roles: [master]}]}",
+    );
+    assert!(
+        !fleet
+            .sealift("preflight -f Other")
+            .fails(2, &["missing:1"])
+            .stderr
+            .contains("a new cluster")
+    );
     fleet.sealift("run app:1 -c till --masters 10.77.0.12").succeeds();
     fleet.sealift("status").fails(2, &["--cluster: shop, till"]);
     fleet.sealift("delete --all --yes -c shop").succeeds();

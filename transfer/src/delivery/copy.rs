@@ -46,8 +46,8 @@ impl HostDelivery {
         args.extend(["--", root, slot, &release]);
         let mut interest = None;
         let start = tokio::select! {
-        start = launch.start("sealift agent receive", &args) => start?,
-        never = self.patch_ahead(&mut interest) => match never {},
+            start = launch.start("sealift agent receive", &args) => start?,
+            never = self.patch_ahead(&mut interest) => match never {},
         };
         match start {
             Start::Running(process, agent) => {
@@ -77,10 +77,11 @@ impl HostDelivery {
         let Self { run, tally, .. } = self;
         tally.uploading.notified().await;
         tokio::time::sleep(SLOW_UPLOAD.0).await;
-        if tally.is_empty_host.load(Relaxed) && tally.program.load(Relaxed) < SLOW_UPLOAD.1
-// The copy makes the same plan, and reports its failure.
-&& let Ok(plan) = run.planner.plan(&self.release, Vec::new(), Vec::new()).await
-&& let Some(first) = plan.pieces.iter().position(Piece::is_patchable)
+        // The copy makes the same plan, and reports its failure.
+        if tally.is_empty_host.load(Relaxed)
+            && tally.program.load(Relaxed) < SLOW_UPLOAD.1
+            && let Ok(plan) = run.planner.plan(&self.release, Vec::new(), Vec::new()).await
+            && let Some(first) = plan.pieces.iter().position(Piece::is_patchable)
         {
             *interest = Some(run.bodies.interest());
             run.bodies.patch(&plan.pieces, first, &run.meter).await;

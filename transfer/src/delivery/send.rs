@@ -190,6 +190,7 @@ impl Sender {
             let is_slow = self.run.meter.is_slow(1).unwrap_or(*is_update)
                 || self.meter.is_slow(self.run.hosts) == Some(true);
             let is_slow = is_slow && !self.host.is_local();
+            // Patches that were begun ahead go on until the link is known to be fast.
             if is_slow || self.run.meter.is_slow(1).is_some() {
                 *locked(&self.interest) = is_slow.then(|| bodies.interest());
             }
