@@ -123,11 +123,13 @@ impl Facts {
         paths: &Paths,
         requirements: &Requirements,
     ) -> Result<Self> {
+        let is_node = !requirements.modules.is_empty();
         let command = Command::script(include_str!("facts.sh"))
             .named("gathering facts")
             .arg(&paths.root)
             .env("FOLDERS", format!("{} {}", paths.root, requirements.folders.join(" ")))
             .envs([("BASE_RELEASE", BASE_RELEASE), ("RESERVED", &RESERVED.join(" "))])
+            .env("NODE", if is_node { "yes" } else { "" })
             .env("FILES", requirements.files.join("\n"))
             .env("PROGRAMS", requirements.programs.join(" "))
             .env("MODULES", requirements.modules.join(" "))
@@ -138,7 +140,6 @@ impl Facts {
             let text = host.run(command).await?.text();
             Ok(Self::parse(&text, asked, now()))
         };
-        let is_node = !requirements.modules.is_empty();
         let system = SystemFacts::gather(host, paths, is_node, requirements.etcd_folder.as_deref());
         let (general, system) = tokio::try_join!(general, system)?;
         Ok(Self { system, ..general })
@@ -236,7 +237,10 @@ impl Facts {
                 self.space
                     .insert((*folder).into(), Space { size: kibibytes(1)?, free: kibibytes(2)? });
             }
-            ("mounted", _) => self.mount_options.push(value.into()),
+            // Of several mounts in one place, the last hides the others.
+            ("mounted", [_, _, _, options, ..]) => {
+                self.mount_options = options.split(',').map(Into::into).collect()
+            }
             ("missing", _) => self.missing_programs.push(value.into()),
             ("nomodule", _) => self.missing_modules.push(value.into()),
             ("occupied", _) => self.occupied.push(value.into()),
@@ -357,6 +361,7 @@ mod tests {
 
     #[test]
     fn the_script_reads_this_machine() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let output = std::process::Command::new("sh")
             .args(["-euc", include_str!("facts.sh"), "facts", "/nonexistent/cluster"])
             .envs([("FOLDERS", "/nonexistent/cluster"), ("PROGRAMS", "sh no-such-program")])
@@ -366,6 +371,7 @@ mod tests {
                 ("FILES", "/proc\n/no such file"),
             ])
             .envs([("MODULES", ""), ("LEFTOVERS", "/proc /nonexistent"), ("UNITS", "cron")])
+            .env("NODE", "yes")
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -373,6 +379,13 @@ mod tests {
         assert_eq!(
             (facts.missing_programs, facts.leftovers),
             (vec!["no-such-program".into()], vec!["/proc".into()])
+        );
+        assert!(facts.ports.contains(&listener.local_addr().unwrap().port()));
+        assert!(facts.mount_options.iter().any(|it| it == "rw" || it == "ro"));
+        let read = |name| std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap();
+        assert_eq!(
+            [&facts.hostname, &facts.kernel],
+            [read("hostname").trim(), read("osrelease").trim()]
         );
         assert!(facts.memory > 0 && facts.cpus > 0 && facts.space["/nonexistent/cluster"].size > 0);
         assert_eq!((facts.clock_ahead, facts.missing_files), (0, vec!["/no such file".into()]));

@@ -7,8 +7,8 @@ state=/etc/sealift
 has() { command -v "$1" >/dev/null 2>&1; }
 each() { sed "s/^/$1 /"; }
 
-cat /etc/os-release /usr/lib/os-release 2>/dev/null | sed -n 's/^ID=//p; s/^ID_LIKE=//p' |
-  tr -d "\"'" | tr '\n' ' ' | each system
+printf 'system '
+sed -n "s/[\"']//g; s/^ID=//p; s/^ID_LIKE=//p" /etc/os-release /usr/lib/os-release 2>/dev/null | tr '\n' ' '
 echo
 # With no receipt, what lies there is not sealift's.
 if [ -e "$state/receipt.json" ] && [ -O "$root/rootfs/bin/containerd" ]; then
