@@ -386,6 +386,42 @@ fn a_spare_release_gives_its_untouched_files_and_none_of_a_scripts_writes() {
 }
 
 #[test]
+fn a_copy_that_stops_while_it_takes_from_the_spare_is_finished_or_replaced() {
+    let site = Site::new();
+    let trees = [1, 2, 3, 4].map(|version| {
+        let mut things = files(&[("version", &[version]), ("same", b"same")]);
+        things.extend((0..5000).map(|it| (format!("{it}").into(), Thing::File(0o644, vec![]))));
+        site.tree(&things)
+    });
+    let install = |tree: &Tree| {
+        site.stage(&Tree::default(), tree, true);
+        site.activate(tree);
+        assert!(on_disk(&site.path("current")) == in_tree(tree));
+    };
+    let under =
+        |name: &str, tree: &Tree| site.path(&format!("../../{name}/base/{}", tree.digest().hex()));
+    trees[..3].iter().for_each(install);
+
+    // First the same release follows, and then the one that was being taken apart.
+    for (spare, stopped, next) in [(0, 3, 3), (1, 0, 1)] {
+        let (spare, stopped) = (under("releases", &trees[spare]), &trees[stopped]);
+        let kept = || ["current", "previous"].map(|link| on_disk(&site.path(link)));
+        let (before, mut script) = (kept(), site.script(&Tree::default(), stopped));
+        script.truncate(1);
+        assert!(spare.is_dir() && site.run_agent(stopped.digest(), &script).0.is_err());
+        // As a kill leaves it, with some files yet to be moved.
+        let gone = spare.with_extension("gone");
+        fs::create_dir(&gone).unwrap();
+        fs::rename(under("incoming", stopped).join("same"), gone.join("same")).unwrap();
+        assert!(!spare.exists() && kept() == before);
+
+        install(&trees[next]);
+        assert!(!gone.exists());
+        assert_eq!(site.changed_files(), [""; 0]);
+    }
+}
+
+#[test]
 fn a_lost_listing_is_drift_that_a_delivery_repairs() {
     for by_agent in [true, false] {
         let site = Site::new();
