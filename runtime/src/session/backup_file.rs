@@ -239,3 +239,32 @@ async fn check(host: &Host, path: &str, expected: Digest) -> Result<()> {
         Err(Error::damaged(format!("{path} was damaged on its way")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::format::opens_whole;
+
+    #[test]
+    fn a_backup_of_0_2_opens_whole() {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(home.path().join("store")).unwrap();
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/0.2/backup");
+        let backup = Backup::open(&store, path.as_ref(), None, || Ok("fixture".into())).unwrap();
+        let [json, certificates, etcd] =
+            FILES.map(|name| std::fs::read(backup.path().join(name)).unwrap());
+
+        let record: Record = opens_whole(&json);
+        assert_eq!(*backup.record, record);
+        assert_eq!((record.version, &*record.inputs["PASSWORD"].value), (2, "not-a-secret"));
+        assert_eq!((record.trusted_keys().unwrap().len(), record.imports.len()), (2, 1));
+        assert!(record.pod_network.vxlan && record.encryption.is_settled(true));
+        assert_eq!(record.settings.control_plane_files().count(), 1);
+        assert!(record.previous.is_some() && record.unfinished_upgrade().is_none());
+
+        assert_eq!(certificates.lines().count(), 24);
+        // etcd ends a snapshot with the SHA-256 of the rest.
+        let (data, sum) = etcd.split_at(etcd.len() - 32);
+        assert_eq!(Digest::of(data).hex(), hex::encode(sum));
+    }
+}

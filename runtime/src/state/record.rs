@@ -415,33 +415,8 @@ impl UpgradeState {
 
 #[cfg(test)]
 mod tests {
-    use serde::de::DeserializeOwned;
-    use serde_json::Value;
-
     use super::*;
-    use crate::state::format::parse;
-
-    /// Later releases may add keys.
-    fn assert_kept(old: &Value, new: &Value, path: &str) {
-        match old {
-            Value::Object(entries) => {
-                entries
-                    .iter()
-                    .for_each(|(key, it)| assert_kept(it, &new[key], &format!("{path}/{key}")));
-            }
-            Value::Array(items) => {
-                assert_eq!(Some(items.len()), new.as_array().map(Vec::len), "{path}");
-                items.iter().enumerate().for_each(|(at, it)| assert_kept(it, &new[at], path));
-            }
-            _ => assert_eq!(old, new, "{path}"),
-        }
-    }
-
-    fn opens_whole<T: Serialize + DeserializeOwned>(json: &[u8]) -> T {
-        let read: T = parse(json, "the fixture").unwrap();
-        assert_kept(&serde_json::from_slice(json).unwrap(), &serde_json::json!(read), "");
-        read
-    }
+    use crate::state::format::opens_whole;
 
     #[test]
     fn a_record_and_a_receipt_of_0_1_open_whole() {

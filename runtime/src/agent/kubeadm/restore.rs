@@ -86,3 +86,29 @@ fn authorities(disk: &Disk, snapshot: &str) -> Result<Vec<(String, Vec<u8>)>> {
     }
     Ok(files)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::format::opens_whole;
+    use crate::state::record::Record;
+
+    #[test]
+    fn a_snapshot_of_0_2_gives_its_record_its_authorities_and_the_files_that_flags_name() {
+        let root = tempfile::tempdir().unwrap();
+        let archive =
+            concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/0.2/snapshots.tar.gz");
+        let mut tar = std::process::Command::new("tar");
+        assert!(tar.args(["-xf", archive]).current_dir(&root).status().unwrap().success());
+        let (disk, snapshot) = (Disk::at(&root).unwrap(), "/daily-20261231T2151Z");
+        let read = |name| disk.read_text(format!("{snapshot}/{name}")).unwrap();
+
+        let record: Record = opens_whole(read("record.json").as_bytes());
+        let authorities = authorities(&disk, snapshot).unwrap();
+        assert_eq!(authorities.len(), 2 * AUTHORITIES.len());
+        assert!(authorities.iter().all(|(_, pem)| pem.starts_with(b"-----BEGIN ")));
+        flag_files::restore(&disk, &read("certificates")).unwrap();
+        let keys = disk.read_text("/etc/sealift/security/encryption.yaml").unwrap();
+        assert!(keys.contains(&record.encryption.keys[0]));
+    }
+}

@@ -183,3 +183,15 @@ fn notify_ready() -> Result<()> {
     UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address).context("cannot reach systemd")?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_settings_of_0_2_open_whole() {
+        let json = include_bytes!("../../../../tests/fixtures/0.2/services.json");
+        let ConfigFile { config, .. } = format::opens_whole(json);
+        assert_eq!((config.vxlan, config.mtu), (true, Some(1400)));
+    }
+}
