@@ -1,10 +1,16 @@
 #!/usr/bin/env bash
-# Runs once the workloads of shop.yaml are ready. The install fails unless the shop answers.
+# Runs once the workloads of shop.yaml are ready. The install fails unless the shop serves its page.
 set -euo pipefail
 
-for _ in {1..30}; do
-  kubectl get --raw /api/v1/namespaces/default/services/shop:80/proxy/ && exit
+page=$(kubectl get configmap shop -o 'jsonpath={.data.index\.html}')
+# The kubelet refreshes a mounted ConfigMap about once a minute, or at once if its pod changes.
+kubectl annotate --overwrite pods -l app=shop "checked-at=$(date +%s)" >/dev/null || true
+for _ in {1..90}; do
+  if [ "$(kubectl get --raw /api/v1/namespaces/default/services/shop:80/proxy/)" = "$page" ]; then
+    echo "$page"
+    exit
+  fi
   sleep 1
 done
-echo "the shop does not answer" >&2
+echo "the shop does not serve its page" >&2
 exit 1
