@@ -95,10 +95,8 @@ impl ClusterClient {
         check(record)?;
         let connector = self.connector(record);
         let connect = async |address: &HostAddress| {
-            let recorded =
-                record.and_then(|record| record.member(address)).map(|member| &member.spec);
             let (host, _) = self
-                .connect(&connector, address, recorded, false)
+                .connect(&connector, address, record, false)
                 .await
                 .map_err(|e| unreachable(address, &e))?;
             host.set_patience(timeout);

@@ -9,7 +9,7 @@ use sealift_image::{Error, Result, Store, text};
 use sealift_transfer::{Connector, Host, HostAddress, HostKeys};
 
 use crate::spec::cluster::Cluster;
-use crate::spec::host::{HostSpec, Ssh};
+use crate::spec::host::Ssh;
 use crate::spec::names::Name;
 use crate::state::cache::ClusterCache;
 use crate::state::record::Record;
@@ -83,14 +83,16 @@ impl ClusterClient {
     }
 
     /// Logs in, and says which settings did it. Those that worked before come first, since
-    /// the flags of a `join` may be meant for the new host alone.
+    /// the flags of a `join` may be meant for the new host alone. A new host that refuses what was
+    /// asked for is tried with the control plane's login.
     pub(crate) async fn connect(
         &self,
         connector: &Connector,
         address: &HostAddress,
-        recorded: Option<&HostSpec>,
+        record: Option<&Record>,
         local: bool,
     ) -> Result<(Host, Ssh)> {
+        let recorded = record.and_then(|record| record.member(address));
         let is_here = |ip| std::net::UdpSocket::bind((ip, 0)).is_ok();
         if (local || recorded.is_some_and(|spec| spec.local)) && address.ip().is_some_and(is_here) {
             return Ok((Host::local(address.clone()).await?, Ssh::default()));
@@ -98,10 +100,17 @@ impl ClusterClient {
         let listed = self.file.hosts.iter().find(|host| host.address == *address);
         let asked =
             listed.map_or(self.ssh.clone(), |host| host.ssh.or(&self.ssh)).or(&self.file.ssh);
-        let mut before = recorded.map(|spec| spec.ssh.clone()).unwrap_or_default();
+        let model = recorded.or_else(|| record?.masters().find(|it| !it.local));
+        let mut before = model.map(|it| it.ssh.clone()).unwrap_or_default();
         // The record may come from another operator's machine.
         before.key_file.take_if(|file| !file.exists());
-        let (first, second) = (before.or(&asked), asked.or(&before));
+        let (first, second) = if recorded.is_some() {
+            (before.or(&asked), asked.or(&before))
+        } else {
+            // With only another key, a wrong password would be tried twice.
+            before.key_file.take_if(|_| asked.password.is_some() || asked.key_text.is_some());
+            (asked.clone(), asked.or(&before))
+        };
         match connector.connect(address, &first.login()).await {
             Ok(host) => Ok((host, first)),
             Err(error) if first.same_login(&second) => Err(error),

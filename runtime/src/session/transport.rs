@@ -91,11 +91,8 @@ impl Transport for SshTransport {
         Box::pin(async move {
             let connector = &self.client.connector(known);
             let connect = |address: &'a HostAddress| async move {
-                let recorded = known.and_then(|record| record.member(address)).map(|it| &it.spec);
-                let (host, ssh) = self
-                    .client
-                    .connect(connector, address, recorded, local == Some(address))
-                    .await?;
+                let (host, ssh) =
+                    self.client.connect(connector, address, known, local == Some(address)).await?;
                 locked(&self.hosts).insert(address.clone(), host.clone());
                 Ok((Arc::new(host) as Host, ssh))
             };
