@@ -110,20 +110,21 @@ fn show_plan(app: &App, prepared: &Prepared) -> Result<()> {
 
 fn summary(outcome: &Outcome) -> String {
     let Outcome { cluster, hosts, sent_files, sent_bytes, .. } = outcome;
-    let count = if hosts.len() == 1 { "1 host".into() } else { format!("{} hosts", hosts.len()) };
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let state = format!(
+        "Cluster {cluster} is in the desired state, on {}.",
+        counted(hosts.len() as u64, "host")
+    );
     let notes =
         outcome.notes.iter().map(|(name, text)| format!("Notes of {name}:\n{}\n", printable(text)));
     let mut lines: Vec<String> = notes.collect();
     lines.extend([match (hosts.is_empty(), outcome.changed) {
         (true, _) => format!("Cluster {cluster} is deleted."),
-        (_, false) => format!(
-            "Cluster {cluster} is as wanted, on {count}. Nothing was changed, and no file was sent."
-        ),
-        (_, true) if *sent_bytes == 0 => format!("Cluster {cluster} is as wanted, on {count}."),
-        (_, true) => format!(
-            "Cluster {cluster} is as wanted, on {count}. Sent {sent_files} files in {}.",
-            Size(*sent_bytes)
-        ),
+        (_, false) => format!("{state} Nothing was changed, and no file was sent."),
+        (_, true) if *sent_bytes == 0 => state,
+        (_, true) => {
+            format!("{state} Sent {} in {}.", counted(*sent_files, "file"), Size(*sent_bytes))
+        }
     }]);
     lines.extend(
         outcome

@@ -100,3 +100,28 @@ fn a_delete_that_was_killed_after_its_last_wipe_is_finished() {
     fleet.sealift("delete --all --yes").succeeds();
     fleet.sealift("status").fails(2, &["there is no cluster"]);
 }
+
+#[test]
+#[ignore = "needs root and the lab"]
+fn a_host_joins_with_the_clusters_login_and_follows_a_file_that_omits_it() {
+    let fleet = Fleet::up(2);
+    let lines = "INPUT --default=hello GREETING What it says\nCOPY site.conf.tmpl etc/";
+    (1..=2).for_each(|version| fleet.build(version, lines));
+    fleet.install(&[1], &[], "");
+    fleet.lab.sealift(&fleet.user, &["join", "--nodes", "10.77.0.12"]).succeeds();
+    fleet.sealift("upgrade app:2").succeeds();
+    let on_omitted = || fleet.on(2, &format!("cd {ROOT}/rootfs; cat version etc/site.conf"));
+
+    let [old, new] = ["app:2", "app:1"].map(|it| fleet.user.digest_of(it)[7..19].to_owned());
+    let change = format!("~ image app:2 ({old}) -> app:1 ({new})");
+    let plan = fleet.sealift("apply -f Clusterfile --dry-run --json").json();
+    assert_eq!(plan["changes"], serde_json::json!([change]));
+    fleet
+        .sealift("apply -f Clusterfile")
+        .fails(0, &["returns to the images", "is not in the file"]);
+    assert_eq!(on_omitted(), "1\ngreeting=hello\n");
+
+    fleet.sealift("apply -f Clusterfile --input GREETING=hi").fails(0, &["+ input GREETING"]);
+    assert_eq!(on_omitted(), "1\ngreeting=hi\n");
+    fleet.sealift("status").succeeds();
+}

@@ -272,9 +272,12 @@ impl DesiredState {
         self.note_move()?;
         self.check_way_back(store)?;
         self.note_new_settings();
-        // Settings are the whole cluster's, so hosts that were not named take them too.
-
-        if self.record.previous_settings.is_some()
+        // Images, inputs and settings are the whole cluster's, so hosts that were not named take them too.
+        let differs =
+            |it: &Record| it.settings != self.record.settings || it.inputs != self.record.inputs;
+        if self.before.as_ref().is_some_and(differs)
+            || self.record.unfinished_upgrade().is_some()
+            || self.record.previous_settings.is_some()
             || self.record.encryption.is_spreading
             || self.record.pod_network.is_changing()
             || self.record.is_readdressing()

@@ -1,12 +1,16 @@
-//! Saying what a plan changes: versions and settings.
+//! Saying what a plan changes: images, inputs, versions and settings.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use sealift_image::{Digest, Reference};
 
 use super::Planner;
 use super::step::Step;
 use crate::distribution;
 use crate::kube::version;
+use crate::reconcile::desired::mode::Mode;
 use crate::state::components::Component;
+use crate::state::record::Record;
 
 impl Planner<'_> {
     pub(super) fn describe_changes(&mut self) {
@@ -16,9 +20,17 @@ impl Planner<'_> {
             return;
         }
         self.plan.cautions.splice(..0, desired.cautions.iter().cloned());
-        let Some(before) = desired.before.as_ref().filter(|before| before.is_running()) else {
+        let Some(before) = &desired.before else { return };
+        self.plan.changes.extend(changed_contents(before, record));
+        let earlier = before.previous.as_ref().filter(|it| it.phase.is_finished());
+        let goes_back = earlier.is_some_and(|it| it.record.same_images(record));
+        if goes_back && matches!(desired.mode, Mode::Apply) && !before.same_images(record) {
+            let caution = "This returns to the images that the cluster had before its last change.";
+            self.plan.cautions.push(caution.into());
+        }
+        if !before.is_running() {
             return;
-        };
+        }
         let kubelets = record
             .members
             .iter()
@@ -66,4 +78,38 @@ impl Planner<'_> {
                 .push("Pods on different hosts lose each other for some seconds.".into());
         }
     }
+}
+
+/// A line for each image, imported container image and input that differs. No input's value is shown.
+fn changed_contents(before: &Record, record: &Record) -> Vec<String> {
+    let images = |record: &Record| -> BTreeMap<String, _> {
+        record.images.iter().map(|it| (it.slot.clone(), (it.name.clone(), it.digest))).collect()
+    };
+    let named = |(name, digest): &(Reference, Digest)| format!("{name} ({})", digest.short());
+    let (had, wanted) = (images(before), images(record));
+    let images = differences(&had, &wanted).map(|(slot, sign)| {
+        let both = [&had, &wanted].into_iter().filter_map(|images| images.get(slot).map(named));
+        format!("{sign} image {}", both.collect::<Vec<_>>().join(" -> "))
+    });
+    let imports = differences(&before.imports, &record.imports)
+        .map(|(name, sign)| format!("{sign} container image {name}"));
+    let values = |record: &Record| -> BTreeMap<String, _> {
+        record.inputs.iter().map(|(name, it)| (name.clone(), it.value.clone())).collect()
+    };
+    let (had, wanted) = (values(before), values(record));
+    let inputs = differences(&had, &wanted).map(|(name, sign)| format!("{sign} input {name}"));
+    images.chain(imports).chain(inputs).collect()
+}
+
+/// The keys that are added (`+`), changed (`~`) or removed (`-`).
+fn differences<'a, K: Ord, V: PartialEq>(
+    had: &'a BTreeMap<K, V>,
+    wanted: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = (&'a K, char)> {
+    let keys: BTreeSet<&K> = had.keys().chain(wanted.keys()).collect();
+    keys.into_iter().filter_map(|key| match (had.get(key), wanted.get(key)) {
+        (None, _) => Some((key, '+')),
+        (_, None) => Some((key, '-')),
+        (had, wanted) => (had != wanted).then_some((key, '~')),
+    })
 }

@@ -40,7 +40,7 @@ use crate::state::member::Member;
 /// Stages that run one after another. The jobs of a stage run side by side.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Plan {
-    /// How versions and settings change, a line for each.
+    /// How images, inputs, versions and settings change, a line for each.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) changes: Vec<String>,
     pub(crate) stages: Vec<Vec<Job>>,
@@ -80,7 +80,7 @@ impl Plan {
         self.stages.is_empty()
     }
 
-    /// How versions and settings change, a line for each.
+    /// How images, inputs, versions and settings change, a line for each.
     pub fn changes(&self) -> &[String] {
         &self.changes
     }
