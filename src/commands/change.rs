@@ -70,6 +70,7 @@ impl How {
     ) -> Result<()> {
         block_on(async {
             let mut total: Option<Outcome> = None;
+            let is_whole = changes.iter().all(Change::is_for_whole_cluster);
             for change in changes {
                 let prepared = operator.prepare(change, self.options()).await?;
                 prepared.check()?;
@@ -79,7 +80,7 @@ impl How {
                 self.agree(app, &prepared)?;
                 total = Some(prepared.apply().await?.after(total.unwrap_or_default()));
             }
-            total.map_or(Ok(()), |outcome| app.show(&outcome, || summary(&outcome)))
+            total.map_or(Ok(()), |outcome| app.show(&outcome, || summary(&outcome, is_whole)))
         })
     }
 
@@ -108,13 +109,14 @@ fn show_plan(app: &App, prepared: &Prepared) -> Result<()> {
     prepared.unreachable()
 }
 
-fn summary(outcome: &Outcome) -> String {
+fn summary(outcome: &Outcome, is_whole: bool) -> String {
     let Outcome { cluster, hosts, sent_files, sent_bytes, .. } = outcome;
     let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let state = format!(
-        "Cluster {cluster} is in the desired state, on {}.",
-        counted(hosts.len() as u64, "host")
-    );
+    let count = counted(hosts.len() as u64, "host");
+    let state = match is_whole {
+        true => format!("Cluster {cluster} is in the desired state, on {count}."),
+        false => format!("Done. Cluster {cluster} has {count}."),
+    };
     let notes =
         outcome.notes.iter().map(|(name, text)| format!("Notes of {name}:\n{}\n", printable(text)));
     let mut lines: Vec<String> = notes.collect();

@@ -54,7 +54,8 @@ fn render(diff: &Diff) -> String {
         none if none.is_empty() => "  No differences.\n".into(),
         some => {
             some + &format!(
-                "  An upgrade sends about {master} to a master and {worker} to a worker.\n"
+                "  An upgrade sends about {master} to a control plane node and {worker} to a worker.\n  \
+                 On a slow link it sends patches, which can be several times smaller.\n"
             )
         }
     };

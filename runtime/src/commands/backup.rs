@@ -84,7 +84,13 @@ impl ClusterClient {
                     .and_then(|out| backup_file::pack(out, &record, files)?.finish()?.flush()),
                 None => backup_file::pack(out, &record, files).and_then(|mut out| out.flush()),
             };
-            return written.context("cannot write the backup");
+            written.context("cannot write the backup")?;
+            let images = record.images.iter().map(|it| it.name.to_string());
+            let imports = record.imports.keys().map(|name| format!("the imported {name}"));
+            let needed = Vec::from_iter(images.chain(imports)).join(", ");
+            self.reporter
+                .note(format!("A restore also needs these images, so keep them: {needed}"));
+            return Ok(());
         }
         Err(Error::several("No backup was made.", failures))
     }

@@ -26,7 +26,6 @@ use crate::session::transport::{SshTransport, Transport};
 use crate::spec::host::Role;
 use crate::spec::options::Options;
 use crate::state::components::Cause;
-use crate::state::imports;
 use crate::state::member::Member;
 use crate::state::paths::{BASE_SLOT, MISSES};
 use crate::state::upgrade::RestorePhase;
@@ -265,13 +264,7 @@ fn host(planned: &PlannedChange, member: &Member) -> HostStatus {
                     .keys()
                     .map(|slot| format!("it does not have the wanted release of the {slot} image")),
             );
-            let releases = &found.facts.releases;
-            let lacking = record.imports.keys().filter(|name| {
-                let slot = imports::slot(name);
-                record.serves_images(member.role)
-                    && !releases.contains_key(&slot)
-                    && !found.stale_slots.contains_key(&slot)
-            });
+            let lacking = found.lacking_imports(record, member.role);
             problems.extend(lacking.map(|name| format!("its mirror lacks the imported {name}")));
             let dropped = record.dropped_imports(&found.facts.import_slots).next();
             problems.extend(

@@ -79,6 +79,20 @@ pub struct Install {
 }
 
 impl Change {
+    /// Whether success means that the whole cluster was seen in its desired state, applications
+    /// included. Any other change answers only for its own part.
+    pub fn is_for_whole_cluster(&self) -> bool {
+        matches!(
+            self,
+            Self::Install(_)
+                | Self::Upgrade(_)
+                | Self::Rollback
+                | Self::Restore(..)
+                | Self::UseRecordOf(_)
+                | Self::Readdress(_)
+        )
+    }
+
     /// The hosts that the user named.
     pub(crate) fn named(&self) -> Vec<HostSpec> {
         match self {

@@ -126,6 +126,7 @@ impl ClusterClient {
             plan,
             findings,
             trusts_record,
+            is_for_whole_cluster: change.is_for_whole_cluster(),
         };
         planned.look(depth).await?;
         if trusts_record {
@@ -229,6 +230,9 @@ impl PlannedChange {
                     done = outcome.after(done);
                     let Some(contents) = self.desired.next_round(&self.session.client.store)?
                     else {
+                        if self.is_for_whole_cluster {
+                            self.confirm().await?;
+                        }
                         return Ok(done);
                     };
                     self.contents = contents;

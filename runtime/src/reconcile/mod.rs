@@ -2,6 +2,7 @@
 
 mod apply;
 pub(crate) mod change;
+mod confirm;
 pub(crate) mod desired;
 mod engine;
 pub(crate) mod observe;

@@ -27,6 +27,7 @@ pub struct PlannedChange {
     pub(crate) findings: Vec<Finding>,
     /// Whether it is refused if the record is outdated or forked.
     pub(super) trusts_record: bool,
+    pub(super) is_for_whole_cluster: bool,
 }
 
 /// What a change came to.

@@ -83,6 +83,15 @@ impl Session {
                 seen.generation
             ),
         };
+        let holder = self.copies(record).find(|(_, copy)| copy.generation == *generation);
+        let holder = holder.map_or("HOST".into(), |(address, _)| address.to_string());
+        // The old control plane must not be brought back then.
+        let is_replaced = |it: &Record| it.masters().all(|it| record.former.contains(&it.address));
+        if self.cached.as_ref().is_some_and(is_replaced) {
+            return Err(Error::failed(problem).with_help(format!(
+                "its control plane was replaced from another machine, as by a restore; follow that with `sealift apply --use-record-of {holder}`"
+            )));
+        }
         let masters = self.cached.iter().chain([record]).flat_map(Record::masters);
         let mut absent: Vec<String> = masters
             .filter(|it| self.reached(&it.address).is_none())
@@ -96,8 +105,6 @@ impl Session {
                 format!("bring {} back, and run the same command again; or ", absent.join(" or "))
             }
         };
-        let holder = self.copies(record).find(|(_, copy)| copy.generation == *generation);
-        let holder = holder.map_or("HOST".into(), |(address, _)| address.to_string());
         Err(Error::failed(problem).with_help(format!(
             "{bring_back}{remedy}undo the later changes with `sealift apply --use-record-of {holder}`"
         )))

@@ -258,6 +258,7 @@ fn change(data: &mut Data, args: &[&str]) -> Result<()> {
         ["label", "node", name, ..] => node(data, name)?.is_labelled = true,
         ["taint", "node", name, ..] => node(data, name).map(drop)?,
         ["delete", "node", name, ..] => drop(data.nodes.remove(&host_in(name))),
+        ["delete", "pods", ..] => {}
         _ => panic!("kubectl {args:?} is not simulated"),
     }
     Ok(())

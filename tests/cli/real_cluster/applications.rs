@@ -255,6 +255,13 @@ fn slow_a_deleted_definition_is_drift_and_a_pod_that_crashes_shows_why() {
     site.sealift("apply").succeeds();
     site.kubectl("get widget first");
 
+    // No step of a plan repairs this, and it is no success.
+    site.kubectl(r#"patch deployment shop -p '{"spec": {"template": {"spec": {"nodeSelector": {"no": "such"}}}}}'"#);
+    site.sealift("apply --timeout 5s").fails(1, &["Deployment default/shop is not ready"]);
+    assert!(site.sealift("uninstall widgets --yes").succeeds().stdout.starts_with("Done."));
+    site.kubectl("rollout undo deployment/shop");
+    site.sealift("apply").succeeds();
+
     site.build(
         "crashes:v1",
         &format!("{busybox}\nAPP crashes local://crashes.yaml\nLAUNCH crashes"),

@@ -1,7 +1,7 @@
 //! Backups, snapshots and certificates.
 
 use super::{Site, words};
-use crate::support::Ran;
+use crate::support::{Ran, shop};
 
 impl Site {
     #[track_caller]
@@ -66,6 +66,27 @@ fn slow_a_backup_brings_the_cluster_back_on_wiped_hosts_and_after_quorum_is_lost
     site.has_nodes(&[2, 3]);
     assert_eq!(site.note(), "remember-the-milk");
     site.shop_answers_a_pod_on(3);
+    site.sealift("status").succeeds();
+
+    // Only the worker is left. The operator who restores on it lacks an image, and then an import.
+    let busybox = format!("oci:{}/oci:busybox", shop::payload("1.34.3"));
+    site.user
+        .types(&format!("skopeo copy -q {busybox} docker-archive:debug.tar:debug:1"))
+        .succeeds();
+    site.sealift("import debug.tar").succeeds();
+    let needs = "keep them: shop:v1, the imported debug:1";
+    site.sealift("backup --no-encrypt -o plain.backup").fails(0, &[needs]);
+    site.lab.hosts(&["stop", "3"]).succeeds();
+    site.master = 2;
+    let (other, backup) = (site.newcomer(), site.user.path("plain.backup"));
+    let restore = ["restore", backup.to_str().unwrap(), "--masters", "10.77.0.12", "--yes"];
+    site.lab.as_root(&other, &restore).fails(1, &["still set up as a node"]);
+    site.lab.hosts(&["reinstall", "2"]).succeeds();
+    site.lab.as_root(&other, &restore).fails(1, &["lacks the imported debug:1", "Everything else"]);
+    site.has_nodes(&[2]);
+    assert_eq!(site.note(), "remember-the-milk");
+    site.lab.as_root(&other, &words("import --remove debug:1")).succeeds();
+    site.lab.as_root(&other, &words("status")).succeeds();
 }
 
 #[test]

@@ -113,8 +113,14 @@ impl Run<'_> {
     pub(super) async fn delete_node(&self, node: &str) -> Result<()> {
         let api = self.api()?;
         retry(SETTLING, async || api.run(["delete", "node", node, "--ignore-not-found"]).await)
-            .await
-            .map(drop)
+            .await?;
+        // Kubernetes takes a minute to collect them, and meanwhile counts them as ready.
+        if self.planned.desired.mode.is_restored() {
+            let on_it = format!("--field-selector=spec.nodeName={node}");
+            let delete = ["delete", "pods", "--all-namespaces", &on_it, "--force", "--wait=false"];
+            retry(SETTLING, async || api.run(delete).await).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn forget(&self, address: &HostAddress) -> Result<()> {

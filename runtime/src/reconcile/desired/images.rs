@@ -56,13 +56,21 @@ impl DesiredState {
             }
             contents.push(content);
         }
-        let mut ordered = Vec::new();
+        let (mut ordered, mut errors) = (Vec::new(), Vec::new());
         for image in &self.record.images {
             let given = contents.iter().position(|content| content.installed.slot == image.slot);
-            ordered.push(given.map_or_else(
-                || ClusterImage::reopen(store, image),
-                |at| Ok(contents.remove(at)),
-            )?);
+            match given
+                .map_or_else(|| ClusterImage::reopen(store, image), |at| Ok(contents.remove(at)))
+            {
+                Ok(content) => ordered.push(content),
+                Err(error) => errors.push(error),
+            }
+        }
+        // All at once, as each may cost a trip across the gap.
+        match errors.len() {
+            0 => {}
+            1 => return Err(errors.remove(0)),
+            count => return Err(Error::several(format!("{count} images are needed."), errors)),
         }
         if ordered.first().is_none_or(|base| base.installed.slot != BASE_SLOT) {
             return Err(Error::input("no image is named")

@@ -150,6 +150,11 @@ impl DesiredState {
                 self.warnings.push(format!("{address} is left out; if it still runs, wipe it with `sealift delete --nodes {address}`"));
                 self.record.former.insert(member.spec.address);
             }
+            // A worker may be the only machine that is left. Preflight checks that it is bare.
+            for member in &mut self.record.members {
+                let spec = named.iter().find(|spec| spec.address == member.address);
+                member.spec.role = spec.map_or(member.role, |spec| spec.role);
+            }
             self.add_hosts(named, false)?;
             // They may be on another network.
             let record = &mut self.record;

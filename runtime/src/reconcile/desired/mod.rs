@@ -363,7 +363,7 @@ fn first_record(install: &Install, session: &Session) -> Result<Record> {
     {
         let folder = client.cache().folder;
         return Err(session.no_record().with_help(format!(
-            "for a new cluster use --cluster NAME; if this one is gone for good, remove {}",
+            "if it was restored on other hosts, name one with --via; for a new cluster use --cluster NAME; if this one is gone for good, remove {}",
             folder.display()
         )));
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sealift_image::description::Launch;
-use sealift_image::{Result, TreePath};
+use sealift_image::{Reference, Result, TreePath};
 use sealift_transfer::HostAddress;
 use semver::Version;
 use tracing::debug;
@@ -23,6 +23,7 @@ use crate::kube::pod::Pod;
 use crate::release::render::RenderedFiles;
 use crate::spec::host::Role;
 use crate::state::components::{Cause, Component, ComponentDigests};
+use crate::state::imports;
 use crate::state::member::Member;
 use crate::state::paths::{JOINED, RECEIPT, RECORD};
 use crate::state::receipt::Receipt;
@@ -227,6 +228,20 @@ impl ObservedHost {
         let is_committed =
             record.unfinished_upgrade().is_some_and(|it| it.phase.way_back() == WayBack::Snapshot);
         self.facts.has_crossed_etcd() || (is_rke2 && is_committed)
+    }
+
+    /// Imported images that its mirror does not have, and that this machine cannot send.
+    pub(crate) fn lacking_imports<'a>(
+        &'a self,
+        record: &'a Record,
+        role: Role,
+    ) -> impl Iterator<Item = &'a Reference> {
+        record.imports.keys().filter(move |name| {
+            let slot = imports::slot(name);
+            record.serves_images(role)
+                && !self.facts.releases.contains_key(&slot)
+                && !self.stale_slots.contains_key(&slot)
+        })
     }
 
     pub(crate) fn lacks_packages(&self) -> bool {

@@ -150,8 +150,11 @@ impl Planner<'_> {
             Err(error) => error.to_string(),
         };
         let again = if self.desired.mode.is_destroy() { "--all --nodes" } else { "--nodes" };
-        let remedy =
-            format!("if it comes back as it was, wipe it with `sealift delete {again} {address}`");
+        let when = match host {
+            Err(error) if error.kind() != ErrorKind::Transient => "once sealift can log in",
+            _ => "if it comes back as it was",
+        };
+        let remedy = format!("{when}, wipe it with `sealift delete {again} {address}`");
         self.findings
             .push(Finding::warning("wipe", format!("it is not wiped: {why}"), &remedy).on(address));
         self.plan.not_wiped.push(address.clone());

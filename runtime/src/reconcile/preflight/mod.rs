@@ -33,6 +33,14 @@ pub(crate) fn check(
     for member in record.members.iter().filter(|member| desired.scope.contains(&member.address)) {
         let Some(host) = observed.host(&member.address) else { continue };
         let mut found = ownership(record, host);
+        let had = host.receipt.as_ref().filter(|it| it.id == record.id && it.role != member.role);
+        found.extend(had.filter(|_| desired.mode.snapshot().is_some()).map(|receipt| {
+            Finding::error(
+                "cluster",
+                format!("it is still set up as a {}, and cannot become a {}", receipt.role, member.role),
+                "reinstall it; or, with a backup file at hand, wipe all hosts with `sealift delete --all`",
+            )
+        }));
         if found.is_empty() {
             found.extend(disks(record, host));
             if let Some(distribution) = distribution.filter(|_| member.readdressing.is_some()) {
