@@ -36,7 +36,9 @@ pub(super) fn write(
         let text = archive.blanker.blank(&items.join("\n"));
         body += &format!("\n{title} (see {details}):\n");
         for line in text.lines().take(MAX_LINES) {
-            let shown: String = line.chars().filter(|c| !c.is_control()).take(MAX_LINE).collect();
+            let mut characters = line.chars().filter(|c| !c.is_control());
+            let mut shown: String = characters.by_ref().take(MAX_LINE).collect();
+            shown.extend(characters.next().map(|_| '…'));
             body += &format!("  {shown}\n");
         }
         if let Some(more @ 1..) = text.lines().count().checked_sub(MAX_LINES) {
