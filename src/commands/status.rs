@@ -24,8 +24,16 @@ pub(super) fn run(args: Args, app: &App) -> Result<()> {
     let status = block_on(operator.status(args.verify))?;
     app.show(&status, || printable(&render(&status)))?;
     if status.drift {
-        return Err(Error::failed(format!("cluster {} is not as wanted", status.cluster))
-            .with_help("run `sealift apply` to reconcile; --dry-run shows its plan"));
+        let apply = "run `sealift apply` to reconcile; --dry-run shows its plan";
+        let help = match status.hosts.iter().all(|host| host.reachable) {
+            true => apply.into(),
+            false => format!(
+                "bring back the hosts that cannot be reached, or remove them with `sealift delete`; then {apply}"
+            ),
+        };
+        return Err(
+            Error::failed(format!("cluster {} is not as wanted", status.cluster)).with_help(help)
+        );
     }
     Ok(())
 }

@@ -16,7 +16,12 @@ spec:
 ---
 kind: ClusterConfiguration
 controlPlaneEndpoint: balancer.example:8443
-etcd: {external: {endpoints: ['http://10.77.0.12:2379']}}
+etcd:
+  external:
+    endpoints: ['https://10.77.0.12:2379']
+    caFile: /etc/kubernetes/pki/etcd/ca.crt
+    certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt
+    keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key
 ";
 
 #[test]
@@ -75,8 +80,7 @@ fn preflight_reports_all_hosts_together_and_a_locked_host_is_left_alone() {
 #[test]
 #[ignore = "needs root and the lab"]
 fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() {
-    let site = Site::up(3);
-    let bare = [1, 3].map(|host| site.traces(host));
+    let site = Site::up(4);
     // kubeadm asks a newer version of an outside etcd than of its own.
     let (image, root) = (
         format!("{}/oci:etcd", shop::payload_from("1.34.3", "forky")),
@@ -84,14 +88,30 @@ fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() 
     );
     Ran::of(site.user.program("umoci").args(["raw", "unpack", "--image", &image]).arg(root))
         .succeeds();
-    let etcd = "/var/etcd/usr/local/bin/etcd --data-dir /var/etcd/data --listen-client-urls http://10.77.0.12:2379 \
-                --advertise-client-urls http://10.77.0.12:2379";
+    // One self-signed certificate serves as the authority, the server's and the client's.
+    let (pem, key) = (site.lab.path("2/var/etcd/pem"), site.lab.path("2/var/etcd/key"));
+    let request =
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=etcd -addext subjectAltName=IP:10.77.0.12";
+    let mut openssl = site.user.program("openssl");
+    Ran::of(openssl.args(words(request)).arg("-out").arg(&pem).arg("-keyout").arg(&key)).succeeds();
+    let etcd = "/var/etcd/usr/local/bin/etcd --data-dir /var/etcd/data --listen-client-urls https://10.77.0.12:2379 \
+                --advertise-client-urls https://10.77.0.12:2379 --client-cert-auth \
+                --trusted-ca-file /var/etcd/pem --cert-file /var/etcd/pem --key-file /var/etcd/key";
     let balancer = "systemd-socket-activate -l 10.77.0.12:8443 /lib/systemd/systemd-socket-proxyd 10.77.0.11:6443";
     site.lab
         .on(2, &format!("systemd-run -u etcd {etcd}; systemd-run -u balancer {balancer}"))
         .succeeds();
 
     site.user.write("Clusterfile", CLUSTERFILE);
+    site.sealift("apply -f Clusterfile")
+        .fails(1, &["etcd.external.keyFile", "Nothing was changed"]);
+    let [pem, key] = [pem, key].map(|it| std::fs::read_to_string(it).unwrap());
+    let copy = format!(
+        "mkdir -p /etc/kubernetes/pki/etcd; cd /etc/kubernetes/pki; umask 077
+         echo '{pem}' | tee etcd/ca.crt >apiserver-etcd-client.crt; echo '{key}' >apiserver-etcd-client.key"
+    );
+    site.lab.on(1, &copy).succeeds();
+    let bare = [1, 3, 4].map(|host| site.traces(host));
     site.sealift("apply -f Clusterfile").succeeds();
     assert!(!site.kubectl("get pods -n kube-system").contains("etcd"));
     site.lab.on(3, "grep -q balancer.example:8443 /etc/kubernetes/kubelet.conf").succeeds();
@@ -111,9 +131,13 @@ fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() 
     site.sealift("apply -f Clusterfile").succeeds();
     assert_eq!(marks(), "shelf ssd ");
 
+    site.sealift("join --masters 10.77.0.14").succeeds();
+    site.sealift("status").succeeds();
+
     site.sealift("delete --all --yes").succeeds();
-    site.is_as_before(1, &bare[0]);
-    site.is_as_before(3, &bare[1]);
+    for (host, traces) in [1, 3, 4].into_iter().zip(&bare) {
+        site.is_as_before(host, traces);
+    }
 }
 
 #[test]

@@ -105,6 +105,29 @@ impl Kubeadm {
         self.flag_files().into_iter().filter_map(|file| file.on_host).collect()
     }
 
+    /// The client certificates of an external etcd that sealift does not place, each with its key.
+    pub(super) fn etcd_files(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let etcd = self.given("ClusterConfiguration", "/etcd/external");
+        let named = ["caFile", "certFile", "keyFile"].map(|key| Some((key, etcd[key].as_str()?)));
+        named.into_iter().flatten().filter(|(_, path)| !path.is_empty() && !self.is_placed(path))
+    }
+
+    /// Only the first control-plane host needs them: kubeadm copies them to the others.
+    pub(super) fn check_etcd_files(&self, host: NodeHost) -> Vec<Finding> {
+        let is_first = !self.kubernetes.established
+            && self.record.masters().next().is_some_and(|it| it.address == host.spec.address);
+        let may_come = hooks::may_prepare(&self.record, host.spec);
+        let finding = if may_come { Finding::warning } else { Finding::error };
+        let missing = self
+            .etcd_files()
+            .filter(|(_, path)| is_first && host.facts.missing_files.iter().any(|it| it == path));
+        let finding = |(key, path)| {
+            let problem = format!("etcd.external.{key} names {path}, which the host does not have");
+            finding("files", problem, "copy it to this host")
+        };
+        missing.map(finding).collect()
+    }
+
     pub(super) fn check_flag_files(&self, host: NodeHost) -> Vec<Finding> {
         // A snapshot brings them along, and a hook may put them on a new host.
         let may_come = !host.facts.joined && hooks::may_prepare(&self.record, host.spec);

@@ -231,6 +231,7 @@ impl Distribution for Kubeadm {
                 .open_ports
                 .extend(self.record.serves_images(host.role).then_some((images, Clients::Hosts)));
             requirements.files = self.users_files();
+            requirements.files.extend(self.etcd_files().map(|(_, path)| path.into()));
             requirements.cpus = if self.ignores("NumCPU") { 0 } else { 2 };
             requirements.memory = if self.ignores("Mem") { 0 } else { 1700 << 20 };
         }
@@ -287,6 +288,7 @@ impl Distribution for Kubeadm {
 
     fn check_host(&self, host: NodeHost) -> Vec<Finding> {
         let mut findings = self.check_running_host(host);
+        findings.extend(self.check_etcd_files(host));
         if let Runtime::Hosts(socket) = self.runtime(host.spec)
             && !host.facts.sockets.iter().any(|found| {
                 found.replace("/var/run/", "/run/") == socket.replace("/var/run/", "/run/")
