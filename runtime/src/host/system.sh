@@ -56,7 +56,8 @@ if [ -n "$node" ] && [ ! -e "$state/joined" ]; then
   if has getent; then
     # .invalid is never resolved, but any working server says so at once.
     timeout 4 getent hosts sealift.invalid. >/dev/null || [ $? != 124 ] || echo "is resolver-silent"
-    timeout 4 getent hosts localhost >/dev/null || echo "is localhost-unknown"
+    # `getent hosts` would first ask the name servers for an IPv6 address.
+    timeout 4 getent ahostsv4 localhost >/dev/null || timeout 4 getent hosts localhost >/dev/null || echo "is localhost-unknown"
   fi
   if [ -n "$etcd" ]; then
     existing=$etcd

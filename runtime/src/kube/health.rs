@@ -197,11 +197,20 @@ async fn troubles(api: &Api, namespaces: BTreeSet<&str>) -> Troubles {
 }
 
 /// The pods of kube-proxy and of the cluster's DNS that cannot start, each with the reason. One
-/// that is only slow, or whose Node is down, is not among them.
+/// that is only slow, or whose Node is down, is not among them, unless that leaves no DNS at all.
 pub(crate) async fn failing_system_pods(api: &Api) -> Result<Vec<String>> {
     let get = ["get", "pods", "-n", "kube-system", "-l", "k8s-app in (kube-proxy,kube-dns)"];
     let pods = api.objects(api.kubectl(get)).await.context("cannot list the cluster's own pods")?;
-    Ok(pods.iter().filter_map(failure_to_start).collect())
+    let failures: Vec<String> = pods.iter().filter_map(failure_to_start).collect();
+    Ok(if failures.is_empty() { Vec::from_iter(dns_outage(&pods)) } else { failures })
+}
+
+fn dns_outage(pods: &[Value]) -> Option<String> {
+    let dns = || pods.iter().filter(|pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns");
+    let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+    let first = dns().next().filter(|_| !dns().any(is_ready))?;
+    let name = first["metadata"]["name"].as_str()?;
+    Some(format!("the cluster's DNS has no ready pod; look at Pod kube-system/{name}"))
 }
 
 fn failure_to_start(pod: &Value) -> Option<String> {
@@ -237,6 +246,17 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn dns_is_down_if_it_has_pods_and_none_is_ready() {
+        let pod = |app: &str, ready: bool| {
+            json!({"metadata": {"name": "a", "labels": {"k8s-app": app}},
+                "status": {"containerStatuses": [{"ready": ready}]}})
+        };
+        assert!(dns_outage(&[pod("kube-dns", false), pod("kube-proxy", true)]).is_some());
+        assert_eq!(dns_outage(&[pod("kube-dns", false), pod("kube-dns", true)]), None);
+        assert_eq!(dns_outage(&[pod("kube-proxy", false)]), None);
+    }
 
     #[test]
     fn a_pod_that_crashes_fails_and_one_that_comes_back_from_a_reboot_does_not() {

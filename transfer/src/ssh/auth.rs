@@ -100,8 +100,11 @@ pub(super) async fn log_in(
     };
     let takes = format!("; the host takes: {}", methods.join(", "));
     let takes = if methods.is_empty() { "" } else { &takes };
-    Err(Error::failed(message)
-        .with_help(format!("check the user, the password and the key{takes}")))
+    let help = match refused.is_empty() {
+        true => "give a key with --pk, or a password in SEALIFT_PASSWD",
+        false => "check the user, the password and the key",
+    };
+    Err(Error::failed(message).with_help(format!("{help}{takes}")))
 }
 
 struct Attempt<'a> {

@@ -99,7 +99,7 @@ impl DesiredState {
             |wanted: &str| networks.iter().any(|name| name.replace('-', "").contains(wanted));
         if let Some(wanted) = settings.pod_network.as_ref().filter(|wanted| !is_named(wanted)) {
             return Err(Error::input(format!("the file asks for the pod network {wanted}, and no image launches it"))
-                .with_help(format!("add it to the image with `CNI {wanted} …`; or take the line out, to get the image's network or else sealift's own")));
+                .with_help(format!("add it to the image with `CNI {wanted} …`; or take out spec.podNetwork (KubeKey's network.plugin), to get the image's network or else sealift's own")));
         }
         let base = &contents[0];
         let brings_one = distribution::brings_network(distribution);

@@ -13,7 +13,7 @@ mod trust;
 
 use std::collections::BTreeSet;
 
-use sealift_image::{Error, Result, Store};
+use sealift_image::{Error, ErrorKind, Result, Store};
 use sealift_transfer::HostAddress;
 
 use self::adopt::Survey;
@@ -362,6 +362,10 @@ fn first_record(install: &Install, session: &Session) -> Result<Record> {
         || cached.masters().any(|m| session.reached(&m.address).is_none())
     {
         let folder = client.cache().folder;
+        // A host that refuses the login is not gone.
+        if session.failed().any(|(_, error)| error.kind() != ErrorKind::Transient) {
+            return Err(session.no_record());
+        }
         return Err(session.no_record().with_help(format!(
             "if it was restored on other hosts, name one with --via; for a new cluster use --cluster NAME; if this one is gone for good, remove {}",
             folder.display()
