@@ -90,8 +90,7 @@ fn slow_an_outside_etcd_and_load_balancer_and_the_hosts_own_settings_are_used() 
         .succeeds();
     // One self-signed certificate serves as the authority, the server's and the client's.
     let (pem, key) = (site.lab.path("2/var/etcd/pem"), site.lab.path("2/var/etcd/key"));
-    let request =
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN=etcd -addext subjectAltName=IP:10.77.0.12";
+    let request = "req -x509 -newkey rsa:2048 -nodes -days 365 -subj /CN=etcd -addext subjectAltName=IP:10.77.0.12";
     let mut openssl = site.user.program("openssl");
     Ran::of(openssl.args(words(request)).arg("-out").arg(&pem).arg("-keyout").arg(&key)).succeeds();
     let etcd = "/var/etcd/usr/local/bin/etcd --data-dir /var/etcd/data --listen-client-urls https://10.77.0.12:2379 \
