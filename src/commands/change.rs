@@ -71,14 +71,19 @@ impl How {
         block_on(async {
             let mut total: Option<Outcome> = None;
             let is_whole = changes.iter().all(Change::is_for_whole_cluster);
-            for change in changes {
+            let count = changes.len();
+            for (number, change) in (1..).zip(changes) {
                 let prepared = operator.prepare(change, self.options()).await?;
                 prepared.check()?;
                 if self.dry_run {
                     return show_plan(app, &prepared);
                 }
                 self.agree(app, &prepared)?;
-                total = Some(prepared.apply().await?.after(total.unwrap_or_default()));
+                let outcome = match number == count {
+                    true => prepared.apply().await?,
+                    false => prepared.apply_as_step().await?,
+                };
+                total = Some(outcome.after(total.unwrap_or_default()));
             }
             total.map_or(Ok(()), |outcome| app.show(&outcome, || summary(&outcome, is_whole)))
         })

@@ -207,7 +207,10 @@ pub(crate) async fn failing_system_pods(api: &Api) -> Result<Vec<String>> {
 
 fn dns_outage(pods: &[Value]) -> Option<String> {
     let dns = || pods.iter().filter(|pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns");
-    let is_ready = |pod: &Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+    let is_ready = |pod: &Value| {
+        let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+    };
     let first = dns().next().filter(|_| !dns().any(is_ready))?;
     let name = first["metadata"]["name"].as_str()?;
     Some(format!("the cluster's DNS has no ready pod; look at Pod kube-system/{name}"))
@@ -251,7 +254,7 @@ mod tests {
     fn dns_is_down_if_it_has_pods_and_none_is_ready() {
         let pod = |app: &str, ready: bool| {
             json!({"metadata": {"name": "a", "labels": {"k8s-app": app}},
-                "status": {"containerStatuses": [{"ready": ready}]}})
+                "status": {"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]}})
         };
         assert!(dns_outage(&[pod("kube-dns", false), pod("kube-proxy", true)]).is_some());
         assert_eq!(dns_outage(&[pod("kube-dns", false), pod("kube-dns", true)]), None);

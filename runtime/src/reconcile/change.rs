@@ -80,13 +80,12 @@ pub struct Install {
 
 impl Change {
     /// Whether success means that the whole cluster was seen in its desired state, applications
-    /// included. Any other change answers only for its own part.
+    /// included. A rollback is not among them, as repeating one that has finished goes further back.
     pub fn is_for_whole_cluster(&self) -> bool {
         matches!(
             self,
             Self::Install(_)
                 | Self::Upgrade(_)
-                | Self::Rollback
                 | Self::Restore(..)
                 | Self::UseRecordOf(_)
                 | Self::Readdress(_)

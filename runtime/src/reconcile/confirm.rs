@@ -1,5 +1,6 @@
 //! The last look of a command that answers for the whole cluster, at what no step of its plan can repair.
 
+use sealift_image::description::Launch;
 use sealift_image::{Error, Result};
 use tracing::Instrument;
 
@@ -7,6 +8,7 @@ use super::planned::PlannedChange;
 use crate::distribution;
 use crate::kube::health::{await_steady, health};
 use crate::kube::kubectl::Api;
+use crate::state::inventory::InstalledApplication;
 
 impl PlannedChange {
     /// Comes after the record is final, so that a failure here leaves no change unfinished.
@@ -15,7 +17,10 @@ impl PlannedChange {
         errors.extend(self.await_applications().await.err());
         match errors.is_empty() {
             true => Ok(()),
-            false => Err(Error::several("Everything else is in the desired state.", errors)),
+            false => Err(Error::several(
+                "Everything else is done. `sealift apply` checks again.",
+                errors,
+            )),
         }
     }
 
@@ -45,15 +50,32 @@ impl PlannedChange {
         };
         let api =
             Api { host: self.session.host(via)?.clone(), env: distribution.profile().admin_env() };
-        let objects = Vec::from_iter(record.applications.iter().flat_map(|it| it.all()).cloned());
+        let is_launched = |application: &&InstalledApplication| {
+            self.observed.launches.iter().any(|launch| {
+                matches!(&launch.item, Launch::Application(name) if application.is(&launch.slot, name))
+            })
+        };
+        let launched = record.applications.iter().filter(is_launched);
+        let objects = Vec::from_iter(launched.flat_map(|it| it.all()).cloned());
         let mut seen = self.observed.launches.iter().flat_map(|it| &it.health);
         let is_ready = match self.plan.is_empty() {
             true => seen.all(|it| it.unready.is_empty()),
             // Ready may be only what the snapshot remembers.
             false if self.desired.mode.is_restored() => objects.is_empty(),
-            false => health(&api, &objects).await.is_ok_and(|it| it.unready.is_empty()),
+            false => health(&api, &objects)
+                .await
+                .is_ok_and(|it| it.unready.is_empty() && it.missing.is_empty()),
         };
         if is_ready {
+            return Ok(());
+        }
+        // The user has asked for that, by removing the last worker.
+        let repels =
+            |it| self.observed.node(it).is_some_and(|it| it.repelling_taints().count() > 0);
+        if !record.has_workers() && record.members.iter().all(repels) {
+            let warning =
+                "the applications have no Node to run on; add a worker with `sealift join`";
+            self.session.client.reporter.warn(warning);
             return Ok(());
         }
         let task = self.session.client.reporter.task(&record.name, "wait for the applications");

@@ -254,6 +254,12 @@ impl PlannedChange {
         }
     }
 
+    /// As [`Self::apply`], where another change follows that may be what makes the applications ready.
+    pub async fn apply_as_step(mut self) -> Result<Outcome> {
+        self.is_for_whole_cluster = false;
+        self.apply().await
+    }
+
     /// A provisional plan is followed by another look, and the plan that this gives.
     async fn carry_out(&mut self) -> Result<Outcome, Failure> {
         let mut done = Outcome::default();

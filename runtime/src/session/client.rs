@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sealift_image::report::Reporter;
 use sealift_image::signature::PublicKey;
-use sealift_image::{Error, Result, Store, text};
+use sealift_image::{Error, ErrorKind, Result, Store, text};
 use sealift_transfer::{Connector, Host, HostAddress, HostKeys};
 
 use crate::spec::cluster::Cluster;
@@ -107,20 +107,27 @@ impl ClusterClient {
         let (first, second) = if recorded.is_some() {
             (before.or(&asked), asked.or(&before))
         } else {
-            // With only another key, a wrong password would be tried twice.
             before.key_file.take_if(|_| asked.password.is_some() || asked.key_text.is_some());
+            // A wrong password must not be tried twice for the same user.
+            if asked.password.is_some() {
+                before.user.take_if(|user| user == "root");
+                before.port.take_if(|port| *port == 22);
+            }
             (asked.clone(), asked.or(&before))
         };
         match connector.connect(address, &first.login()).await {
             Ok(host) => Ok((host, first)),
             Err(error) if first.same_login(&second) => Err(error),
-            Err(error)
-                if error.kind() == sealift_image::ErrorKind::Transient
-                    && first.port == second.port =>
-            {
+            Err(error) if error.kind() == ErrorKind::Transient && first.port == second.port => {
                 Err(error)
             }
-            Err(_) => Ok((connector.connect(address, &second.login()).await?, second)),
+            Err(refusal) => match connector.connect(address, &second.login()).await {
+                Ok(host) => Ok((host, second)),
+                Err(error) if recorded.is_none() && error.kind() == ErrorKind::Transient => {
+                    Err(refusal)
+                }
+                Err(error) => Err(error),
+            },
         }
     }
 }

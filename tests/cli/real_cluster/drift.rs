@@ -122,7 +122,7 @@ fn slow_hosts_leave_only_when_asked_and_other_clusters_keep_theirs() {
     lab.as_root(&newcomer, &words("delete --via 10.77.0.11 --nodes 10.77.0.12 --yes")).succeeds();
     site.has_nodes(&[1]);
     // The first operator's cache is now out of date, and must not bring the worker back.
-    site.sealift("run shop:v1 --masters 10.77.0.11").succeeds();
+    site.sealift("run shop:v1 --masters 10.77.0.11").fails(0, &["no Node to run on"]);
     site.has_nodes(&[1]);
 
     site.sealift("join --nodes 10.77.0.12").succeeds();

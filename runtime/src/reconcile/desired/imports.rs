@@ -89,7 +89,7 @@ impl DesiredState {
         Ok(())
     }
 
-    /// One that another operator imported holds up nothing: mirrors that lack it ask the others.
+    /// One that another operator imported holds up no step: mirrors that lack it ask the others.
     pub(super) fn open_imports(&mut self, store: &Store) -> Result<Vec<ClusterImage>> {
         if self.record.imports.is_empty() {
             return Ok(Vec::new());

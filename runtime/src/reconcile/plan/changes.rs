@@ -14,23 +14,28 @@ use crate::state::record::Record;
 
 impl Planner<'_> {
     pub(super) fn describe_changes(&mut self) {
-        let Self { desired, observed, .. } = *self;
+        let desired = self.desired;
         let record = &desired.record;
         if self.plan.is_empty() || !desired.mode.launches() {
             return;
         }
         self.plan.cautions.splice(..0, desired.cautions.iter().cloned());
         let Some(before) = &desired.before else { return };
-        self.plan.changes.extend(changed_contents(before, record));
         let earlier = before.previous.as_ref().filter(|it| it.phase.is_finished());
         let goes_back = earlier.is_some_and(|it| it.record.same_images(record));
-        if goes_back && matches!(desired.mode, Mode::Apply) && !before.same_images(record) {
+        let replaces = before.images.len() == record.images.len() && !before.same_images(record);
+        if goes_back && replaces && matches!(desired.mode, Mode::Apply) {
             let caution = "This returns to the images that the cluster had before its last change.";
             self.plan.cautions.push(caution.into());
         }
-        if !before.is_running() {
-            return;
+        if before.is_running() {
+            self.describe_versions_and_settings(before);
         }
+        self.plan.changes.extend(changed_contents(before, record));
+    }
+
+    fn describe_versions_and_settings(&mut self, before: &Record) {
+        let (observed, record) = (self.observed, &self.desired.record);
         let kubelets = record
             .members
             .iter()

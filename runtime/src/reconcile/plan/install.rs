@@ -233,7 +233,9 @@ impl<'a> Planner<'a> {
         let is_needed = scope.applications.iter().any(needs_launch)
             || matches!(self.desired.mode, Mode::Readdress)
             || !scope.touched.is_empty()
-            || self.observed.api().is_some_and(|api| !api.failing_pods.is_empty());
+            // An application that is about to go may be the cause.
+            || (self.desired.retired.is_empty()
+                && self.observed.api().is_some_and(|api| !api.failing_pods.is_empty()));
         if scope.first.is_some() || (self.desired.mode.launches() && is_needed) {
             self.plan.stage([(None, vec![Step::AwaitSystem])]);
         }
