@@ -8,6 +8,7 @@ use super::planned::PlannedChange;
 use crate::distribution;
 use crate::kube::health::{await_steady, health};
 use crate::kube::kubectl::Api;
+use crate::spec::names::CONTROL_PLANE;
 use crate::state::inventory::InstalledApplication;
 
 impl PlannedChange {
@@ -70,8 +71,11 @@ impl PlannedChange {
             return Ok(());
         }
         // The user has asked for that, by removing the last worker.
-        let repels =
-            |it| self.observed.node(it).is_some_and(|it| it.repelling_taints().count() > 0);
+        let repels = |it| {
+            self.observed
+                .node(it)
+                .is_some_and(|it| it.repelling_taints().any(|it| it.key == CONTROL_PLANE))
+        };
         if !record.has_workers() && record.members.iter().all(repels) {
             let warning =
                 "the applications have no Node to run on; add a worker with `sealift join`";
