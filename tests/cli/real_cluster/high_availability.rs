@@ -25,6 +25,11 @@ fn slow_three_control_planes_outlive_a_power_cut_and_the_first_of_them() {
     }
     site.comes_to_have_nodes(&[1, 2, 3, 4]);
 
+    // With both DNS pods on the hosts that stop, `join` would rightly fail for want of DNS.
+    site.kubectl("drain host4 --pod-selector k8s-app=kube-dns --timeout 2m");
+    site.kubectl("rollout status -n kube-system deployment/coredns --timeout 2m");
+    site.kubectl("uncordon host4");
+
     // The first control-plane host is gone for good, and the worker is off for a while.
     site.lab.hosts(&["stop", "1"]).succeeds();
     site.lab.hosts(&["stop", "4"]).succeeds();
