@@ -77,6 +77,9 @@ pub(crate) struct Record {
     /// Set while hosts take other settings: the last that all of them ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) previous_settings: Option<LiveSettings>,
+    /// Set until hosts that a command did not name have taken its inputs and settings too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_spreading: bool,
     /// Set while the cluster starts anew from a snapshot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) restoring: Option<RestorePhase>,
@@ -131,6 +134,7 @@ impl Record {
             dropped: Vec::new(),
             previous: None,
             previous_settings: None,
+            is_spreading: false,
             restoring: None,
             manages_hosts: false,
             pod_network: PodNetwork::default(),

@@ -124,4 +124,13 @@ fn a_host_joins_with_the_clusters_login_and_follows_a_file_that_omits_it() {
     fleet.sealift("apply -f Clusterfile --input GREETING=hi").fails(0, &["+ input GREETING"]);
     assert_eq!(on_omitted(), "1\ngreeting=hi\n");
     fleet.sealift("status").succeeds();
+
+    fleet.lab.hosts(&["stop", "2"]).succeeds();
+    fleet.sealift("apply -f Clusterfile --input GREETING=hey").fails(1, &["10.77.0.12"]);
+    fleet.lab.hosts(&["start", "2"]).succeeds();
+    fleet.sealift("apply -f Clusterfile --input GREETING=hey").succeeds();
+    assert_eq!(on_omitted(), "1\ngreeting=hey\n");
+    // Once it has them, the file no longer answers for it.
+    fleet.lab.hosts(&["stop", "2"]).succeeds();
+    assert_eq!(fleet.sealift("apply -f Clusterfile --json").json()["changed"], false);
 }

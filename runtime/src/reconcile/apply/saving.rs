@@ -71,6 +71,9 @@ impl Run<'_> {
             })
             .await?;
         }
+        if whole && record.is_spreading {
+            self.update(|record| record.is_spreading = false).await?;
+        }
         match &record.previous {
             Some(previous) if whole && previous.record.same_images(&record) => {
                 self.update(|record| record.previous = None).await

@@ -275,7 +275,9 @@ impl DesiredState {
         // Images, inputs and settings are the whole cluster's, so hosts that were not named take them too.
         let differs =
             |it: &Record| it.settings != self.record.settings || it.inputs != self.record.inputs;
-        if self.before.as_ref().is_some_and(differs)
+        let is_new = self.before.as_ref().is_some_and(differs);
+        self.record.is_spreading |= is_new && self.scope != &self.all_hosts() - &self.leaving;
+        if self.record.is_spreading
             || self.record.unfinished_upgrade().is_some()
             || self.record.previous_settings.is_some()
             || self.record.encryption.is_spreading
