@@ -92,6 +92,8 @@ struct Progress {
     new_etcd: BTreeSet<HostAddress>,
     /// What the cluster was last told of the record.
     published: Option<Revision>,
+    /// Set while no host is known to have the record as it is here.
+    is_unsaved: bool,
     has_proven: bool,
     /// Set where `auto` has found that plain routes fail.
     needs_tunnel: bool,

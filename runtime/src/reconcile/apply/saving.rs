@@ -110,7 +110,9 @@ impl Run<'_> {
         let failures: Vec<Error> =
             join_all(saves).await.into_iter().filter_map(Result::err).collect();
         let client = &self.planned.session.client;
-        if failures.len() == holders.len() {
+        let is_unsaved = failures.len() == holders.len();
+        self.progress().is_unsaved = is_unsaved;
+        if is_unsaved {
             return Err(failures
                 .into_iter()
                 .next()
@@ -155,6 +157,8 @@ impl Run<'_> {
             && record.is_running()
             && !self.planned.desired.mode.is_destroy()
             && self.progress().later.is_empty()
+            // The cluster would refuse every copy of the record as outdated.
+            && !self.progress().is_unsaved
         {
             self.publish(record.revision()).await?;
         }
