@@ -212,6 +212,43 @@ fn a_readdress_that_is_killed_anywhere_is_finished_or_undone_with_the_same_data(
 }
 
 #[test]
+fn a_readdress_of_the_only_control_plane_is_finished_after_any_one_failure() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 4]);
+    let (world, record) = (cluster.0.network.state().world.clone(), cluster.0.cached(0).unwrap());
+    let mut errors = Vec::new();
+    for actions in 0.. {
+        // The same order of actions each time, so that none is missed.
+        cluster.0.rng.seed(0);
+        cluster.0.restart(&Start { world: world.clone(), record: Some(record.clone()) });
+        let readdress = cluster.0.switch_subnets(vec![(0, 0, 1), (4, 0, 1)]);
+        cluster.0.network.state().pending.push((actions, Fault::Failure));
+        if let Some(error) = cluster.error_of(&readdress) {
+            errors.push(error);
+            cluster.succeeds(&readdress);
+        }
+        cluster.succeeds(&Command::Status);
+        if !cluster.0.counts.contains_key("Failure") {
+            break;
+        }
+    }
+    let is_last_save = |it: &String| it.contains("pod network") && it.contains("cannot save");
+    assert!(errors.iter().any(is_last_save), "{errors:#?}");
+}
+
+#[test]
+fn a_host_that_missed_a_readdress_moves_back_with_one_that_did_not() {
+    let mut cluster = Scenario::new(&GOOD[0].0, &[0, 1, 2]);
+    let there = cluster.0.switch_subnets(vec![(1, 0, 1), (2, 0, 1)]);
+    cluster.break_action(1, "relaying");
+    cluster.break_action(1, "writing the new addresses");
+    cluster.fails(&there, "cannot readdress 10.0.1.11");
+
+    let back = cluster.0.switch_subnets(vec![(1, 1, 0), (2, 1, 0)]);
+    cluster.succeeds(&back);
+    cluster.succeeds(&Command::Status);
+}
+
+#[test]
 fn a_readdress_needs_most_control_plane_hosts_and_comes_before_other_changes() {
     let mut cluster = Scenario::new(&GOOD[0].0, &[0, 1, 2]);
     cluster.0.switch_subnets(vec![(0, 0, 1), (1, 0, 1), (2, 0, 1)]);

@@ -41,7 +41,12 @@ impl<'a> Planner<'a> {
         let (settled, unsettled): (Vec<_>, Vec<_>) =
             masters.iter().copied().partition(|it| !has_etcd || has_final_peer_url(it));
         let is_alone = masters.len() + absent == 1;
-        let has_quorum = !has_etcd || settled.len() > unsettled.len() + absent;
+        // A host that moved back has its URL again, but its peers may have noted where it was in between.
+        // The relay mends that, unless it would take one member's address for another's.
+        let is_in_doubt = observed.api().is_none() && !record.has_reused_peer_address();
+        let has_moved = |it: &Member| it.readdressing.as_ref().is_some_and(|old| !old.is_empty());
+        let certain = settled.iter().filter(|(it, _)| !(is_in_doubt && has_moved(it))).count();
+        let has_quorum = !has_etcd || certain * 2 > masters.len() + absent;
         let (first, last) = match has_quorum {
             true => (pending(&settled), unsettled),
             false => (masters.clone(), Vec::new()),
