@@ -195,6 +195,13 @@ fn peer_karmada_takes_a_member_lets_it_go_and_takes_it_again() {
     assert!(member("kubectl get cluster store").succeeds().stdout.contains(" True "));
     member("unjoin store").succeeds();
     assert_eq!(member("kubectl get clusters -o name").succeeds().stdout, "");
+    // As an interrupted unjoin leaves it: the pod ignores SIGTERM, so the namespace lasts 30 s more.
+    // Creating the namespace fails unless the unjoin has waited for the old one to go.
+    site.lab.on(2, "kubectl create namespace karmada-cluster").succeeds();
+    site.lab
+        .eventually(2, "kubectl run -n karmada-cluster slow --image=busybox:1.35.0 -- sleep 999");
+    site.lab.eventually(2, "kubectl exec -n karmada-cluster slow -- true");
+    site.lab.on(2, "kubectl delete namespace karmada-cluster --wait=false").succeeds();
     // As a failed join leaves it.
     member("kubectl create -n karmada-cluster secret generic store --from-literal=token=dead")
         .succeeds();
